@@ -1,0 +1,39 @@
+package upstream
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/toolmux/toolmux/internal/rawjson"
+)
+
+// A Call is one request to a server, with the way back to whoever made it. Its
+// functions run on the goroutine of [Server.Do], in the order of the server's messages.
+type Call struct {
+	Method string
+	Params rawjson.Object // without _meta; may hold inputResponses and requestState
+	Meta   rawjson.Object // without progressToken and the io.modelcontextprotocol/ keys
+
+	// Owner is comparable. A question or log message that the server does not tie to
+	// a call may go to any call in flight, if all of them have the same Owner.
+	Owner any
+	// Capabilities is the caller's MCP client capabilities, for a new-era server.
+	Capabilities json.RawMessage
+
+	Progress func(params rawjson.Object) // nil if the caller wants none
+	Log      func(params rawjson.Object) // likewise
+	LogLevel string
+
+	// Ask answers a request of the server: an elicitation, sampling or roots. If it
+	// is nil, Do returns an input_required result for a server of either era, and the
+	// call goes on when it is made again with inputResponses and requestState.
+	Ask func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
+}
+
+// A Listing is what a server offers at one moment. It never changes.
+type Listing struct {
+	Instructions string
+	Capabilities rawjson.Object
+
+	Tools, Prompts, Resources, Templates []rawjson.Object
+}

@@ -1,0 +1,98 @@
+package toolmux
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/upstream"
+)
+
+// mcpTool returns the tool that a server's definition describes, under a name.
+func mcpTool(server *mcpServer, name string, definition rawjson.Object, waitFor WaitFor) Tool {
+	info := mcpToolInfo(server.name, definition)
+	info.Name = name
+	originalName := definition.Get("name")
+	return &funcTool{info, func(ctx context.Context, args json.RawMessage) (*Result, error) {
+		meta := routeFrom(ctx).meta
+		f := frameFrom(ctx)
+		if f != nil {
+			meta = f.call.Meta
+		}
+		// Arguments go into the message as they are, so they must be known to be one object.
+		if f == nil || !sameBytes(f.checked, args) {
+			if _, err := rawjson.ParseObject(args); err != nil {
+				return nil, fmt.Errorf("invalid arguments: %w", err)
+			}
+		}
+		params := rawjson.Object{{Name: "name", Value: originalName}, {Name: "arguments", Value: args}}
+		fields, err := forward(withWaitFor(ctx, waitFor), server, "tools/call", info.OriginalName, params, meta)
+		if err != nil {
+			return nil, err
+		}
+		return &Result{fields: fields}, nil
+	}}
+}
+
+func sameBytes(a, b []byte) bool { return len(a) == len(b) && len(a) > 0 && &a[0] == &b[0] }
+
+// forward sends a request about target to a server, for the caller on the route
+// of ctx. The error is a *pause if the server wants input that can't be waited for.
+func forward(ctx context.Context, server *mcpServer, method, target string, params rawjson.Object, meta json.RawMessage) (rawjson.Object, error) {
+	rt := routeFrom(ctx)
+	call := &upstream.Call{
+		Method: method, Params: params,
+		Owner: rt.client, Capabilities: rt.capabilities,
+		Progress: rt.progress, Log: rt.log, LogLevel: rt.logLevel, Ask: rt.ask,
+	}
+	if meta != nil {
+		var err error
+		if call.Meta, err = rawjson.ParseObject(meta); err != nil {
+			return nil, fmt.Errorf("invalid Meta: %w", err)
+		}
+	}
+	if rt.client == nil { // a Go caller: each call is its own owner, and only people can answer
+		call.Owner, call.Capabilities = call, json.RawMessage(`{"elicitation":{"form":{},"url":{}}}`)
+	}
+	var unanswered error
+	if rt.ask == nil && !rt.resumes {
+		call.Ask = func(_ context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+			unanswered = fmt.Errorf("server %q sent %s, and there is nobody to ask (set WaitFor): %s", server.name, method, requestOf(params).Message)
+			return nil, errors.New("there is nobody to ask")
+		}
+	}
+	origin := func() string { return fmt.Sprintf("%q %s %q", server.name, method, target) }
+	if rt.replay != nil {
+		responses, state := rt.replay.take(origin())
+		if call.Params = call.Params.With("requestState", state); responses != nil {
+			call.Params = call.Params.With("inputResponses", responses.JSON())
+		}
+	}
+	result, err := server.link.Do(ctx, call)
+	switch {
+	case unanswered != nil && (err != nil || result.True("isError")):
+		return nil, unanswered
+	case err != nil:
+		return nil, err
+	case string(result.Get("resultType")) == `"input_required"`:
+		return nil, rt.replay.pause(pauseState{Requests: result.Object("inputRequests"), Origin: origin(), OriginState: result.Get("requestState")})
+	}
+	return withoutHop(result), nil
+}
+
+const metaServerInfo = "io.modelcontextprotocol/serverInfo"
+
+// withoutHop removes from a result what speaks only of the hop that it came over.
+func withoutHop(result rawjson.Object) rawjson.Object {
+	meta := result.Object("_meta")
+	switch rest := meta.Without(metaServerInfo); {
+	case len(rest) == len(meta):
+		return result.Without("resultType")
+	case len(rest) == 0:
+		return result.Without("resultType", "_meta")
+	default:
+		return result.Without("resultType").With("_meta", rest.JSON())
+	}
+}

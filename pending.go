@@ -1,0 +1,177 @@
+package toolmux
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/toolmux/toolmux/internal/rawjson"
+)
+
+// Pending is a call that has stopped for an answer. It can be stored as JSON and
+// given to [Toolkit.Resume], in another process too. Its holder is trusted: State
+// has the answers given so far.
+type Pending struct {
+	Tool    string          `json:"tool"`
+	Args    json.RawMessage `json:"args"`
+	Request Request         `json:"request"`
+	State   json.RawMessage `json:"state"`
+
+	resumed atomic.Bool
+}
+
+// Pending returns what the call waits for, or nil if it has finished.
+func (r *Result) Pending() *Pending {
+	if r.pause == nil {
+		return nil
+	}
+	return r.pause.pending
+}
+
+// Resume answers a pending call and runs it again. A Pending resumes once.
+func (tk *Toolkit) Resume(ctx context.Context, p *Pending, a Answer) (*Result, error) {
+	var state pauseState
+	if err := json.Unmarshal(p.State, &state); err != nil || state.Version != pauseVersion {
+		return nil, fmt.Errorf("the state of the pending call of %q is damaged, or from a later version", p.Tool)
+	}
+	reply, err := a.reply()
+	if err != nil {
+		return nil, fmt.Errorf("the answer's content: %w", err)
+	}
+	if p.resumed.Swap(true) {
+		return nil, fmt.Errorf("the pending call of %q has been resumed already", p.Tool)
+	}
+	key, _ := state.next()
+	state.Responses = state.Responses.With(key, reply)
+	if key, _ = state.next(); key != "" {
+		return (&pause{pauseState: state}).result().pausedIn(p.Tool, p.Args), nil
+	}
+	ctx = withRoute(ctx, func(rt *route) { rt.resumes, rt.replay = true, state.resume(state.Responses) })
+	return tk.Execute(ctx, p.Tool, p.Args)
+}
+
+const pauseVersion = 1
+
+// A pauseState is all that a stopped call needs in order to go on.
+type pauseState struct {
+	Version   int            `json:"v"`
+	Requests  rawjson.Object `json:"requests,omitempty"`  // as MCP's inputRequests
+	Responses rawjson.Object `json:"responses,omitempty"` // those that are in, as MCP's inputResponses
+	Answers   rawjson.Object `json:"answers,omitempty"`   // to the earlier Asks of the call, by key
+
+	// If the requests come from an MCP server, these say which of its tools,
+	// prompts or resources made them, and what it wants back with the responses.
+	Origin      string          `json:"origin,omitempty"`
+	OriginState json.RawMessage `json:"originState,omitempty"`
+}
+
+// next returns the first request that has no response.
+func (s *pauseState) next() (key string, r Request) {
+	for _, m := range s.Requests {
+		if s.Responses.Get(m.Name) == nil {
+			return m.Name, requestOf(s.Requests.Object(m.Name).Get("params"))
+		}
+	}
+	return "", Request{}
+}
+
+// resume returns the replay that brings responses to whoever asked for them.
+func (s *pauseState) resume(responses rawjson.Object) *replay {
+	r := &replay{answers: s.Answers}
+	if s.Origin != "" {
+		r.origin, r.originState, r.responses = s.Origin, s.OriginState, responses
+		return r
+	}
+	for _, m := range s.Requests {
+		r.answers = r.answers.With(m.Name, responses.Get(m.Name))
+	}
+	return r
+}
+
+// A pause is the error with which a call stops for an answer.
+type pause struct {
+	pauseState
+	pending *Pending
+}
+
+func (p *pause) Error() string {
+	_, r := p.next()
+	return fmt.Sprintf("%v, and there is nobody to ask: %s", ErrPending, r.Message)
+}
+
+func (p *pause) Is(target error) bool { return errors.Is(ErrPending, target) }
+
+func (p *pause) result() *Result {
+	result := ErrorResult(p)
+	result.pause = p
+	return result
+}
+
+// pausedIn returns r as the pause of the named call. Of nested calls, the outermost
+// is the one to run again.
+func (r *Result) pausedIn(tool string, args json.RawMessage) *Result {
+	p := &pause{r.pause.pauseState, &Pending{Tool: tool, Args: args}}
+	_, p.pending.Request = p.next()
+	p.pending.State, _ = json.Marshal(p.pauseState) // its parts are valid JSON
+	return p.result()
+}
+
+// A replay feeds answers to a call that runs again. A nil replay has none.
+type replay struct {
+	answers rawjson.Object
+
+	mu          sync.Mutex
+	asked       map[[sha256.Size]byte]int
+	origin      string
+	originState json.RawMessage
+	responses   rawjson.Object
+}
+
+// answer looks up the reply to an Ask. The key stands for the request and for how
+// often this run has made it, so an answer serves its own request, once.
+func (r *replay) answer(params json.RawMessage) (key string, reply json.RawMessage, ok bool) {
+	sum, n := sha256.Sum256(params), 0
+	if r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.asked == nil {
+			r.asked = map[[sha256.Size]byte]int{}
+		}
+		n = r.asked[sum]
+		r.asked[sum]++
+	}
+	if key = fmt.Sprintf("%x-%d", sum[:12], n); r != nil {
+		reply = r.answers.Get(key)
+	}
+	return key, reply, reply != nil
+}
+
+// take returns, once, what an MCP server is owed for its requests.
+func (r *replay) take(origin string) (responses rawjson.Object, state json.RawMessage) {
+	if r == nil {
+		return nil, nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.origin != origin && r.origin != anyOrigin {
+		return nil, nil
+	}
+	r.origin = ""
+	return r.responses, r.originState
+}
+
+// anyOrigin marks responses that a client sent unasked, which MCP allows. They go
+// to the server as they would without a gateway, and never answer an Ask.
+const anyOrigin = "*"
+
+// pause stops the call, keeping the answers that it has had so far.
+func (r *replay) pause(state pauseState) *pause {
+	if state.Version = pauseVersion; r != nil {
+		state.Answers = r.answers
+	}
+	return &pause{pauseState: state}
+}

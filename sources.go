@@ -1,0 +1,79 @@
+package toolmux
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// sources is what a config gives besides its MCP servers.
+type sources struct {
+	config *Config
+	fixed  []Tool
+	skills *Skills      // nil if the config names none
+	agents *AgentSource // nil likewise
+}
+
+func (tk *Toolkit) loadSources(ctx context.Context, config *Config) (*sources, error) {
+	s := &sources{config: config}
+	for _, name := range slices.Sorted(maps.Keys(config.HTTP)) {
+		tool, err := HTTPTool(name, config.HTTP[name])
+		if err != nil {
+			return nil, err
+		}
+		s.fixed = append(s.fixed, tool)
+	}
+	if len(config.Skills) > 0 {
+		skills, err := LoadSkills(SkillOptions{Dirs: config.Skills})
+		if err != nil {
+			return nil, fmt.Errorf("skills: %w", err)
+		}
+		for _, problem := range skills.Problems() {
+			tk.log.Warn("skill", "problem", problem)
+		}
+		s.skills, s.fixed = skills, append(s.fixed, skills.Tools()...)
+	}
+	if config.Builtins != nil {
+		tools, err := Builtins(*config.Builtins)
+		if err != nil {
+			return nil, fmt.Errorf("builtins: %w", err)
+		}
+		s.fixed = append(s.fixed, tools...)
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.OpenAPI)) {
+		tools, err := OpenAPITools(ctx, name, config.OpenAPI[name])
+		if err != nil {
+			return nil, err
+		}
+		s.fixed = append(s.fixed, tools...)
+	}
+	if len(config.Agents) > 0 {
+		var err error
+		if s.agents, err = loadAgents(ctx, config.Agents, tk.log, tk.changed); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *sources) tools() []Tool {
+	if s.agents == nil {
+		return s.fixed
+	}
+	return slices.Concat(s.fixed, s.agents.Tools())
+}
+
+func (s *sources) close() {
+	if s.agents != nil {
+		_ = s.agents.Close()
+	}
+}
+
+// AgentStatus returns the state of each configured A2A agent.
+func (tk *Toolkit) AgentStatus() map[string]ServerStatus {
+	if agents := tk.configured().agents; agents != nil {
+		return agents.Status()
+	}
+	return nil
+}
