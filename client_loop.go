@@ -1,0 +1,272 @@
+package toolmux
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/rawjson"
+)
+
+const (
+	defaultMaxTurns       = 10
+	defaultMaxConcurrency = 8
+	defaultMaxResultBytes = 100_000
+
+	// lastSaveTimeout bounds the save at the end of a run, which outlives its context.
+	lastSaveTimeout = 30 * time.Second
+)
+
+// A modelLoop is one run. Its conversation is at every moment one that a provider
+// accepts: a call that has no result yet has a message that says so.
+type modelLoop struct {
+	*Client
+	tk      *Toolkit
+	model   Model
+	request ModelRequest    // the parts that every turn shares
+	direct  map[string]Tool // the tools that are not in the catalog
+	listen  func(RunEvent)  // nil if nobody does
+	conv    Conversation
+	unsaved bool
+	result  RunResult
+}
+
+func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*RunResult, error) {
+	l := &modelLoop{Client: c, listen: listen}
+	var err error
+	if l.conv, err = c.open(ctx, in); err != nil {
+		return &l.result, err
+	}
+	// Until the run has something to keep, its result is the conversation as it was.
+	before := l.conv
+	before.Messages = slices.Clone(before.Messages)
+	l.result.Conversation = &before
+
+	ctx = withRoute(withWaitFor(ctx, c.WaitFor), func(rt *route) { rt.resumes, rt.replay = true, nil })
+	stop, err := l.run(ctx, in)
+	if l.unsaved {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTimeout)
+		defer cancel()
+		if saveErr := l.keep(ctx); saveErr != nil {
+			err = errors.Join(err, saveErr)
+		}
+	}
+	if err == nil {
+		l.result.Stop = stop
+	}
+	return &l.result, err
+}
+
+func (l *modelLoop) run(ctx context.Context, in *Input) (StopReason, error) {
+	if err := l.prepare(ctx); err != nil {
+		return "", err
+	}
+	if err := l.start(ctx, in); err != nil {
+		return "", err
+	}
+	for {
+		switch {
+		case l.conv.Pending() != nil:
+			return StopPending, nil
+		case l.result.Turns >= cmp.Or(l.MaxTurns, defaultMaxTurns):
+			return StopMaxTurns, nil
+		}
+		reply, err := l.generate(ctx)
+		if err != nil {
+			return "", err
+		}
+		if stop, err := l.act(ctx, reply); stop != "" || err != nil {
+			return stop, err
+		}
+	}
+}
+
+// prepare settles the model, the system prompt and the tools.
+func (l *modelLoop) prepare(ctx context.Context) (err error) {
+	if min(l.MaxTurns, l.MaxConcurrency, l.MaxResultBytes) < 0 {
+		return errors.New("the client's MaxTurns, MaxConcurrency and MaxResultBytes must not be negative")
+	}
+	if l.tk = l.Toolkit; l.tk == nil {
+		l.tk = newToolkit(Options{})
+	}
+	if l.tk.closed.Load() {
+		return ErrClosed
+	}
+	sources := l.tk.configured()
+	if l.model = l.Model; l.model == nil {
+		if sources.config.LLM == nil {
+			return errors.New(`there is no model: set the client's Model, or "llm" in the config`)
+		}
+		if l.model, err = NewModel(*sources.config.LLM); err != nil {
+			return err
+		}
+	}
+	l.request.System = l.System
+	for _, tool := range l.tk.catalog().toolsFor(&routeFrom(ctx).caller) {
+		info := tool.Info()
+		if info.Source == SourceSkill {
+			l.request.System = strings.TrimSpace(l.System + "\n\n" + SkillsPrompt(sources.skills))
+		}
+		if !l.Search || slices.Contains(l.AlwaysShow, info.Name) {
+			l.request.Tools = append(l.request.Tools, info)
+		}
+	}
+	if l.conv.Pinned {
+		l.request.System, l.request.Tools = l.conv.System, l.conv.Tools
+	}
+	return nil
+}
+
+// start brings the input into the conversation.
+func (l *modelLoop) start(ctx context.Context, in *Input) error {
+	messages, speaks := l.conv.Messages, strings.TrimSpace(in.Prompt) != "" || len(in.Images) > 0
+	switch {
+	case speaks && in.Answer != nil:
+		return errors.New("the input has both a message and an Answer")
+	case in.Answer != nil:
+		return l.resume(ctx, *in.Answer)
+	case speaks:
+		for i, image := range in.Images {
+			if err := image.check(); err != nil {
+				return fmt.Errorf("image %d: %w", i+1, err)
+			}
+		}
+		for i := range messages {
+			messages[i].Pending = nil
+		}
+		l.conv.Messages = append(messages, Message{Role: RoleUser, Text: in.Prompt, Images: in.Images})
+	case len(messages) == 0 || messages[len(messages)-1].Role == RoleAssistant:
+		return errors.New("the prompt is empty")
+	}
+	return nil
+}
+
+// resume runs the first waiting call again with its answer. The save before it
+// uses the request up, so that of two runs with one request only one gets further.
+func (l *modelLoop) resume(ctx context.Context, answer Answer) error {
+	i := l.conv.waiting()
+	if i < 0 {
+		return errors.New("the conversation is not waiting for an answer")
+	}
+	call, pending := l.conv.callOf(i), l.conv.Messages[i].Pending
+	reply, err := answer.reply()
+	if err == nil {
+		_, err = checkAnswer(pending.Request, reply)
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return err
+	}
+	l.conv.Messages[i] = failedCall(call, noteInterrupted)
+	if err := l.keep(ctx); err != nil {
+		return err
+	}
+	return l.runCalls(ctx, []ToolCall{call}, l.conv.Messages[i:], func(ctx context.Context, _ ToolCall) (*Result, error) {
+		return l.tk.Resume(ctx, pending, answer)
+	})
+}
+
+// generate calls the model between the hooks.
+func (l *modelLoop) generate(ctx context.Context) (*ModelReply, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	req, streamed := l.request, false
+	req.Messages = slices.Clip(l.conv.Messages)
+	if l.listen != nil {
+		req.Emit = func(e RunEvent) {
+			streamed = e.Kind == EventText || streamed && e.Kind != EventRetry
+			l.listen(e)
+		}
+	}
+	if l.BeforeModel != nil {
+		req.Messages, req.Tools = slices.Clone(req.Messages), slices.Clone(req.Tools)
+		if err := l.BeforeModel(ctx, &req); err != nil {
+			return nil, err
+		}
+	}
+	reply, err := l.model.Generate(ctx, &req)
+	if err != nil {
+		return nil, err
+	}
+	if reply == nil {
+		return nil, errors.New("the model returned no reply and no error")
+	}
+	l.result.Turns++
+	l.result.Usage.add(reply.Usage)
+	if l.AfterModel != nil {
+		if err := l.AfterModel(ctx, &req, reply); err != nil {
+			return nil, err
+		}
+	}
+	if !streamed && reply.Message.Text != "" {
+		l.emit(RunEvent{Kind: EventText, Text: reply.Message.Text})
+	}
+	return reply, nil
+}
+
+// act adds a reply to the conversation and runs its calls. It returns no reason if
+// the run goes on.
+func (l *modelLoop) act(ctx context.Context, reply *ModelReply) (StopReason, error) {
+	m := reply.Message
+	m.Role, m.Calls = RoleAssistant, wellFormedCalls(m.Calls)
+	l.conv.Messages, l.result.Text = append(l.conv.Messages, m), m.Text
+	if reply.Pin && !l.conv.Pinned {
+		l.conv.Pinned, l.conv.System, l.conv.Tools = true, l.request.System, make([]ToolInfo, len(l.request.Tools))
+		for i, t := range l.request.Tools {
+			l.conv.Tools[i] = ToolInfo{Name: t.Name, Title: t.Title, Description: t.Description, InputSchema: t.InputSchema}
+		}
+	}
+	broken, note := reply.Stop == StopLength || reply.Stop == StopRefused, noteInterrupted
+	if broken {
+		note = noteCutOff
+	}
+	first := len(l.conv.Messages)
+	for _, call := range m.Calls {
+		l.conv.Messages = append(l.conv.Messages, failedCall(call, note))
+	}
+	if broken || len(m.Calls) == 0 {
+		l.unsaved = true
+		return cmp.Or(reply.Stop, StopDone), nil
+	}
+	if err := l.keep(ctx); err != nil {
+		return "", err
+	}
+	return "", l.runCalls(ctx, m.Calls, l.conv.Messages[first:], l.execute)
+}
+
+// wellFormedCalls gives each call an id, and arguments that can be stored as JSON.
+func wellFormedCalls(calls []ToolCall) []ToolCall {
+	calls = slices.Clone(calls)
+	for i := range calls {
+		call := &calls[i]
+		if call.ID == "" {
+			call.ID = "call_" + rand.Text()
+		}
+		if call.Args = orEmpty(call.Args); !json.Valid(call.Args) {
+			call.Args = rawjson.Quote(string(call.Args))
+		}
+	}
+	return calls
+}
+
+// keep saves the conversation, and makes it the run's.
+func (l *modelLoop) keep(ctx context.Context) error {
+	l.unsaved = false
+	if err := l.save(ctx, &l.conv); err != nil {
+		return err
+	}
+	l.result.Conversation = &l.conv
+	return nil
+}
+
+func (l *modelLoop) emit(e RunEvent) {
+	if l.listen != nil {
+		l.listen(e)
+	}
+}
