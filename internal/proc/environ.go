@@ -1,0 +1,52 @@
+package proc
+
+import (
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// passed lists the variables that programs need in order to work, in upper case.
+// Those that start with LC_ go with them.
+const passed = `
+	PATH HOME USER LOGNAME SHELL TERM TZ LANG LANGUAGE TMPDIR TEMP TMP
+	XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR
+	HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
+	SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
+	APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432
+	COMSPEC PATHEXT SYSTEMDRIVE SYSTEMROOT WINDIR OS PROCESSOR_ARCHITECTURE
+	HOMEDRIVE HOMEPATH USERNAME USERPROFILE`
+
+// Environ returns the short list of the host's variables that a child gets, plus
+// the named ones, or all of them, plus own.
+func Environ(all bool, inherit []string, own map[string]string) []string {
+	short := strings.Fields(passed)
+	owned := slices.Sorted(maps.Keys(own))
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		same := func(other string) bool { return sameName(name, other) }
+		wanted := all || slices.Contains(short, strings.ToUpper(name)) ||
+			strings.HasPrefix(name, "LC_") || slices.ContainsFunc(inherit, same)
+		return !wanted || slices.ContainsFunc(owned, same)
+	})
+	for _, name := range owned {
+		env = append(env, name+"="+own[name])
+	}
+	return env
+}
+
+// getenv returns the last value of a variable, which is the one that a child sees.
+func getenv(env []string, name string) string {
+	for _, entry := range slices.Backward(env) {
+		if key, value, _ := strings.Cut(entry, "="); sameName(key, name) {
+			return value
+		}
+	}
+	return ""
+}
+
+func sameName(a, b string) bool {
+	return a == b || runtime.GOOS == "windows" && strings.EqualFold(a, b)
+}
