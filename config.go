@@ -1,15 +1,195 @@
 package toolmux
 
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/toolmux/toolmux/internal/configfile"
+	"github.com/toolmux/toolmux/internal/rawjson"
+)
+
 // Config is what a config file holds. Every part is optional.
 type Config struct {
-	MCPServers map[string]ServerConfig
-	Skills     []string
-	Builtins   *BuiltinOptions
-	HTTP       map[string]HTTPConfig
-	OpenAPI    map[string]OpenAPIConfig
-	Agents     map[string]AgentConfig
-	LLM        *LLMConfig
-	MCPServer  *MCPServeConfig
-	A2A        *A2AConfig
-	Auth       *AuthConfig
+	MCPServers map[string]ServerConfig  `json:"-"`
+	Skills     []string                 `json:"skills" config:"path"`
+	Builtins   *BuiltinOptions          `json:"builtins"`
+	HTTP       map[string]HTTPConfig    `json:"http"`
+	OpenAPI    map[string]OpenAPIConfig `json:"openapi"`
+	Agents     map[string]AgentConfig   `json:"agents"`
+	LLM        *LLMConfig               `json:"llm"`
+	MCPServer  *MCPServeConfig          `json:"mcpServer"`
+	A2A        *A2AConfig               `json:"a2a"`
+	Auth       *AuthConfig              `json:"auth"`
+
+	// NoMCPServer tells "mcpServer": false from an absent section.
+	NoMCPServer bool `json:"-"`
+	// Files lists the files that the config depends on: the config files, and those
+	// that they take variables from, even if missing. Watch them to reload.
+	Files []string `json:"-"`
+	// Warnings says what was passed over that may have been meant for toolmux.
+	Warnings []string `json:"-"`
+}
+
+// ReadConfig reads config files: toolmux's own, or those of other MCP clients, in
+// JSON with comments or in TOML. It expands variables and resolves relative paths,
+// and starts and contacts nothing.
+//
+// A later file's server, HTTP tool, document or agent replaces an earlier one of
+// the same name. Skills add up, and any other section is replaced whole. A bad
+// server entry is no error here: it has an Err, and fails alone when loaded.
+func ReadConfig(paths ...string) (*Config, error) {
+	c := &Config{MCPServers: map[string]ServerConfig{}}
+	for _, path := range paths {
+		f, err := configfile.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		c.Files = append(c.Files, path)
+		if err := c.add(f); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return c, nil
+}
+
+// ParseConfig is [ReadConfig] for the content of one file. Relative paths stay as they are.
+func ParseConfig(data []byte) (*Config, error) {
+	f, err := configfile.Parse(data, "")
+	if err != nil {
+		return nil, err
+	}
+	c := &Config{MCPServers: map[string]ServerConfig{}}
+	if err := c.add(f); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Config) add(f *configfile.File) error {
+	servers, rooted := f.Servers()
+	sections := configfile.Keys(reflect.TypeFor[Config]())
+	// A file with keys that are not ours may be another program's, whose sections only sound like ours.
+	shared := f.Dialect.Settings || slices.ContainsFunc(f.Root, func(m rawjson.Member) bool {
+		return rooted && !slices.Contains(sections, m.Name) && !slices.Contains(configfile.ServerKeys, m.Name) && !isRemark(m.Name)
+	})
+	seen := map[string]bool{}
+	for _, m := range f.Root {
+		var err error
+		bare := !rooted && !f.Dialect.Settings
+		switch section := slices.Contains(sections, m.Name); {
+		case slices.Contains(configfile.ServerKeys, m.Name):
+			if !rawjson.IsObject(m.Value) && !rawjson.IsNull(m.Value) {
+				err = fmt.Errorf("%s: must be an object, with a key for each server", m.Name)
+			}
+		case bare && configfile.IsServer(m.Value) && (!section || !readsAsSection(f, m)):
+			servers = append(servers, m)
+		case section && seen[m.Name]:
+			err = fmt.Errorf("the section %q is given twice", m.Name)
+		case section:
+			err, seen[m.Name] = c.addSection(f, m, shared), true
+		case isRemark(m.Name):
+		default:
+			if err = checkRootKey(f, m, sections, rooted); bare && rawjson.IsObject(m.Value) {
+				servers = append(servers, m)
+			} else if !f.Dialect.Settings && configfile.IsServer(m.Value) {
+				c.warn("%q looks like a server, but is outside the list of servers", m.Name)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	policy, names := f.Policy(), map[string]bool{}
+	for _, m := range servers {
+		if isRemark(m.Name) && !rawjson.IsObject(m.Value) {
+			continue
+		}
+		if names[m.Name] {
+			c.warn("the server %q is given twice; the later one is used", m.Name)
+		}
+		c.MCPServers[strings.Clone(m.Name)], names[m.Name] = readServer(f, policy, m), true
+	}
+	c.Files = append(c.Files, f.Read...)
+	return nil
+}
+
+// isRemark reports whether a key is one that people use for a comment or a schema.
+func isRemark(key string) bool {
+	return key == "comment" || key == "description" || key != "" && strings.Contains("$_/#", key[:1])
+}
+
+// checkRootKey refuses an unknown root key that was meant as one of ours.
+func checkRootKey(f *configfile.File, m rawjson.Member, sections []string, rooted bool) error {
+	near := configfile.Near(m.Name, sections)
+	if !rooted {
+		near = cmp.Or(configfile.Near(m.Name, configfile.ServerKeys), near)
+	}
+	if o, _ := rawjson.ParseObject(m.Value); o.Get("callers") != nil {
+		return configfile.Mistyped(m.Name, "auth")
+	}
+	if near == "" || f.Dialect.Settings || m.Name == "agent" { // several clients have that one
+		return nil
+	}
+	return configfile.Mistyped(m.Name, near)
+}
+
+// readsAsSection tells a section from a server of the same name in a bare map.
+func readsAsSection(f *configfile.File, m rawjson.Member) bool {
+	o, _ := rawjson.ParseObject(m.Value)
+	return o.Get("command") == nil && o.Get("type") == nil && m.Name != "http" && m.Name != "openapi" && m.Name != "agents" && hasOurKeys(f, m)
+}
+
+// hasOurKeys reports whether a section, valid or not, has a key of the section of that name.
+func hasOurKeys(f *configfile.File, m rawjson.Member) bool {
+	trial := *f
+	trial.Matched = 0
+	err := trial.DecodeField("", m, &Config{})
+	return err == nil || trial.Matched > 1 // the section's own name is one
+}
+
+// addSection reads one of our sections. In a shared file it may be another program's.
+// The two that narrow what is served are never passed over in silence.
+func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) error {
+	value := string(m.Value)
+	switch {
+	case m.Name == "auth" && value == "false" && !f.Dialect.Settings:
+		c.Auth = &AuthConfig{Disabled: true}
+		return nil
+	case m.Name == "auth" && shared && (!rawjson.IsObject(m.Value) || !hasOurKeys(f, m)):
+		c.Auth = &AuthConfig{foreign: true}
+		c.warn("%v", errForeignAuth)
+		return nil
+	case m.Name == "auth" && !rawjson.IsObject(m.Value):
+		return errors.New("auth: must be an object or false")
+	case m.Name == "auth":
+	case m.Name == "mcpServer":
+		c.NoMCPServer = value == "false"
+	case f.Dialect.Settings:
+		c.warn("the section %q is taken to be %s's own, and passed over", m.Name, f.Dialect.Name)
+		return nil
+	case shared && !hasOurKeys(f, m) && (m.Name != "skills" || value[0] != '['):
+		c.warn("the section %q is taken to be another program's, and passed over", m.Name)
+		return nil
+	}
+	skills := c.Skills
+	if err := f.DecodeField("", m, c); err != nil {
+		return err
+	}
+	switch {
+	case m.Name == "skills" && value != "null":
+		c.Skills = append(skills, c.Skills...)
+	case m.Name == "builtins" && c.Builtins != nil:
+		c.Builtins.Root = cmp.Or(c.Builtins.Root, f.Project)
+	case m.Name == "auth":
+		return c.Auth.check()
+	}
+	return nil
+}
+
+func (c *Config) warn(format string, args ...any) {
+	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
 }

@@ -1,0 +1,345 @@
+package toolmux
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/configfile"
+	"github.com/toolmux/toolmux/internal/rawjson"
+)
+
+// A serverEntry reads one server of a config file, in any client's spelling.
+type serverEntry struct {
+	ServerConfig
+	file    *configfile.File
+	kind    string // its "type"
+	filter  configfile.Filter
+	envFile string
+	unset   []string // the variables that are null in env
+}
+
+// readServer returns what an entry says. Its first fault is the server's Err.
+func readServer(f *configfile.File, policy *configfile.Policy, m rawjson.Member) ServerConfig {
+	e := &serverEntry{file: f}
+	e.Dir, e.Disabled = f.Project, policy.Disables(m.Name)
+	e.readAll(m.Value)
+	policy.Narrow(m.Name, &e.filter)
+	e.Tools = e.filter.Map()
+	if e.Disabled {
+		e.Err = nil
+		return e.ServerConfig
+	}
+	e.fail("envFile", e.readEnvFile())
+	e.Err = cmp.Or(e.Err, e.settle())
+	return e.ServerConfig
+}
+
+func (e *serverEntry) fail(key string, err error) {
+	if err != nil && e.Err == nil {
+		e.Err = fmt.Errorf("%s: %w", key, err)
+	}
+}
+
+func (e *serverEntry) readAll(value json.RawMessage) {
+	o, err := rawjson.ParseObject(value)
+	if err != nil {
+		e.Err = cmp.Or(e.Err, errors.New("the entry must be an object"))
+	}
+	for _, m := range o {
+		// Cline may nest everything under transport, and Zed a command's parts under command.
+		if inner, _ := rawjson.ParseObject(m.Value); inner != nil && (m.Name == "transport" || m.Name == "command") {
+			for _, m := range inner {
+				if m.Name == "path" {
+					m.Name = "command"
+				}
+				e.read(m)
+			}
+		} else {
+			e.read(m)
+		}
+	}
+}
+
+// guardedKeys are those whose misspelling is an error. Other unknown keys are some client's own.
+var guardedKeys = []string{
+	"command", "args", "env", "environment", "envFile", "inheritEnv", "headers", "enabled", "disabled", "timeout", "callTimeout",
+	"idleTimeout", "prefix", "protocolVersion", "tools", "includeTools", "excludeTools", "enabledTools", "disabledTools",
+}
+
+// read is the table of every client's keys.
+func (e *serverEntry) read(m rawjson.Member) {
+	if rawjson.IsNull(m.Value) {
+		return
+	}
+	switch key := configfile.Fold(m.Name); key {
+	case "type", "transport", "transporttype":
+		e.kind = configfile.Fold(decodeAs[string](e, m, "literal"))
+	case "command":
+		e.readCommand(m)
+	case "args":
+		e.Args = append(e.Args, e.words(m)...)
+	case "cwd":
+		e.Dir = cmp.Or(decodeAs[string](e, m, "path"), e.Dir)
+	case "env", "environment":
+		e.readPairs(m, &e.Env, e.file.ExpandPath)
+	case "envfile":
+		e.envFile = decodeAs[string](e, m, "path")
+	case "inheritenv", "envvars":
+		e.readInherited(m)
+	case "url", "serverurl", "httpurl":
+		e.URL = decodeAs[string](e, m, "")
+	case "headers", "httpheaders":
+		e.readPairs(m, &e.Headers, e.file.Expand)
+	case "envhttpheaders": // Codex leaves out a header whose variable is not set
+		for header, name := range decodeAs[map[string]string](e, m, "literal") {
+			if value := os.Getenv(name); value != "" {
+				setPair(&e.Headers, header, value)
+			}
+		}
+	case "bearertokenenvvar":
+		value, err := e.file.Expand("Bearer {env:" + decodeAs[string](e, m, "literal") + "}")
+		e.fail(m.Name, err)
+		setPair(&e.Headers, "Authorization", value)
+	case "oauth", "auth":
+		e.readOAuth(m)
+	case "scopes":
+		e.readOAuth(rawjson.Member{Name: "oauth", Value: rawjson.Object{m}.JSON()})
+	case "enabled", "disabled":
+		if on := decodeAs[*bool](e, m, ""); on != nil && *on == (key == "disabled") {
+			e.Disabled = true
+		}
+	case "timeout":
+		e.readTimeout(m)
+	case "startuptimeoutms":
+		e.Timeout = e.duration(m, time.Millisecond)
+	case "startuptimeoutsec":
+		e.Timeout = e.duration(m, time.Second)
+	case "calltimeout":
+		e.CallTimeout = e.duration(m, time.Millisecond)
+	case "tooltimeoutsec":
+		e.CallTimeout = e.duration(m, time.Second)
+	case "idletimeout":
+		e.IdleTimeout = e.duration(m, time.Millisecond)
+	case "prefix":
+		e.Prefix = decodeAs[*string](e, m, "")
+	case "protocolversion":
+		e.ProtocolVersion = decodeAs[string](e, m, "")
+	case "tools":
+		e.readTools(m)
+	case "includetools", "enabledtools", "allowedtools":
+		e.filter.Allow(decodeAs[[]string](e, m, "literal"))
+	case "excludetools", "disabledtools":
+		e.filter.Deny(decodeAs[[]string](e, m, "literal")...)
+	default:
+		if slices.Contains(configfile.Keys(reflect.TypeFor[ServerConfig]()), m.Name) {
+			e.Err = cmp.Or(e.Err, e.file.DecodeField("", m, &e.ServerConfig))
+		} else if near := configfile.Near(m.Name, guardedKeys); near != "" && !isRemark(m.Name) {
+			e.Err = cmp.Or(e.Err, configfile.Mistyped(m.Name, near))
+		} else if strings.HasSuffix(key, "tools") && !strings.Contains(key, "approve") && m.Value[0] == '[' {
+			e.fail(m.Name, errors.New(`this looks like a tool filter that toolmux does not know; write it as "tools"`))
+		}
+	}
+}
+
+func decodeAs[T any](e *serverEntry, m rawjson.Member, tag string) (value T) {
+	e.Err = cmp.Or(e.Err, e.file.Decode(m.Name, m.Value, &value, tag))
+	return value
+}
+
+func (e *serverEntry) duration(m rawjson.Member, unit time.Duration) time.Duration {
+	d, err := configfile.Duration(m.Value, unit)
+	e.fail(m.Name, err)
+	return d
+}
+
+func (e *serverEntry) readTimeout(m rawjson.Member) {
+	switch phases, _ := rawjson.ParseObject(m.Value); {
+	case phases != nil: // opencode's
+		for _, phase := range phases {
+			if d := e.duration(phase, time.Millisecond); phase.Name == "startup" || phase.Name == "catalog" {
+				e.Timeout += d
+			} else {
+				e.CallTimeout = d
+			}
+		}
+	case e.file.Dialect.Seconds:
+		e.Timeout = e.duration(m, time.Second)
+	default:
+		e.Timeout = e.duration(m, time.Millisecond)
+	}
+}
+
+// text reads a string, or the number or boolean that some files have in its place.
+func (e *serverEntry) text(key string, value json.RawMessage, expand func(string) (string, error)) string {
+	if strings.ContainsRune("[{n", rune(value[0])) {
+		e.fail(key, errors.New("must be a string"))
+	}
+	if value[0] != '"' {
+		return string(value)
+	}
+	text, err := expand(rawjson.Unquote(value))
+	e.fail(key, err)
+	return text
+}
+
+func (e *serverEntry) words(m rawjson.Member) (words []string) {
+	for i, item := range decodeAs[[]json.RawMessage](e, m, "") {
+		words = append(words, e.text(fmt.Sprintf("%s[%d]", m.Name, i), item, e.file.ExpandPath))
+	}
+	return words
+}
+
+func (e *serverEntry) readCommand(m rawjson.Member) {
+	// Cursor takes a whole command line. A path may hold spaces, so only a plain name is cut from what follows it.
+	line := rawjson.Unquote(m.Value)
+	if words := strings.Fields(line); len(words) > 1 && !strings.ContainsAny(words[0], `/\${`) && !strings.ContainsAny(line, `"'`) {
+		m.Value, _ = json.Marshal(words)
+	} else if m.Value[0] != '[' {
+		e.Command = decodeAs[string](e, m, "file")
+		return
+	}
+	if words := e.words(m); len(words) > 0 {
+		e.Command, e.Args = words[0], slices.Concat(words[1:], e.Args)
+	}
+}
+
+func (e *serverEntry) readPairs(m rawjson.Member, dst *map[string]string, expand func(string) (string, error)) {
+	pairs, err := rawjson.ParseObject(m.Value)
+	if err != nil {
+		e.fail(m.Name, errors.New("must be an object"))
+	}
+	for _, pair := range pairs {
+		if !rawjson.IsNull(pair.Value) {
+			setPair(dst, strings.Clone(pair.Name), e.text(m.Name+"."+pair.Name, pair.Value, expand))
+		} else if dst == &e.Env {
+			e.unset = append(e.unset, pair.Name)
+		}
+	}
+}
+
+func setPair(dst *map[string]string, name, value string) {
+	if *dst == nil {
+		*dst = map[string]string{}
+	}
+	(*dst)[name] = value
+}
+
+func (e *serverEntry) readInherited(m rawjson.Member) {
+	if m.Value[0] == 't' || m.Value[0] == 'f' {
+		e.InheritAllEnv = m.Value[0] == 't'
+		return
+	}
+	for _, item := range decodeAs[[]json.RawMessage](e, m, "") {
+		if o, _ := rawjson.ParseObject(item); o != nil { // Codex's long form
+			item = o.Get("name")
+		}
+		e.InheritEnv = append(e.InheritEnv, decodeAs[string](e, rawjson.Member{Name: m.Name, Value: item}, "literal"))
+	}
+}
+
+func (e *serverEntry) readEnvFile() error {
+	if e.envFile == "" {
+		return nil
+	}
+	env, err := e.file.EnvFile(e.envFile)
+	if err != nil {
+		return err
+	}
+	for _, name := range e.unset {
+		delete(env, name)
+	}
+	maps.Copy(env, e.Env)
+	e.Env = env
+	return nil
+}
+
+func (e *serverEntry) readTools(m rawjson.Member) {
+	if m.Value[0] == '[' {
+		e.filter.Allow(decodeAs[[]string](e, m, "literal"))
+		return
+	}
+	var allowed []string
+	for name, value := range decodeAs[map[string]json.RawMessage](e, m, "") {
+		// Codex keeps a table of settings for each tool here.
+		switch settings, _ := rawjson.ParseObject(value); {
+		case string(value) == "true":
+			allowed = append(allowed, name)
+		case string(value) == "false" || string(settings.Get("enabled")) == "false" || settings.True("disabled"):
+			e.filter.Deny(name)
+		case settings == nil:
+			e.fail("tools", errors.New("each value must be true or false"))
+		}
+	}
+	if allowed != nil {
+		e.filter.Allow(allowed)
+	}
+}
+
+func (e *serverEntry) readOAuth(m rawjson.Member) {
+	o, _ := rawjson.ParseObject(m.Value)
+	if o == nil && m.Name == "auth" {
+		return // only Cursor's object says how to sign in
+	}
+	e.OAuth = cmp.Or(e.OAuth, &OAuthConfig{})
+	if o == nil {
+		e.OAuth.Disabled = !decodeAs[bool](e, m, "")
+	}
+	keys := configfile.Keys(reflect.TypeFor[OAuthConfig]())
+	for _, field := range o {
+		switch key, near := configfile.Fold(field.Name), configfile.Near(field.Name, keys); {
+		case key == "enabled":
+			e.OAuth.Disabled = !decodeAs[bool](e, field, "")
+		case near == "scopes" && field.Value[0] == '"':
+			e.OAuth.Scopes = strings.Fields(decodeAs[string](e, field, ""))
+		case near != "":
+			if key == configfile.Fold(near) {
+				field.Name = near
+			}
+			e.Err = cmp.Or(e.Err, e.file.DecodeField(m.Name, field, e.OAuth))
+		}
+	}
+}
+
+// settle picks the transport, and checks that the entry has what that needs.
+func (e *serverEntry) settle() error {
+	remote := e.URL != ""
+	switch e.kind {
+	case "stdio", "local":
+		remote = false
+	case "remote", "http", "streamablehttp", "streamable", "sse":
+		remote, e.SSE = true, e.kind == "sse"
+	case "":
+		if remote && e.Command != "" {
+			return errors.New(`it has both "command" and "url"; remove one, or say which with "type"`)
+		}
+		if !remote && e.Command == "" {
+			return errors.New(`it needs a "command" or a "url"; a server that an editor's extension provides cannot be started`)
+		}
+	default:
+		return fmt.Errorf(`the type %q is not supported; use "stdio", "http" or "sse"`, e.kind)
+	}
+	if remote {
+		e.Command, e.Args, e.Dir = "", nil, ""
+		if u, err := url.Parse(e.URL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			return errors.New(`a remote server needs a "url" that starts with http:// or https://`)
+		}
+		return nil
+	}
+	if e.URL = ""; e.Command == "" {
+		return errors.New(`a local server needs a "command"`)
+	}
+	if filepath.IsAbs(e.Dir) && !filepath.IsAbs(e.Command) && filepath.Base(e.Command) != e.Command {
+		e.Command = filepath.Join(e.Dir, e.Command)
+	}
+	return nil
+}

@@ -1,0 +1,302 @@
+package toolmux_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/toolmux/toolmux"
+)
+
+func ExampleParseConfig() {
+	config, err := toolmux.ParseConfig([]byte(`{
+		// As VS Code writes it.
+		"servers": {
+			"files": {"command": "npx", "args": ["server-filesystem", "${FILES_ROOT:-/srv}"]},
+			"search": {"url": "https://example.com/mcp", "headers": {"X-Key": "${input:search-key}"}},
+		},
+	}`))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	fmt.Println(config.MCPServers["files"].Args)
+	fmt.Println(config.MCPServers["search"].Err)
+	// Output:
+	// [server-filesystem /srv]
+	// headers.X-Key: the input search-key has no value; set the variable SEARCH_KEY
+}
+
+func configWrite(t testing.TB, dir, name, content string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func configRead(t *testing.T, paths ...string) *toolmux.Config {
+	t.Helper()
+	config, err := toolmux.ReadConfig(paths...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return config
+}
+
+func TestConfigDialects(t *testing.T) {
+	dir, home := t.TempDir(), t.TempDir()
+	for name, value := range map[string]string{"HOME": home, "USERPROFILE": home, "V": "val", "TWICE": "${V}", "EMPTY": "", "MY_KEY": "key"} {
+		t.Setenv(name, value)
+	}
+	configWrite(t, dir, ".env", "\ufeff# note\r\nexport A=file\r\nB=\"pa$SWORD\"\r\nC=gone\r\n")
+	configWrite(t, dir, "key.txt", "from-file\n")
+	type (
+		server = toolmux.ServerConfig
+		pairs  = map[string]string
+		tools  = map[string]bool
+	)
+	const link = "https://example.com/mcp"
+	for _, c := range []struct {
+		path, text string
+		want       server
+	}{
+		{"own.json", `{"mcpServers":{"s":{"args":["b"],"type":"local","command":["x","a"],"timeout":1500,"callTimeout":2e3,"idleTimeout":"3000","prefix":"",
+			"protocolVersion":"2025-11-25","inheritEnv":["A"],"tools":{"drop":false},"cwd":"."}}}`,
+			server{
+				Command: "x", Args: []string{"a", "b"}, Timeout: 1500 * time.Millisecond, CallTimeout: 2 * time.Second, IdleTimeout: 3 * time.Second,
+				Prefix: new(""), ProtocolVersion: "2025-11-25", InheritEnv: []string{"A"}, Tools: tools{"drop": false},
+			}},
+		{"own.json", `{"s":{"command":"./bin/x","cwd":"sub","inheritEnv":true},"skills":[]}`, server{Command: filepath.Join(dir, "sub/bin/x"), Dir: filepath.Join(dir, "sub"), InheritAllEnv: true}},
+		{"own.json", `{"s":{"command":"npx -y ${V}"}}`, server{Command: "npx", Args: []string{"-y", "val"}}},
+		{"own.json", `{"s":{"command":"~/My Apps/x","args":["$HOME/a","~b",8080]}}`, server{Command: home + "/My Apps/x", Args: []string{home + "/a", "~b", "8080"}}},
+		{".mcp.json", `{"s":{"command":"x","args":["${V}${env:V}{env:V}","${NONE:-${V}}","${EMPTY:-d}","${NONE:-}","${TWICE}","$V ${1} ${f%.c} $${V}","{file:key.txt}"]}}`,
+			server{Command: "x", Args: []string{"valvalval", "val", "d", "", "${V}", "$V ${1} ${f%.c} ${V}", "from-file"}}},
+		{".mcp.json", `{"s":{"type":"sse","url":"` + link + `","oauth":false}}`, server{URL: link, SSE: true, OAuth: &toolmux.OAuthConfig{Disabled: true}}},
+		{".mcp.json", `{"s":{"command":"x","enabled":false,"args":["${NONE}"]}}`, server{Command: "x", Args: []string{"${NONE}"}, Disabled: true}},
+		{".vscode/mcp.json", `{"inputs":[{"id":"d","default":"dflt"}],"servers":{"s":{"command":"x","tools":["*"],"dev":{},"envFile":"${workspaceFolder}/.env",
+			"args":["${input:my-key}","${input:d}","${userHome}${/}","${workspaceFolderBasename}"],"env":{"A":1,"C":null},/* c */},},}`,
+			server{Command: "x", Args: []string{"key", "dflt", home + string(filepath.Separator), filepath.Base(dir)}, Env: pairs{"A": "1", "B": "pa$SWORD"}}},
+		{".vscode/settings.json", `{"http":{"proxy":"x"},"mcp":{"inputs":[],"servers":{"s":{"command":"x","tools":[]}}}}`, server{Command: "x", Tools: tools{"": true}}},
+		{".cursor/mcp.json", `{"mcpServers":{"s":{"url":"` + link + `","auth":{"CLIENT_ID":"${V}","scopes":["a"]}}}}`,
+			server{URL: link, OAuth: &toolmux.OAuthConfig{ClientID: "val", Scopes: []string{"a"}}}},
+		{"mcp_config.json", `{"mcpServers":{"s":{"serverUrl":"` + link + `","disabledTools":["a"]}}}`, server{URL: link, Tools: tools{"a": false}}},
+		{".gemini/settings.json", `{"skills":{"enabled":true},"mcp":{"allowed":["s"]},"tools":{"exclude":["s__c"]},
+			"mcpServers":{"s":{"httpUrl":"` + link + `","headers":{"K":"$V"},"timeout":60,"includeTools":["a","b"],"excludeTools":["b"]}}}`,
+			server{URL: link, Headers: pairs{"K": "val"}, Timeout: 60 * time.Millisecond, Tools: tools{"a": true, "b": false, "c": false}}},
+		{".gemini/settings.json", `{"mcp":{"excluded":["s"]},"mcpServers":{"s":{"command":"x","includeTools":["a"],"excludeTools":["a"]}}}`,
+			server{Command: "x", Disabled: true, Tools: tools{"": true, "a": false}}},
+		{"cline_mcp_settings.json", `{"mcpServers":{"s":{"command":"x","timeout":60}}}`, server{Command: "x", Timeout: time.Minute}},
+		{"copy.json", `{"mcpServers":{"s":{"transport":{"type":"streamableHttp","url":"` + link + `"},"timeout":60}}}`, server{URL: link, Timeout: time.Minute}},
+		{"copy.json", `{"mcpServers":{"s":{"command":"x","timeout":60,"alwaysAllow":["a"]}}}`, server{Command: "x", Timeout: time.Minute}},
+		{".zed/settings.json", `{"context_servers":{"s":{"command":{"path":"x","args":["a"],"env":{"A":"b"}},"timeout":5,"settings":{}}}}`,
+			server{Command: "x", Args: []string{"a"}, Env: pairs{"A": "b"}, Timeout: 5 * time.Second}},
+		{"opencode.jsonc", `{"mcp":{"s":{"type":"local","command":["x"],"environment":{"A":"{env:V}"}}},"tools":{"s_del*":false,"s_get":true,"bash":false},"permission":{"s_put":"deny","*":{}}}`,
+			server{Command: "x", Env: pairs{"A": "val"}, Tools: tools{"del*": false, "put": false}}},
+		{"opencode.json", `{"tools":{"s*":false,"s_get":true},"mcp":{"servers":{"s":{"type":"remote","url":"` + link + `","timeout":{"startup":1000,"execution":2000},"oauth":{"scope":"a b"}}}}}`,
+			server{URL: link, Timeout: time.Second, CallTimeout: 2 * time.Second, Tools: tools{"get": true}, OAuth: &toolmux.OAuthConfig{Scopes: []string{"a", "b"}}}},
+		{".codex/config.toml", "[agents]\nmax_threads = 2\n[mcp_servers.s]\ncommand = 'x'\nenv_vars = ['A', {name = 'B'}]\nstartup_timeout_sec = 1.5\ntool_timeout_sec = 90\n" +
+			"enabled_tools = ['a']\n[mcp_servers.s.tools.a]\napproval_mode = 'approve'\n",
+			server{Command: "x", InheritEnv: []string{"A", "B"}, Timeout: 1500 * time.Millisecond, CallTimeout: 90 * time.Second, Tools: tools{"a": true}}},
+		{"codex", "[mcp_servers.s]\nurl = '" + link + "'\nbearer_token_env_var = 'V'\nhttp_headers = {A = 'b'}\nenv_http_headers = {C = 'V', D = 'NONE'}\n",
+			server{URL: link, Headers: pairs{"Authorization": "Bearer val", "A": "b", "C": "val"}}},
+	} {
+		if c.want.Command != "" && c.want.Dir == "" {
+			c.want.Dir = dir
+		}
+		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(c.text)
+		for _, text := range []string{c.text, "\ufeff" + strings.ReplaceAll(c.text, "\n", "\r\n"), utf16} {
+			servers := configRead(t, configWrite(t, dir, c.path, text)).MCPServers
+			if got := servers["s"]; len(servers) != 1 || !reflect.DeepEqual(got, c.want) {
+				t.Errorf("%s %s\n got %+v\nwant %+v", c.path, c.text, servers, c.want)
+				break
+			}
+		}
+	}
+}
+
+func TestConfigBadServerFailsAlone(t *testing.T) {
+	for entry, want := range map[string]string{
+		`7`:                                               "must be an object",
+		`{"source":"extension"}`:                          `needs a "command" or a "url"`,
+		`{"comand":"x"}`:                                  `did you mean "command"`,
+		`{"command":"x","tool":{}}`:                       `did you mean "tools"`,
+		`{"command":"x","blockedTools":["a"]}`:            "tool filter",
+		`{"command":"x","tools":{"a":"no"}}`:              "true or false",
+		`{"command":"x","tools":"a"}`:                     "tools: must be an object",
+		`{"command":"x","disabled":"yes"}`:                "disabled: must be true or false",
+		`{"command":"x","args":"a"}`:                      "args: must be a list",
+		`{"command":"x","args":[null]}`:                   "args[0]",
+		`{"command":"x","env":["A=hunter2"]}`:             "env: must be an object",
+		`{"command":"x","env":{"A":{}}}`:                  "env.A: must be a string",
+		`{"command":"x","env":{"A":"hunter2${NO_SUCH}"}}`: "env.A: the variable NO_SUCH is not set",
+		`{"command":"${config:python}"}`:                  "only an editor",
+		`{"command":"x","envFile":"missing.env"}`:         "missing.env",
+		`{"command":"x","timeout":-1}`:                    "milliseconds",
+		`{"command":"x","url":"http://a"}`:                "both",
+		`{"type":"ws","url":"ws://a"}`:                    "not supported",
+		`{"type":"stdio"}`:                                `needs a "command"`,
+		`{"url":"u:hunter2@a/mcp"}`:                       "http://",
+		`{"url":"http://a","oauth":{"clientI":1}}`:        `did you mean "clientId"`,
+	} {
+		config, err := toolmux.ParseConfig([]byte(`{"mcpServers":{"bad":` + entry + `,"good":{"command":"x"}}}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := fmt.Sprint(config.MCPServers["bad"].Err)
+		if !strings.Contains(got, want) || strings.Contains(got, "hunter2") || config.MCPServers["good"].Err != nil {
+			t.Errorf("%s: got %q, want %q", entry, got, want)
+		}
+	}
+}
+
+var configFaults = []struct{ path, text, want string }{
+	{"a.json", "{\n  \"é\": 1 \"b\": 2}", "a.json:2:10: "},
+	{"a.json", "{\"a\": {\n", "a.json:2:1: "},
+	{"a.json", "{} {}", "a.json:1:4: "},
+	{"a.json", "{\"a\": \"\xe9\"}", "a.json:1:8: this is not UTF-8"},
+	{"a.toml", "a = 1\nb = \n", "a.toml:2:5: "},
+	{"a.json", "// nothing\n", "empty"},
+	{"a.json", "[]", "must be a JSON object"},
+	{"a.json", `{"mcpServers":[]}`, "mcpServers: must be an object"},
+	{"a.json", `{"mcpservers":{"a":{"command":"x"}}}`, `did you mean "mcpServers"`},
+	{"a.json", `{"mcpServers":{},"skils":[]}`, `did you mean "skills"`},
+	{"a.json", `{"skills":"dir"}`, "skills: must be a list"},
+	{"a.json", `{"llm":{"baseURL":"x"}}`, `llm: unknown key "baseURL"; did you mean "baseUrl"`},
+	{"a.json", `{"llm":{"apiKey":"${NO_SUCH}"}}`, "llm.apiKey: the variable NO_SUCH"},
+	{"a.json", `{"llm":{},"llm":{}}`, "twice"},
+	{"a.json", `{"http":{"t":{"timeout":"soon"}}}`, "http.t.timeout: must be a number of milliseconds"},
+	{"a.json", `{"mcpServer":{"tools":[],"tools":null}}`, "twice"},
+	{"a.json", `{"mcpServers":{},"theme":"x","llm":{"model":"m","zzz":1}}`, `unknown key "zzz"`},
+	{".gemini/settings.json", `{"mcpServer":{"toolz":[]}}`, `unknown key "toolz"`},
+	{".gemini/settings.json", `{"auth":{"caller":{}}}`, `did you mean "callers"`},
+	{".gemini/settings.json", `{"authentication":{"callers":{}}}`, `did you mean "auth"`},
+	{"a.json", `{"auth":true}`, "auth: must be an object or false"},
+	{"a.json", `{"auth":null}`, "auth: must be an object or false"},
+	{"a.json", `{"auth":{}}`, `needs "callers" or "oidc"`},
+	{"a.json", `{"auth":{"token":"x"}}`, `unknown key "token"`},
+	{"a.json", `{"auth":{"url":"x","callers":{}}}`, `unknown key "url"`},
+	{"a.json", `{"auth":{"callers":{"a":{"token":"t"}}}}`, `auth.callers.a: it needs "tools"`},
+	{"a.json", `{"auth":{"callers":{"a":{"token":"t","tools":null}}}}`, `it needs "tools"`},
+	{"a.json", `{"auth":{"callers":{"a":{"token":"${NO_SUCH:-}","tools":[]}}}}`, "not empty"},
+	{"a.json", `{"auth":{"callers":{"a":{"token":"t","groups":["g"]}}}}`, `no group "g"`},
+	{"a.json", `{"auth":{"callers":{"a":{"token":"t","tools":[],"rateLimit":0.5}}}}`, "a whole number"},
+	{"a.json", `{"auth":{"callers":{"a#b":{"token":"t","tools":[]}}}}`, "hold #"},
+	{"a.json", `{"auth":{"callers":{"a":{"subject":"s","tools":[]}}}}`, `needs the "oidc"`},
+	{"a.json", `{"auth":{"callers":{"a":{"token":"t","tools":[]},"b":{"token":"t","tools":[]}}}}`, `same token or subject as "a"`},
+	{"a.json", `{"auth":{"callers":{},"groups":{"g":{}}}}`, `auth.groups.g: it needs "tools"`},
+	{"a.json", `{"auth":{"oidc":{"issuer":"http://example.com","audience":"a","tools":[]}}}`, "https"},
+	{"a.json", `{"auth":{"oidc":{"issuer":"https://example.com","tools":[]}}}`, "audience"},
+	{"a.json", `{"auth":{"oidc":{"issuer":"https://example.com","audience":"a"}}}`, `needs "tools"`},
+}
+
+func TestConfigFaults(t *testing.T) {
+	dir := t.TempDir()
+	for _, c := range configFaults {
+		if _, err := toolmux.ReadConfig(configWrite(t, dir, c.path, c.text)); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want %q", c.text, err, c.want)
+		}
+	}
+	for _, text := range []string{strings.Repeat(" ", 16<<20+1), `{"a":` + strings.Repeat("[", 1<<20), "a = " + strings.Repeat("[", 1<<20)} {
+		if _, err := toolmux.ParseConfig([]byte(text)); err == nil {
+			t.Errorf("no error for %.20q", text)
+		}
+	}
+}
+
+func TestConfigSectionsAndLayers(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("V", "val")
+	first := configWrite(t, dir, ".vscode/mcp.json", `{
+		"servers": {"a": {"command": "old", "args": ["x"]}, "b": {"command": "b", "envFile": ".env"}},
+		"skills": ["one"], "builtins": true, "auth": false, "mcpServer": {"tools": []}, "llm": {"model": "${V}"},
+		"http": {"t": {"description": "${V}", "timeout": 250, "inputSchema": {"default": "${V}"}}},
+		"openapi": {"near": {"spec": "a.yaml"}, "far": {"spec": "https://example.com/a.yaml"}}}`)
+	c := configRead(t, first)
+	for name, pair := range map[string][2]any{
+		"skills":   {c.Skills, []string{filepath.Join(dir, "one")}},
+		"builtins": {c.Builtins.Root, dir},
+		"auth":     {c.Auth.Disabled, true},
+		"tools":    {c.MCPServer.Tools, []string{}},
+		"model":    {c.LLM.Model, "val"},
+		"literal":  {c.HTTP["t"].Description, "${V}"},
+		"schema":   {c.HTTP["t"].InputSchema, json.RawMessage(`{"default": "${V}"}`)},
+		"timeout":  {c.HTTP["t"].Timeout, 250 * time.Millisecond},
+		"specs":    {c.OpenAPI["near"].Spec + " " + c.OpenAPI["far"].Spec, filepath.Join(dir, "a.yaml") + " https://example.com/a.yaml"},
+		"files":    {c.Files, []string{first, filepath.Join(dir, ".env")}},
+	} {
+		if !reflect.DeepEqual(pair[0], pair[1]) {
+			t.Errorf("%s: got %v, want %v", name, pair[0], pair[1])
+		}
+	}
+	c = configRead(t, first, configWrite(t, dir, "b/more.json",
+		`{"a": {"command": "new"}, "agents": {"url": "https://example.com"}, "skills": ["two"], "builtins": false, "mcpServer": false, "http": {"u": {}}}`))
+	if a := c.MCPServers["a"]; a.Command != "new" || a.Args != nil || len(c.MCPServers) != 3 || len(c.HTTP) != 2 || c.Builtins != nil || c.LLM == nil ||
+		c.MCPServer != nil || !c.NoMCPServer || !reflect.DeepEqual(c.Skills, []string{filepath.Join(dir, "one"), filepath.Join(dir, "b", "two")}) {
+		t.Errorf("two files gave %+v", c)
+	}
+}
+
+func TestConfigPassesOverOthersSections(t *testing.T) {
+	dir := t.TempDir()
+	for path, text := range map[string]string{
+		"opencode.json":         `{"mcp":{"s":{"command":["x"]}},"skills":["theirs"],"builtins":true,"agent":{},"server":{"port":1}}`,
+		".gemini/settings.json": `{"mcpServers":{"s":{"command":"x"}},"auth":false}`,
+		"unknown.json":          `{"mcpServers":{"s":{"command":"x"}},"theme":"dark","skills":{"enabled":true},"agents":{"a":{"prompt":"p"}}}`,
+	} {
+		c := configRead(t, configWrite(t, dir, path, text))
+		if len(c.MCPServers) != 1 || c.Skills != nil || c.Builtins != nil || c.Agents != nil || c.Auth != nil && c.Auth.Disabled || c.Warnings == nil {
+			t.Errorf("%s gave %+v", path, c)
+		}
+	}
+}
+
+func FuzzParseConfig(f *testing.F) {
+	for _, c := range configFaults {
+		f.Add([]byte(c.text))
+	}
+	f.Add([]byte(`{"tools":{"s*":false},"mcp":{"s":{"command":{"path":"x"},"args":["${A:-${B}}"],"env_vars":[{}],"oauth":{"scope":""},"timeout":{"a":1},"tools":{"a":{}}}}}`))
+	f.Add([]byte("[mcp_servers.s]\nurl = 'http://a'\nenv_http_headers = {A = 'B'}\nenabled_tools = []"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if text := strings.ToLower(string(data)); strings.ContainsAny(text, "\\\x00") || strings.Contains(text, "file") {
+			t.Skip("it could name a file to read")
+		}
+		config, err := toolmux.ParseConfig(data)
+		if err != nil {
+			return
+		}
+		for name, s := range config.MCPServers {
+			if s.Err == nil && !s.Disabled && (s.Command == "") == (s.URL == "") {
+				t.Errorf("server %q has no one way to reach it: %+v", name, s)
+			}
+		}
+	})
+}
+
+func BenchmarkParseConfig(b *testing.B) {
+	for _, n := range []int{10, 1000, 10_000} {
+		var text strings.Builder
+		for i := range n {
+			fmt.Fprintf(&text, `"s%d": {"command": "npx", "args": ["-y", "${HOME}"], "env": {"A": "b"}, "tools": {"x": false}}, // note`+"\n", i)
+		}
+		data := []byte(`{"mcpServers": {` + text.String() + "}}")
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			for b.Loop() {
+				if _, err := toolmux.ParseConfig(data); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
