@@ -1,0 +1,106 @@
+// Package textfile reads text as people save it, writes it back in the same form,
+// and cuts it to a size that a model can take.
+package textfile
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxOutput is the most bytes of text that a tool gives in one result, notes aside.
+const MaxOutput = 50_000
+
+// Sniff is how much of a file's start [IsBinary] looks at. Git looks as far.
+const Sniff = 8000
+
+// A Format is how a file spells its text. The zero Format is plain bytes.
+type Format struct {
+	bom   string
+	utf16 encoding.Encoding
+}
+
+// FormatOf returns the format that the byte order mark at the start of data names.
+func FormatOf(data []byte) Format {
+	switch {
+	case bytes.HasPrefix(data, []byte("\xef\xbb\xbf")):
+		return Format{bom: "\xef\xbb\xbf"}
+	case bytes.HasPrefix(data, []byte("\xff\xfe")):
+		return Format{"\xff\xfe", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)}
+	case bytes.HasPrefix(data, []byte("\xfe\xff")):
+		return Format{"\xfe\xff", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)}
+	}
+	return Format{}
+}
+
+// Encode is the reverse of [Decode].
+func (f Format) Encode(text string) []byte {
+	if f.bom != "" {
+		text = strings.TrimPrefix(text, "\ufeff")
+	}
+	if f.utf16 != nil {
+		text, _ = f.utf16.NewEncoder().String(text) // it replaces what it can't encode
+	}
+	return append([]byte(f.bom), text...)
+}
+
+// Decode returns data without its byte order mark, and UTF-16 as UTF-8. It leaves
+// all other bytes alone.
+func Decode(data []byte) string {
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // these never fail
+	return string(data)
+}
+
+// NewReader is [Decode] for a stream.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// IsBinary reports whether decoded data is something other than text.
+func IsBinary[T string | []byte](data T) bool {
+	return bytes.IndexByte([]byte(data[:min(len(data), Sniff)]), 0) >= 0
+}
+
+// LF returns text with each CRLF made LF.
+func LF(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }
+
+// LineEnd returns the line end that most lines of text have.
+func LineEnd(text string) string {
+	if 2*strings.Count(text, "\r\n") > strings.Count(text, "\n") {
+		return "\r\n"
+	}
+	return "\n"
+}
+
+// WithLineEnd returns text with each line ending in end.
+func WithLineEnd(text, end string) string { return strings.ReplaceAll(LF(text), "\n", end) }
+
+// Head returns at most the first n bytes of text, with no character cut in two.
+func Head[T string | []byte](text T, n int) T {
+	if n >= len(text) {
+		return text
+	}
+	for back := 0; back < utf8.UTFMax-1 && n > 0 && !utf8.RuneStart(text[n]); back++ {
+		n--
+	}
+	return text[:n]
+}
+
+// Page returns as much of text from a byte offset as fits a result, and says how to go on.
+func Page(text string, offset int) (string, error) {
+	if offset < 0 || offset > len(text) {
+		return "", fmt.Errorf("offset %d is outside the text, which has %d bytes", offset, len(text))
+	}
+	offset = len(Head(text, offset))
+	page := Head(text[offset:], MaxOutput)
+	if end := offset + len(page); end < len(text) {
+		page += fmt.Sprintf("\n\n[Cut at byte %d of %d. Call again with offset=%[1]d for the rest.]", end, len(text))
+	}
+	return page, nil
+}
