@@ -76,6 +76,9 @@ func (tk *Toolkit) call(ctx context.Context, name string, args json.RawMessage, 
 			return ErrorResult(fmt.Errorf("invalid arguments: %w", err)), nil
 		}
 	}
+	if e.renamed() {
+		args = restoreArgs(&e.info, args)
+	}
 	outer := frameFrom(ctx)
 	if outer == nil || outer.entry.tk != tk { // a tool that calls another is one call
 		if err := tk.rates.take(&rt.caller); err != nil {

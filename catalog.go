@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"sync"
 
 	"github.com/toolmux/toolmux/internal/names"
 )
@@ -12,6 +13,7 @@ import (
 type catalog struct {
 	entries []*entry
 	byName  map[string]*entry
+	search  searchIndex
 }
 
 // An entry is a tool under its exposed name, bound to its toolkit's call path.
@@ -19,6 +21,9 @@ type entry struct {
 	tk   *Toolkit
 	tool Tool
 	info ToolInfo
+
+	// renamed reports whether a schema export renames any of the arguments.
+	renamed func() bool
 }
 
 func (e *entry) Info() ToolInfo { return e.info }
@@ -48,8 +53,9 @@ func (tk *Toolkit) catalog() *catalog {
 func (tk *Toolkit) newCatalog(tools []Tool) *catalog {
 	c := &catalog{byName: make(map[string]*entry, len(tools))}
 	for _, tool := range tools {
-		e := &entry{tk, tool, tool.Info()}
+		e := &entry{tk: tk, tool: tool, info: tool.Info()}
 		info := &e.info
+		e.renamed = sync.OnceValue(func() bool { return hasRenamedArgs(info.InputSchema) })
 		if tk.excluded(info) || c.byName[info.Name] != nil && info.Source == SourceBuiltin {
 			continue
 		}

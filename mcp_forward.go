@@ -32,7 +32,7 @@ func mcpTool(server *mcpServer, name string, definition rawjson.Object, waitFor 
 		if err != nil {
 			return nil, err
 		}
-		return &Result{fields: fields}, nil
+		return &Result{fields: fields, server: server.name}, nil
 	}}
 }
 

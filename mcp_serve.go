@@ -1,8 +1,13 @@
 package toolmux
 
 import (
+	"cmp"
 	"context"
+	"os"
+	"slices"
 	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
 // MCPServeConfig configures the MCP server that a toolkit is served as.
@@ -42,4 +47,46 @@ type CallEvent struct {
 type Ledger interface {
 	// Spend reports whether this is the first use of id. The record is needed until expires.
 	Spend(ctx context.Context, id string, expires time.Time) (first bool, err error)
+}
+
+// BuildMCPServer returns an SDK server of the tools, to run on any of the SDK's
+// transports. It answers tools/list and tools/call itself, so tools added to it
+// with the SDK's AddTool are not served. A nil cfg means the defaults.
+func BuildMCPServer(tools []Tool, cfg *MCPServeConfig) *mcp.Server {
+	return newGateway(toolkitOf(tools), cfg, nil).server.SDK
+}
+
+// ExposedMCPTools returns the tools that [BuildMCPServer] would list.
+func ExposedMCPTools(tools []Tool, cfg *MCPServeConfig) []Tool {
+	return newExposure(toolkitOf(tools), cmp.Or(cfg, &MCPServeConfig{})).tools(&Caller{})
+}
+
+// toolkitOf returns a toolkit that holds nothing to close. There is no error to
+// return, so an invalid or repeated name is repaired as a derived one is.
+func toolkitOf(tools []Tool) *Toolkit {
+	tk := newToolkit(Options{})
+	tk.own = slices.Clone(tools)
+	return tk
+}
+
+// MCPServer returns an SDK server that follows the toolkit, with its servers'
+// resources and prompts too, until the toolkit is closed. A nil cfg means the
+// config's mcpServer section, or the defaults.
+func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
+	g := newGateway(tk, cfg, nil)
+	g.follow(g.close)
+	return g.server.SDK
+}
+
+// ServeStdio serves the toolkit to one MCP client on standard input and output.
+// It returns nil when the client closes its end or the toolkit is closed, and the
+// context's error when that ends. cfg is as for [Toolkit.MCPServer].
+func (tk *Toolkit) ServeStdio(ctx context.Context, cfg *MCPServeConfig) error {
+	if tk.closed.Load() {
+		return ErrClosed
+	}
+	g := newGateway(tk, cfg, nil)
+	defer g.follow(g.close)()
+	defer g.close()
+	return g.server.ServePipe(ctx, os.Stdin, os.Stdout, defaultMaxRequestBytes)
 }

@@ -48,10 +48,10 @@ func (tk *Toolkit) Resume(ctx context.Context, p *Pending, a Answer) (*Result, e
 	key, _ := state.next()
 	state.Responses = state.Responses.With(key, reply)
 	if key, _ = state.next(); key != "" {
-		return (&pause{pauseState: state}).result().pausedIn(p.Tool, p.Args), nil
+		return (&pause{pauseState: state}).result().pausedIn(p.Tool, state.Args), nil
 	}
 	ctx = withRoute(ctx, func(rt *route) { rt.resumes, rt.replay = true, state.resume(state.Responses) })
-	return tk.Execute(ctx, p.Tool, p.Args)
+	return tk.Execute(ctx, p.Tool, state.Args)
 }
 
 const pauseVersion = 1
@@ -59,6 +59,7 @@ const pauseVersion = 1
 // A pauseState is all that a stopped call needs in order to go on.
 type pauseState struct {
 	Version   int            `json:"v"`
+	Args      []byte         `json:"args,omitempty"`      // of a Pending, byte for byte, since a request may quote them
 	Requests  rawjson.Object `json:"requests,omitempty"`  // as MCP's inputRequests
 	Responses rawjson.Object `json:"responses,omitempty"` // those that are in, as MCP's inputResponses
 	Answers   rawjson.Object `json:"answers,omitempty"`   // to the earlier Asks of the call, by key
@@ -115,6 +116,7 @@ func (p *pause) result() *Result {
 // is the one to run again.
 func (r *Result) pausedIn(tool string, args json.RawMessage) *Result {
 	p := &pause{r.pause.pauseState, &Pending{Tool: tool, Args: args}}
+	p.Args = args
 	_, p.pending.Request = p.next()
 	p.pending.State, _ = json.Marshal(p.pauseState) // its parts are valid JSON
 	return p.result()

@@ -19,6 +19,7 @@ type Result struct {
 	fields rawjson.Object
 	err    error  // why the call failed, if a Go error or a protocol error did it
 	pause  *pause // set if the call waits for an answer
+	server string // the MCP server that it came from, for its resource links
 }
 
 // NewResult returns a result made of content blocks.

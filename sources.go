@@ -2,6 +2,7 @@ package toolmux
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,11 +12,14 @@ import (
 type sources struct {
 	config *Config
 	fixed  []Tool
-	skills *Skills      // nil if the config names none
+	skills *Skills      // nil if there are none
 	agents *AgentSource // nil likewise
 }
 
 func (tk *Toolkit) loadSources(ctx context.Context, config *Config) (*sources, error) {
+	if err := config.Auth.check(); err != nil {
+		return nil, err
+	}
 	s := &sources{config: config}
 	for _, name := range slices.Sorted(maps.Keys(config.HTTP)) {
 		tool, err := HTTPTool(name, config.HTTP[name])
@@ -24,15 +28,20 @@ func (tk *Toolkit) loadSources(ctx context.Context, config *Config) (*sources, e
 		}
 		s.fixed = append(s.fixed, tool)
 	}
-	if len(config.Skills) > 0 {
-		skills, err := LoadSkills(SkillOptions{Dirs: config.Skills})
-		if err != nil {
+	if s.skills = tk.skills; len(config.Skills) > 0 {
+		if tk.skills != nil {
+			return nil, errors.New("both Options.Skills and the config give skills: load them all with LoadSkills")
+		}
+		var err error
+		if s.skills, err = LoadSkills(SkillOptions{Dirs: config.Skills}); err != nil {
 			return nil, fmt.Errorf("skills: %w", err)
 		}
-		for _, problem := range skills.Problems() {
+	}
+	if s.skills != nil {
+		for _, problem := range s.skills.Problems() {
 			tk.log.Warn("skill", "problem", problem)
 		}
-		s.skills, s.fixed = skills, append(s.fixed, skills.Tools()...)
+		s.fixed = append(s.fixed, s.skills.Tools()...)
 	}
 	if config.Builtins != nil {
 		tools, err := Builtins(*config.Builtins)

@@ -27,6 +27,7 @@ var (
 type Options struct {
 	Config     *Config      // the servers and other sources to load
 	Tools      []Tool       // your own tools
+	Skills     *Skills      // from LoadSkills, in place of Config.Skills
 	Exclude    []string     // the names of tools to drop
 	Middleware []Middleware // the first is the outermost
 	WaitFor    WaitFor      // answers the requests of calls made from Go
@@ -41,6 +42,7 @@ type Options struct {
 type Toolkit struct {
 	log     *slog.Logger
 	waitFor WaitFor
+	skills  *Skills
 	exclude map[string]bool
 	chain   CallFunc
 	rates   rateLimits
@@ -94,6 +96,7 @@ func newToolkit(opts Options) *Toolkit {
 	tk := &Toolkit{
 		log:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		waitFor:  opts.WaitFor,
+		skills:   opts.Skills,
 		exclude:  setOf(opts.Exclude),
 		mcp:      &MCPSource{},
 		sources:  &sources{config: &Config{}},

@@ -1,0 +1,172 @@
+package toolmux
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/guard"
+	"github.com/toolmux/toolmux/internal/inbound"
+)
+
+// ServeOptions configures [Toolkit.Serve] and [Toolkit.Handler].
+type ServeOptions struct {
+	// MCP is served at /mcp, and A2A at / with its card. Each defaults to its section
+	// of the config, and is not mounted if there is none.
+	MCP *MCPServeConfig
+	A2A *A2AConfig
+
+	// Auth says who each request is from. It defaults to the config's auth section.
+	Auth Auth
+	// AllowedHosts holds the names by which clients may reach the server, besides
+	// localhost and its own address. Any other Host gets 403. "*" allows all.
+	AllowedHosts []string
+	// AllowedOrigins holds the web pages that may call the server, such as
+	// "https://app.example.com". Any other foreign Origin gets 403.
+	AllowedOrigins []string
+	// TLS makes Serve speak HTTPS.
+	TLS *tls.Config
+	// Ledger is shared by replicas. It defaults to the A2A store, if that is one.
+	Ledger Ledger
+
+	MaxRequestBytes int64         // default 16 MiB
+	MaxIdleSessions int           // beyond it the longest idle one ends; default 1,000
+	SessionTimeout  time.Duration // how long a session may be idle; default 30 minutes
+
+	loopback bool // set by Serve
+}
+
+const (
+	defaultMaxRequestBytes = 16 << 20
+	howToSetAuth           = `set Auth (the config's "auth" section), or say with NoAuth ("auth": false) that the host checks callers itself`
+)
+
+// Handler returns the handler that [Toolkit.Serve] runs, for your own server. It
+// expects the path /mcp, so use [http.StripPrefix] to mount it deeper. It can't
+// know where it listens, so it needs [ServeOptions.Auth] or an auth section in the
+// config. It lasts until the toolkit is closed.
+func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
+	site, err := tk.newSite(opts)
+	if err != nil {
+		return nil, err
+	}
+	tk.watch(&watcher{changed: func() {}, close: site.close})
+	return site.handler, nil
+}
+
+// Guard puts a handler of your own, such as a status page, behind the Host, Origin,
+// size and auth checks of [Toolkit.Handler].
+func (tk *Toolkit) Guard(h http.Handler, opts ServeOptions) (http.Handler, error) {
+	if !tk.mayServe(opts) {
+		return nil, errors.New("anyone who can reach this handler could use it: " + howToSetAuth)
+	}
+	rules := guard.Rules{Hosts: opts.AllowedHosts, Origins: opts.AllowedOrigins, MaxBytes: cmp.Or(opts.MaxRequestBytes, defaultMaxRequestBytes)}
+	if err := rules.Check(); err != nil {
+		return nil, err
+	}
+	h, err := tk.authenticate(opts.Auth, h)
+	if err != nil {
+		return nil, err
+	}
+	return rules.Wrap(h), nil
+}
+
+func (tk *Toolkit) mayServe(opts ServeOptions) bool {
+	return opts.loopback || opts.Auth != nil || tk.configured().config.Auth != nil
+}
+
+// A site is the routes of one server.
+type site struct {
+	handler  http.Handler
+	a2a      *a2aServer // nil if not mounted
+	gateway  *gateway   // likewise
+	mcp      *inbound.HTTP
+	unfollow func()
+}
+
+func (tk *Toolkit) newSite(opts ServeOptions) (s *site, err error) {
+	config := tk.configured().config
+	mcp, a2a, ledger := cmp.Or(opts.MCP, config.MCPServer), cmp.Or(opts.A2A, config.A2A), opts.Ledger
+	switch {
+	case tk.closed.Load():
+		return nil, ErrClosed
+	case mcp == nil && a2a == nil:
+		return nil, errors.New(`there is nothing to serve: set ServeOptions.MCP (&toolmux.MCPServeConfig{} gives the defaults) or A2A, or add "mcpServer" or "a2a" to the config`)
+	case opts.MaxRequestBytes < 0 || opts.MaxIdleSessions < 0 || opts.SessionTimeout < 0:
+		return nil, errors.New("a limit in ServeOptions is negative")
+	}
+	s = &site{}
+	if s.handler, err = tk.Guard(s, opts); err != nil {
+		return nil, err
+	}
+	if a2a != nil {
+		if s.a2a, err = newA2AServer(tk, a2a); err != nil {
+			return nil, err
+		}
+		if ledger == nil {
+			ledger = s.a2a.ledger()
+		}
+	}
+	if mcp == nil {
+		return s, nil
+	}
+	if err := checkStateKey(mcp.StateKey, ledger); err != nil {
+		s.close()
+		return nil, err
+	}
+	s.gateway = newGateway(tk, mcp, ledger)
+	s.unfollow = s.gateway.follow(func() {})
+	s.mcp = s.gateway.server.HTTP(inbound.HTTPOptions{
+		Caller:          func(ctx context.Context) string { return routeFrom(ctx).caller.Name },
+		Stateless:       mcp.Stateless,
+		SessionTimeout:  cmp.Or(opts.SessionTimeout, 30*time.Minute),
+		MaxIdleSessions: cmp.Or(opts.MaxIdleSessions, 1000),
+	})
+	return s, nil
+}
+
+func checkStateKey(key string, ledger Ledger) error {
+	switch {
+	case key == "":
+	case len(key) < 16:
+		return errors.New("the stateKey is shorter than 16 characters; make one with `openssl rand -hex 32`")
+	case ledger == nil:
+		return errors.New("a stateKey needs a Ledger that the replicas share, such as a PostgreSQL store; without one, an approval would work once on each")
+	}
+	return nil
+}
+
+func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case s.mcp != nil && (r.URL.Path == "/mcp" || r.URL.Path == "/mcp/"):
+		s.mcp.ServeHTTP(w, r)
+	case s.a2a != nil:
+		s.a2a.ServeHTTP(w, r)
+	default:
+		http.Error(w, "not found; MCP is at /mcp", http.StatusNotFound)
+	}
+}
+
+// drain ends the standing streams, and waits for A2A's tasks until ctx ends.
+func (s *site) drain(ctx context.Context) error {
+	if s.mcp != nil {
+		s.mcp.Drain()
+	}
+	if s.a2a != nil {
+		return s.a2a.shutdown(ctx)
+	}
+	return nil
+}
+
+func (s *site) close() {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = s.drain(ended)
+	if s.gateway != nil {
+		s.unfollow()
+		s.gateway.close()
+	}
+}

@@ -1,0 +1,201 @@
+package inbound
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/rawjson"
+)
+
+// stdioDrain is how long the calls in flight get once the client has closed its end.
+const stdioDrain = 5 * time.Second
+
+// A pipe is a connection of newline-delimited messages.
+type pipe struct {
+	server  *Server
+	session *session
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	toSDK   *io.PipeWriter
+	eof     chan struct{}
+
+	mu  sync.Mutex
+	out io.Writer
+}
+
+// ServePipe serves one client until in ends, which is no error, or until ctx ends
+// or the server is closed. In those two cases a read of in may still be waiting.
+func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, maxLine int) error {
+	p := &pipe{server: s, session: newSession(), out: out, eof: make(chan struct{})}
+	p.ctx, p.fail = context.WithCancelCause(ctx)
+	defer p.fail(nil)
+	defer context.AfterFunc(s.life, func() { p.fail(io.EOF) })()
+	var fromLane *io.PipeReader
+	fromLane, p.toSDK = io.Pipe()
+	transport := &mcp.IOTransport{Reader: fromLane, Writer: sdkWriter{p}, MaxLineLength: -1}
+	ss, err := s.SDK.Connect(context.WithValue(p.ctx, sessionKey{}, p.session), transport, nil)
+	if err != nil {
+		return err
+	}
+	go func() { p.fail(errors.Join(io.EOF, ss.Wait())) }()
+	go func() { p.fail(p.read(in, maxLine)) }()
+	<-p.ctx.Done()
+	p.session.end()
+	_ = p.toSDK.Close()
+	if err = context.Cause(p.ctx); errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func (p *pipe) read(in io.Reader, maxLine int) error {
+	lines := bufio.NewReaderSize(in, 64<<10)
+	for p.ctx.Err() == nil {
+		line, tooLong, err := readLine(lines, maxLine)
+		if tooLong {
+			p.refuse(jsonrpc.CodeInvalidRequest, fmt.Sprintf("the request is larger than the limit of %d bytes", maxLine))
+		} else if line = bytes.TrimSpace(line); len(line) > 0 {
+			p.receive(line)
+		}
+		if err != nil {
+			close(p.eof)
+			for end := time.Now().Add(stdioDrain); p.session.busy() && p.ctx.Err() == nil && time.Now().Before(end); {
+				time.Sleep(5 * time.Millisecond)
+			}
+			return err
+		}
+	}
+	return nil
+}
+
+func readLine(r *bufio.Reader, limit int) (line []byte, tooLong bool, err error) {
+	for {
+		part, err := r.ReadSlice('\n')
+		if tooLong = tooLong || len(line)+len(part) > limit; tooLong {
+			line = nil
+		} else {
+			line = append(line, part...)
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return line, tooLong, err
+		}
+	}
+}
+
+func (p *pipe) receive(line []byte) {
+	m, err := rawjson.ParseMessage(line)
+	call := &pipeCall{pipe: p}
+	call.session, call.peer = p.session, call
+	switch {
+	case err != nil && line[0] == '[' && p.session.negotiated() == "2025-03-26" && json.Valid(line):
+		overhearAll(p.session, &rawjson.Message{}, line) // the one revision with batches
+	case err != nil:
+		p.refuse(jsonrpc.CodeParseError, err.Error())
+		return
+	case p.server.admit(&m, &call.Request) && (call.NewEra || p.session.negotiated() != ""):
+		call.start(m.Members.Get("id"))
+		return
+	case p.session.overhear(&m):
+		return
+	default:
+		// The SDK would end the session on a message that it can't read.
+		if _, err := jsonrpc.DecodeMessage(line); err != nil {
+			p.refuse(jsonrpc.CodeInvalidRequest, err.Error())
+			return
+		}
+		p.expect(&m)
+	}
+	_, _ = p.toSDK.Write(append(line, '\n')) // if the SDK has stopped, so has the connection
+}
+
+// An sdkCall is the key of a request that the SDK has yet to answer.
+type sdkCall string
+
+// expect keeps the connection open for the SDK's answer to m, should the client close its end.
+func (p *pipe) expect(m *rawjson.Message) {
+	switch id, method := m.Members.Get("id"), m.Members.Text("method"); {
+	case method == "notifications/cancelled":
+		p.session.finish(sdkCall(idKey(m.Params.Get("requestId"))))
+	case plainID(id) && method != "" && method != "subscriptions/listen":
+		p.session.start(sdkCall(idKey(id)), func() {})
+	}
+}
+
+func (p *pipe) refuse(code int64, message string) {
+	p.write(response(json.RawMessage("null"), nil, &jsonrpc.Error{Code: code, Message: message}))
+}
+
+func (p *pipe) write(e envelope) {
+	f := e.encode("", "\n")
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := f.writeTo(p.out); err != nil {
+		p.fail(err)
+	}
+}
+
+// An sdkWriter takes the SDK's messages, each of which is one Write.
+type sdkWriter struct{ *pipe }
+
+func (w sdkWriter) Write(line []byte) (int, error) {
+	if m, _ := rawjson.ParseObject(line); m.Get("method") == nil {
+		defer w.session.finish(sdkCall(idKey(m.Get("id"))))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.out.Write(line)
+}
+
+func (sdkWriter) Close() error { return nil }
+
+// A pipeCall is one request in the lane.
+type pipeCall struct {
+	Request
+	pipe *pipe
+
+	mu       sync.Mutex
+	finished bool
+}
+
+func (c *pipeCall) start(id json.RawMessage) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(c.pipe.ctx)) // the session's end cancels it
+	key := any(idKey(id))
+	if !c.session.start(key, cancel) {
+		c.pipe.write(response(id, nil, duplicateID(id)))
+		return
+	}
+	go func() {
+		defer cancel()
+		result, failure := c.pipe.server.answer(ctx, &c.Request)
+		c.mu.Lock()
+		c.finished = true
+		c.mu.Unlock()
+		// The id is free before the client sees the response, and the connection busy until after.
+		defer c.session.hold(cancel)()
+		if c.session.finish(key); ctx.Err() == nil { // a cancelled request gets no response
+			c.pipe.write(response(id, result, failure))
+		}
+	}()
+}
+
+func (c *pipeCall) notify(method string, params rawjson.Object) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.finished {
+		c.pipe.write(notification(method, params))
+	}
+}
+
+func (c *pipeCall) request(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+	return c.session.ask(ctx, method, params, c.pipe.write, c.pipe.eof)
+}

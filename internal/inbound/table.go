@@ -1,0 +1,122 @@
+package inbound
+
+import (
+	"container/list"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// A sessionTable ties HTTP sessions to their callers and ends the abandoned ones.
+// A session is idle while it has no request or stream open.
+type sessionTable struct {
+	timeout time.Duration
+	maxIdle int
+
+	mu     sync.Mutex
+	byID   map[string]*httpSession
+	idle   list.List   // of *httpSession, the longest idle first
+	expiry *time.Timer // nil while no sweep is due
+	closed bool
+}
+
+type httpSession struct {
+	*session
+	ss     *mcp.ServerSession
+	caller string
+
+	open      int
+	idleSince time.Time
+	place     *list.Element // in the idle list
+}
+
+// prepare returns a session that enters the table if its handshake succeeds.
+func (t *sessionTable) prepare(caller string) *session {
+	hs := &httpSession{session: newSession(), caller: caller, open: 1}
+	hs.began = func(ss *mcp.ServerSession) {
+		hs.ss = ss
+		t.mu.Lock()
+		t.byID[ss.ID()] = hs
+		t.mu.Unlock()
+		t.leave(hs)
+	}
+	return hs.session
+}
+
+// enter returns the caller's session of that id, or nil. Another caller's session
+// looks like none.
+func (t *sessionTable) enter(id, caller string) *httpSession {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	hs := t.byID[id]
+	if hs == nil || hs.caller != caller {
+		return nil
+	}
+	hs.open++
+	t.unlist(hs)
+	return hs
+}
+
+func (t *sessionTable) leave(hs *httpSession) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if hs.open--; hs.open > 0 || t.byID[hs.ss.ID()] != hs {
+		return
+	}
+	hs.idleSince, hs.place = time.Now(), t.idle.PushBack(hs)
+	if t.idle.Len() > t.maxIdle || t.expiry == nil || t.closed {
+		t.sweep()
+	}
+}
+
+// sweep ends the sessions that are too many or too old, and plans the next sweep.
+func (t *sessionTable) sweep() {
+	for t.idle.Len() > 0 {
+		oldest := t.idle.Front().Value.(*httpSession)
+		if left := t.timeout - time.Since(oldest.idleSince); left > 0 && t.idle.Len() <= t.maxIdle && !t.closed {
+			if t.expiry == nil {
+				t.expiry = time.AfterFunc(left, t.expire)
+			}
+			return
+		}
+		t.drop(oldest)
+		go oldest.ss.Close() //nolint:errcheck // it waits only for handlers, which drop has cancelled
+	}
+}
+
+func (t *sessionTable) expire() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.expiry = nil
+	t.sweep()
+}
+
+// remove forgets a session that its client is ending, and cancels its calls.
+func (t *sessionTable) remove(hs *httpSession) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.drop(hs)
+}
+
+func (t *sessionTable) drop(hs *httpSession) {
+	delete(t.byID, hs.ss.ID())
+	t.unlist(hs)
+	hs.end()
+}
+
+func (t *sessionTable) unlist(hs *httpSession) {
+	if hs.place != nil {
+		t.idle.Remove(hs.place)
+		hs.place = nil
+	}
+}
+
+func (t *sessionTable) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed = true; t.expiry != nil {
+		t.expiry.Stop()
+	}
+	t.sweep()
+}
