@@ -3,6 +3,7 @@ package toolmux
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/http"
@@ -114,9 +115,9 @@ func (l *modelLoop) resultMessage(call ToolCall, result *Result) Message {
 	m.Text = clipMiddle(result.Text(), cmp.Or(l.MaxResultBytes, defaultMaxResultBytes))
 	room, left := maxImageBytes, 0
 	for _, block := range result.Content() {
-		switch image := Image(block.Data); {
+		switch image := block.Data; {
 		case block.Type != "image" && !strings.HasPrefix(block.MIMEType, "image/") || len(image) == 0:
-		case len(image) > room || len(m.Images) == maxResultImages || image.check() != nil:
+		case len(image) > room || len(m.Images) == maxResultImages || checkImage(image) != nil || tooLong(image):
 			left++
 		default:
 			m.Images, room = append(m.Images, image), room-len(image)
@@ -143,12 +144,21 @@ func clipMiddle(text string, limit int) string {
 // so these are the limits of the strictest.
 const (
 	maxImageBytes   = (5 << 20) / 4 * 3 // 5 MiB in base64; also for those of one result together
+	maxImageSide    = 8000
 	maxResultImages = 20
 )
 
-func (i Image) check() error {
-	if kind := http.DetectContentType(i); !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
+func checkImage(image Image) error {
+	kind := http.DetectContentType(image)
+	if !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
 		return fmt.Errorf("it is %s, not PNG, JPEG, GIF or WebP", kind)
 	}
 	return nil
+}
+
+// tooLong reports whether image is a PNG with a side past the limit, as a screenshot
+// of a whole page can be in few bytes.
+func tooLong(image Image) bool {
+	return len(image) >= 24 && string(image[12:16]) == "IHDR" &&
+		max(binary.BigEndian.Uint32(image[16:]), binary.BigEndian.Uint32(image[20:])) > maxImageSide
 }

@@ -107,7 +107,7 @@ func (l *modelLoop) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	l.request.System = l.System
+	l.request = ModelRequest{System: l.System, encoded: &encodedRequest{}}
 	for _, tool := range l.tk.catalog().toolsFor(&routeFrom(ctx).caller) {
 		info := tool.Info()
 		if info.Source == SourceSkill {
@@ -133,7 +133,7 @@ func (l *modelLoop) start(ctx context.Context, in *Input) error {
 		return l.resume(ctx, *in.Answer)
 	case speaks:
 		for i, image := range in.Images {
-			if err := image.check(); err != nil {
+			if err := checkImage(image); err != nil {
 				return fmt.Errorf("image %d: %w", i+1, err)
 			}
 		}

@@ -1,10 +1,16 @@
 package toolmux
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
+	"strings"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/modelwire"
 )
 
 // LLMConfig says which model to call.
@@ -31,4 +37,69 @@ type LLMConfig struct {
 }
 
 // NewModel returns the model that config describes. It contacts nothing.
-func NewModel(config LLMConfig) (Model, error) { return nil, errors.ErrUnsupported }
+func NewModel(config LLMConfig) (Model, error) {
+	config.Style = cmp.Or(config.Style, "openai")
+	endpoint, err := modelwire.New(modelwire.Config(config))
+	if err != nil {
+		return nil, fmt.Errorf("llm: %w", err)
+	}
+	export := map[string]func([]Tool) []json.RawMessage{"openai": ToOpenAI, "openai-responses": ToOpenAIResponses, "anthropic": ToAnthropic}
+	return &remoteModel{config.Model, config.Style, endpoint, export[config.Style]}, nil
+}
+
+// A ModelError is a failure that a provider has reported, with no key in it.
+type ModelError struct {
+	StatusCode int    // 0 if it came inside a reply
+	Code       string // the provider's, such as "context_length_exceeded" or "overloaded_error"
+	Message    string
+}
+
+func (e *ModelError) Error() string {
+	label := e.Code
+	if e.StatusCode != 0 {
+		label = strings.TrimSpace(fmt.Sprintf("HTTP %d %s", e.StatusCode, e.Code))
+	}
+	return cmp.Or(label, "error") + ": " + e.Message
+}
+
+type remoteModel struct {
+	name, style string
+	endpoint    *modelwire.Endpoint
+	export      func([]Tool) []json.RawMessage
+}
+
+func (m *remoteModel) Generate(ctx context.Context, req *ModelRequest) (*ModelReply, error) {
+	const advice = `set the client's Search (in a config, "search": true) or give it fewer tools`
+	if limit := m.endpoint.MaxTools; limit > 0 && len(req.Tools) > limit {
+		return nil, fmt.Errorf("model %q takes at most %d tools, and there are %d: %s", m.name, limit, len(req.Tools), advice)
+	}
+	var emit modelwire.Emit
+	if req.Emit != nil {
+		emit = func(kind, text string) { req.Emit(RunEvent{Kind: EventKind(kind), Text: text}) }
+	}
+	tools, messages := cmp.Or(req.encoded, &encodedRequest{}).update(m, req)
+	turn, err := m.endpoint.Send(ctx, req.System, tools, messages, emit)
+	if failure, ok := errors.AsType[*modelwire.Error](err); ok {
+		err = &ModelError{failure.Status, failure.Code, failure.Message}
+		if failure.Status == http.StatusBadRequest && len(req.Tools) > modelwire.UsualMaxTools {
+			err = fmt.Errorf("%w (if %d tools are too many for it, %s)", err, len(req.Tools), advice)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("model %q: %w", m.name, err)
+	}
+	reply := &ModelReply{
+		Message: Message{Role: RoleAssistant, Text: turn.Text, Style: m.style, Raw: turn.Raw},
+		Usage:   Usage{turn.InputTokens, turn.OutputTokens, turn.CachedTokens, turn.ReasoningTokens},
+		Pin:     turn.Pin,
+	}
+	for _, call := range turn.Calls {
+		reply.Message.Calls = append(reply.Message.Calls, ToolCall(call))
+	}
+	if turn.Refused {
+		reply.Stop = StopRefused
+	} else if turn.CutOff {
+		reply.Stop = StopLength
+	}
+	return reply, nil
+}

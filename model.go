@@ -30,6 +30,8 @@ type ModelRequest struct {
 	// [EventText], [EventReasoning] and [EventRetry]. Call it from the goroutine of
 	// Generate. If a model emits no text, its reply's text becomes one event.
 	Emit func(RunEvent)
+
+	encoded *encodedRequest // shared by the turns of a run
 }
 
 // A ModelReply is a model's turn.
@@ -75,7 +77,7 @@ type Message struct {
 }
 
 // An Image is the bytes of a PNG, JPEG, GIF or WebP file.
-type Image []byte
+type Image = []byte
 
 // A ToolCall is a model's request to run a tool.
 type ToolCall struct {

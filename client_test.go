@@ -1,0 +1,318 @@
+package toolmux_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/modeltest"
+)
+
+func loopNew(t testing.TB, opts toolmux.Options) *toolmux.Toolkit {
+	t.Helper()
+	tk, err := toolmux.New(t.Context(), opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { tk.Close() })
+	return tk
+}
+
+func loopToolkit(t testing.TB, tools ...toolmux.Tool) *toolmux.Toolkit {
+	t.Helper()
+	return loopNew(t, toolmux.Options{Tools: tools})
+}
+
+func loopAdd() toolmux.Tool {
+	type terms struct {
+		A int `json:"a"`
+		B int `json:"b"`
+	}
+	return toolmux.NativeTool("add", "Adds two numbers.", func(_ context.Context, in terms) (int, error) { return in.A + in.B, nil })
+}
+
+func loopTool(name string, fn func(context.Context) (string, error)) toolmux.Tool {
+	return toolmux.NativeTool(name, "A tool of the tests.", func(ctx context.Context, _ map[string]any) (string, error) { return fn(ctx) })
+}
+
+func loopMany(n int) (tools []toolmux.Tool) {
+	for i := range n {
+		tools = append(tools, loopTool(fmt.Sprint("tool", i), func(context.Context) (string, error) { return "", nil }))
+	}
+	return tools
+}
+
+// loopModel answers a user by calling the tools, and their results by quoting them.
+// A call is a name, and may have arguments after a space.
+func loopModel(calls ...string) toolmux.Model {
+	return toolmux.ModelFunc(func(_ context.Context, req *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+		var m toolmux.Message
+		var results []string
+		for i := len(req.Messages) - 1; req.Messages[i].Role == toolmux.RoleTool; i-- {
+			results = slices.Insert(results, 0, req.Messages[i].Text)
+		}
+		if m.Text = strings.Join(results, "|"); results == nil {
+			for _, call := range calls {
+				name, args, _ := strings.Cut(call, " ")
+				m.Calls = append(m.Calls, toolmux.ToolCall{Name: name, Args: []byte(args)})
+			}
+		}
+		return &toolmux.ModelReply{Message: m}, nil
+	})
+}
+
+func loopRun(t testing.TB, c *toolmux.Client, in toolmux.Input) *toolmux.RunResult {
+	t.Helper()
+	result, err := c.Run(t.Context(), in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+// loopStream returns the texts of a run's events by kind, and its end.
+func loopStream(ctx context.Context, c *toolmux.Client, in toolmux.Input) (map[toolmux.EventKind][]string, *toolmux.RunResult, error) {
+	texts := map[toolmux.EventKind][]string{}
+	for e, err := range c.Stream(ctx, in) {
+		if texts[e.Kind] = append(texts[e.Kind], e.Text); e.Kind == toolmux.EventDone {
+			return texts, e.Run, err
+		}
+	}
+	return texts, nil, errors.New("the stream had no end")
+}
+
+// loopReload returns a conversation as another process would read it.
+func loopReload(t testing.TB, conv *toolmux.Conversation) (read *toolmux.Conversation) {
+	t.Helper()
+	data, err := json.Marshal(conv)
+	if err == nil {
+		err = json.Unmarshal(data, &read)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return read
+}
+
+func TestClientRunsCallsSideBySideUpToTheBound(t *testing.T) {
+	var running, started atomic.Int32
+	full := make(chan struct{})
+	tool := toolmux.NativeTool("work", "", func(_ context.Context, in struct{ N int }) (int, error) {
+		defer running.Add(-1)
+		if running.Add(1) > 3 {
+			t.Error("more than three are running")
+		}
+		if started.Add(1) == 3 {
+			close(full)
+		}
+		<-full
+		return in.N, nil
+	})
+	var calls []string
+	for i := range 9 {
+		calls = append(calls, fmt.Sprintf(`work {"N":%d}`, i))
+	}
+	result := loopRun(t, &toolmux.Client{Toolkit: loopToolkit(t, tool), Model: loopModel(calls...), MaxConcurrency: 3}, toolmux.Input{Prompt: "Go."})
+	if result.Text != "0|1|2|3|4|5|6|7|8" || result.Turns != 2 || result.Calls[8].Result.Text() != "8" || len(result.Conversation.Messages) != 12 {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestClientReportsMaxTurnsAndGoesOn(t *testing.T) {
+	model, _ := llmModel(t, toolmux.LLMConfig{Style: "anthropic"}, append(slices.Repeat([]llmTurn{{Calls: llmCalls("add", `{"a":1,"b":1}`)}}, 10), llmTurn{Text: "2"})...)
+	client := &toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model}
+	result := loopRun(t, client, toolmux.Input{Prompt: "Go."})
+	if result.Stop != toolmux.StopMaxTurns || result.Turns != 10 || len(result.Calls) != 10 {
+		t.Fatalf("got %+v", result)
+	}
+	if result = loopRun(t, client, toolmux.Input{Conversation: result.Conversation}); result.Text != "2" || len(result.Calls) != 0 {
+		t.Errorf("then %+v", result)
+	}
+}
+
+func TestClientCapsAResultForTheModelAlone(t *testing.T) {
+	text := "start" + strings.Repeat("é", 200_000) + "the end"
+	tk := loopToolkit(t, loopTool("big", func(context.Context) (string, error) { return text, nil }))
+	for limit, most := range map[int]int{0: 100_100, 50: 150, 1: 100} {
+		result := loopRun(t, &toolmux.Client{Toolkit: tk, Model: loopModel("big"), MaxResultBytes: limit}, toolmux.Input{Prompt: "Go."})
+		if seen := result.Text; len(seen) > most || !utf8.ValidString(seen) || !strings.Contains(seen, "of 400012 bytes are left out") ||
+			limit != 1 && (!strings.HasPrefix(seen, "start") || !strings.HasSuffix(seen, "the end")) {
+			t.Errorf("limit %d: the model read %d bytes: %.200s", limit, len(seen), seen)
+		}
+		if result.Calls[0].Result.Text() != text {
+			t.Error("the record is not whole")
+		}
+	}
+}
+
+func TestClientHooks(t *testing.T) {
+	model, server := llmModel(t, toolmux.LLMConfig{Style: "openai"}, llmTurn{Calls: llmCalls("add", `{"a":1,"b":1}`)})
+	enough, turn := errors.New("enough"), 0
+	client := &toolmux.Client{
+		Toolkit: loopToolkit(t, loopAdd()), Model: model,
+		BeforeModel: func(_ context.Context, r *toolmux.ModelRequest) error {
+			if turn++; turn == 2 {
+				r.Messages[0].Text, r.Tools[0].Name = "edited", "renamed"
+			} else if turn == 4 {
+				return enough
+			}
+			return nil
+		},
+		AfterModel: func(_ context.Context, _ *toolmux.ModelRequest, reply *toolmux.ModelReply) error {
+			reply.Message.Calls[0].Args = []byte(`{"a":5,"b":5}`)
+			return nil
+		},
+	}
+	result, err := client.Run(t.Context(), toolmux.Input{Prompt: "Go."})
+	if !errors.Is(err, enough) || result.Stop != "" || len(result.Calls) != 3 || result.Calls[0].Result.Text() != "10" {
+		t.Fatalf("got %+v, %v", result, err)
+	}
+	var seen []string
+	for _, r := range server.Requests() {
+		seen = append(seen, r.Messages[0].Text+" "+r.Tools[0])
+	}
+	if want := []string{"Go. add", "edited renamed", "Go. add"}; !slices.Equal(seen, want) {
+		t.Errorf("the model saw %q", seen)
+	}
+	client.BeforeModel, client.AfterModel = nil, func(context.Context, *toolmux.ModelRequest, *toolmux.ModelReply) error { return enough }
+	if result, err = client.Run(t.Context(), toolmux.Input{Prompt: "Go."}); !errors.Is(err, enough) || len(result.Calls) > 0 || len(result.Conversation.Messages) > 0 {
+		t.Errorf("after a veto: %+v, %v", result, err)
+	}
+}
+
+func TestClientStreamsEventsInOrder(t *testing.T) {
+	tk := loopToolkit(t, loopTool("work", func(ctx context.Context) (string, error) {
+		toolmux.ReportProgress(ctx, toolmux.Progress{Progress: 1, Message: "half"})
+		return "made", nil
+	}))
+	var got []string
+	for e, err := range (&toolmux.Client{Toolkit: tk, Model: loopModel("work")}).Stream(t.Context(), toolmux.Input{Prompt: "Go."}) {
+		got = append(got, fmt.Sprintf("%s %s%s%s %v", e.Kind, e.Call.Name, e.Progress.Message, e.Text, err))
+	}
+	if want := []string{"call work <nil>", "progress workhalf <nil>", "result work <nil>", "text made <nil>", "done  <nil>"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestClientLeavingAStreamStopsEverything(t *testing.T) {
+	for _, leave := range []string{"break", "panic"} {
+		var returned atomic.Bool
+		started := make(chan struct{})
+		tk := loopToolkit(t,
+			loopTool("slow", func(ctx context.Context) (string, error) {
+				defer returned.Store(true)
+				close(started)
+				toolmux.ReportProgress(ctx, toolmux.Progress{Progress: 1})
+				<-ctx.Done()
+				return "", ctx.Err()
+			}),
+			loopTool("late", func(context.Context) (string, error) { t.Error("a tool ran after the break"); return "", nil }))
+		client := &toolmux.Client{Toolkit: tk, Model: loopModel("slow", "late"), Store: loopStore()}
+		func() {
+			defer func() { _ = recover() }()
+			for e := range client.Stream(t.Context(), toolmux.Input{Prompt: "Go.", ConversationID: "c"}) {
+				if e.Call.Name == "late" {
+					if <-started; leave == "panic" {
+						panic("in the body")
+					}
+					break
+				}
+			}
+		}()
+		if !returned.Load() {
+			t.Errorf("%s: a tool outlived the stream", leave)
+		}
+		// What was saved can be continued, and says what is known of each call.
+		text := loopRun(t, client, toolmux.Input{ConversationID: "c"}).Text
+		if first, second, _ := strings.Cut(text, "|"); !strings.Contains(first, "may or may not have run") || leave == "break" && !strings.Contains(second, "did not run") {
+			t.Errorf("%s: the model read %q", leave, text)
+		}
+	}
+}
+
+func TestClientTakesModelAndSkillsFromTheConfig(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "brew")
+	if err := errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, "SKILL.md"), []byte("---\nname: brew\ndescription: Makes tea.\n---\nBoil."), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	server := modeltest.Start(t, "openai", modeltest.Turns(llmTurn{Text: "Hi."}))
+	config := &toolmux.Config{Skills: []string{filepath.Dir(dir)}, LLM: &toolmux.LLMConfig{BaseURL: server.URL, Model: "m"}}
+	client := &toolmux.Client{Toolkit: loopNew(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{loopAdd()}}), System: "Be brief."}
+	for _, client.Search = range []bool{false, true} {
+		loopRun(t, client, toolmux.Input{Prompt: "Hi."})
+		if r := server.Requests()[len(server.Requests())-1]; !strings.HasPrefix(r.System, "Be brief.\n\n") || !strings.Contains(r.System, "Makes tea.") || !slices.Contains(r.Tools, "skill") {
+			t.Errorf("search %v: the model saw %q and %q", client.Search, r.System, r.Tools)
+		}
+	}
+	client.Search = false
+	if _, err := client.Run(toolmux.WithCaller(t.Context(), toolmux.Caller{Tools: []string{"add"}}), toolmux.Input{Prompt: "Hi."}); err != nil {
+		t.Fatal(err)
+	}
+	if r := server.Requests()[2]; r.System != "Be brief." || !slices.Equal(r.Tools, []string{"add"}) {
+		t.Errorf("a caller without the skill tool saw %q and %q", r.System, r.Tools)
+	}
+}
+
+func TestClientBadInput(t *testing.T) {
+	closed, model, yes := loopToolkit(t), loopModel(), &toolmux.Answer{Action: toolmux.Accept}
+	closed.Close()
+	silent := toolmux.ModelFunc(func(context.Context, *toolmux.ModelRequest) (*toolmux.ModelReply, error) { return nil, nil })
+	for want, test := range map[string]struct {
+		client toolmux.Client
+		in     toolmux.Input
+	}{
+		"there is no model":      {toolmux.Client{}, toolmux.Input{Prompt: "Hi."}},
+		"no reply":               {toolmux.Client{Model: silent}, toolmux.Input{Prompt: "Hi."}},
+		"negative":               {toolmux.Client{Model: model, MaxConcurrency: -1}, toolmux.Input{Prompt: "Hi."}},
+		"closed":                 {toolmux.Client{Model: model, Toolkit: closed}, toolmux.Input{Prompt: "Hi."}},
+		"the prompt is empty":    {toolmux.Client{Model: model}, toolmux.Input{Prompt: " \n"}},
+		"image 1: it is text":    {toolmux.Client{Model: model}, toolmux.Input{Images: []toolmux.Image{[]byte("cat.png")}}},
+		"no Store":               {toolmux.Client{Model: model}, toolmux.Input{Prompt: "Hi.", ConversationID: "c"}},
+		"needs the Conversation": {toolmux.Client{Model: model}, toolmux.Input{Answer: yes, ConversationID: "c"}},
+		"not waiting":            {toolmux.Client{Model: model}, toolmux.Input{Answer: yes, Conversation: &toolmux.Conversation{}}},
+		"both":                   {toolmux.Client{Model: model}, toolmux.Input{Prompt: "Hi.", Answer: yes, Conversation: &toolmux.Conversation{}}},
+		"format version 2":       {toolmux.Client{Model: model}, toolmux.Input{Prompt: "Hi.", Conversation: &toolmux.Conversation{Version: 2}}},
+		`ConversationID "b"`:     {toolmux.Client{Model: model}, toolmux.Input{Prompt: "Hi.", Conversation: &toolmux.Conversation{ID: "a"}, ConversationID: "b"}},
+	} {
+		if result, err := test.client.Run(t.Context(), test.in); result == nil || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+type loopMapStore struct {
+	mu        sync.Mutex
+	data      map[[2]string][]byte
+	revisions map[[2]string]int64
+}
+
+func loopStore() toolmux.ConversationStore {
+	return &loopMapStore{data: map[[2]string][]byte{}, revisions: map[[2]string]int64{}}
+}
+
+func (s *loopMapStore) LoadConversation(_ context.Context, owner, id string) ([]byte, int64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.data[[2]string{owner, id}], s.revisions[[2]string{owner, id}], nil
+}
+
+func (s *loopMapStore) SaveConversation(_ context.Context, owner, id string, data []byte, revision int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := [2]string{owner, id}
+	if s.revisions[key] != revision {
+		return toolmux.ErrConversationChanged
+	}
+	s.data[key], s.revisions[key] = data, revision+1
+	return nil
+}

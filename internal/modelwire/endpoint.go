@@ -1,0 +1,203 @@
+package modelwire
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode"
+
+	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/safehttp"
+)
+
+// Config is the root package's LLMConfig, which says what the fields mean.
+type Config struct {
+	Style, BaseURL, Model, APIKey string
+	Headers                       map[string]string
+	MaxTokens                     int
+	Params                        json.RawMessage
+	Timeout                       time.Duration
+	MaxRetries                    int
+	HTTPClient                    *http.Client
+}
+
+// An Endpoint is one model on one server.
+type Endpoint struct {
+	Style
+	// MaxTools is the most tools that the server takes, or 0 if that is not known.
+	MaxTools int
+
+	list       string
+	members    rawjson.Object
+	optional   string
+	refused    atomic.Bool // the server has refused the optional member
+	url        *url.URL
+	header     http.Header
+	secrets    []string
+	client     *http.Client
+	timeout    time.Duration
+	maxRetries int
+}
+
+// New checks a config. It contacts nothing.
+func New(config Config) (*Endpoint, error) {
+	e := &Endpoint{
+		Style: styles[config.Style], client: safehttp.Client(config.HTTPClient),
+		timeout: cmp.Or(config.Timeout, 10*time.Minute), maxRetries: cmp.Or(config.MaxRetries, 2),
+	}
+	switch {
+	case e.Style == nil:
+		return nil, fmt.Errorf(`the style %q is not "openai", "openai-responses" or "anthropic"`, config.Style)
+	case config.Model == "":
+		return nil, errors.New("no model is named")
+	case config.MaxTokens < 0 || config.Timeout < 0:
+		return nil, errors.New("maxTokens and timeout must not be negative")
+	}
+	base, err := safehttp.ParseURL(cmp.Or(config.BaseURL, e.api(&config, "").baseURL))
+	if err != nil {
+		return nil, fmt.Errorf("baseUrl: %w", err)
+	}
+	api := e.api(&config, strings.ToLower(base.Hostname()))
+	if strings.HasSuffix(strings.TrimRight(base.Path, "/"), "/v1") { // users know Anthropic's URL with it and without
+		api.path = strings.TrimPrefix(api.path, "v1/")
+	}
+	base.Path = cmp.Or(base.Path, "/")
+	e.url, e.MaxTools, e.list, e.optional = base.JoinPath(api.path), api.maxTools, api.list, api.optional
+	if err := e.setMembers(&config, &api); err != nil {
+		return nil, fmt.Errorf("params: %w", err)
+	}
+	if err := e.setHeader(&config, &api); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Endpoint) setMembers(config *Config, api *api) error {
+	var params rawjson.Object
+	if err := params.UnmarshalJSON(config.Params); err != nil {
+		return err
+	}
+	e.members = members("model", config.Model, "stream", json.RawMessage("true"))
+	e.members = append(e.members, api.members...)
+	if params.Get("stream") != nil && !params.True("stream") {
+		e.members = e.members.Without("stream_options")
+	}
+	for _, m := range params {
+		if slices.Contains([]string{api.list, "tools", "system", "instructions"}, m.Name) {
+			return fmt.Errorf("%q comes from the client, and can't be set here", m.Name)
+		}
+		if m.Name == e.optional {
+			e.optional = ""
+		}
+		if rawjson.IsNull(m.Value) {
+			m.Value = nil
+		}
+		e.members = e.members.With(m.Name, m.Value)
+	}
+	return nil
+}
+
+// keyVariable returns the environment variable whose key belongs to the host of u.
+func keyVariable(u *url.URL) string {
+	if u.Scheme != "https" || cmp.Or(u.Port(), "443") != "443" {
+		return ""
+	}
+	return map[string]string{
+		"api.openai.com":    "OPENAI_API_KEY",
+		"api.anthropic.com": "ANTHROPIC_API_KEY",
+		"openrouter.ai":     "OPENROUTER_API_KEY",
+	}[strings.ToLower(u.Hostname())]
+}
+
+func (e *Endpoint) setHeader(config *Config, api *api) error {
+	key := strings.TrimSpace(config.APIKey)
+	if variable := keyVariable(e.url); key == "" && variable != "" {
+		key = strings.TrimSpace(os.Getenv(variable))
+		if key == "" && len(config.Headers) == 0 && config.HTTPClient == nil {
+			return fmt.Errorf("%s needs a key: set apiKey or %s", e.url.Host, variable)
+		}
+	}
+	e.header = http.Header{"Content-Type": {"application/json"}, "User-Agent": {"toolmux"}}
+	for _, headers := range []map[string]string{api.header(key), config.Headers} {
+		for name, value := range headers {
+			if strings.ContainsFunc(name+value, unicode.IsControl) {
+				return fmt.Errorf("the header %q, or the key in it, has a line break or another control character", name)
+			}
+			if value != "" {
+				e.header.Set(name, value)
+			}
+		}
+	}
+	password, _ := e.url.User.Password()
+	e.secrets = []string{key, e.url.User.Username(), password}
+	for _, value := range config.Headers {
+		e.secrets = append(append(e.secrets, value), strings.Fields(value)...)
+	}
+	for _, values := range e.url.Query() {
+		e.secrets = append(e.secrets, values...)
+	}
+	slices.SortFunc(e.secrets, func(a, b string) int { return len(b) - len(a) })
+	return nil
+}
+
+// redact removes the secrets from what a server has said. Hiding a very short value
+// would only garble the text.
+func (e *Endpoint) redact(text string) string {
+	for _, secret := range e.secrets {
+		if len(secret) >= 4 {
+			text = strings.ReplaceAll(text, secret, "[hidden]")
+		}
+	}
+	return text
+}
+
+// A Transcript is the encoded messages of a request. It only grows, so the turns of
+// a conversation share one, and none is encoded or copied twice.
+type Transcript []byte
+
+// Add appends a list of messages.
+func (t *Transcript) Add(list json.RawMessage) {
+	messages := elements(list)
+	if len(*t) > 0 && len(messages) > 0 {
+		*t = append(*t, ',')
+	}
+	*t = append(*t, messages...)
+}
+
+// elements returns what is between the brackets of a JSON array.
+func elements(array json.RawMessage) []byte {
+	inner, _ := bytes.CutPrefix(bytes.TrimSpace(array), []byte("["))
+	inner, _ = bytes.CutSuffix(inner, []byte("]"))
+	return bytes.TrimSpace(inner)
+}
+
+// body returns the pieces of a request.
+func (e *Endpoint) body(system string, tools json.RawMessage, messages Transcript) [][]byte {
+	head := e.members
+	if e.refused.Load() {
+		head = head.Without(e.optional)
+	}
+	var first Transcript
+	if system != "" {
+		more, list := e.system(system)
+		head = slices.Concat(head, more)
+		if first.Add(list); len(first) > 0 && len(messages) > 0 {
+			first = append(first, ',')
+		}
+	}
+	start := head.With(e.list, json.RawMessage("[")).JSON()
+	pieces := [][]byte{start[:len(start)-1], first, messages, []byte("]")}
+	if len(elements(tools)) > 0 {
+		pieces = append(pieces, []byte(`,"tools":`), tools)
+	}
+	return append(pieces, []byte("}"))
+}

@@ -1,0 +1,190 @@
+package modelwire
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/safehttp"
+)
+
+const (
+	firstBackoff  = 500 * time.Millisecond
+	maxBackoff    = 8 * time.Second
+	maxRetryAfter = 2 * time.Minute // a server that asks for more gets no retry
+	maxErrorBytes = 2000
+)
+
+// Send asks for the next turn. tools is the style's list of definitions, and emit
+// may be nil. A provider's failure is an [*Error].
+func (e *Endpoint) Send(ctx context.Context, system string, tools json.RawMessage, messages Transcript, emit Emit) (*Reply, error) {
+	for retries := 0; ; {
+		refused := e.refused.Load()
+		reply, header, err := e.attempt(ctx, e.body(system, tools, messages), emit)
+		failure, reported := errors.AsType[*Error](err)
+		switch {
+		case err == nil:
+			return reply, nil
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case reported && failure.Status == http.StatusBadRequest && failure.param != "" && failure.param == e.optional && !refused:
+			e.refused.Store(true)
+			continue
+		}
+		wait := retryDelay(header, retries)
+		again := retries < e.maxRetries && shouldRetry(header, err) && wait <= maxRetryAfter
+		if err = e.presentable(err); !again {
+			return nil, err
+		}
+		retries++
+		if emit != nil {
+			emit("retry", err.Error())
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// presentable returns err with no secret in it, and at a length that suits a log.
+func (e *Endpoint) presentable(err error) error {
+	text := cmp.Or(e.redact(err.Error()), "it gave no reason")
+	if len(text) > maxErrorBytes {
+		text = strings.ToValidUTF8(text[:maxErrorBytes], "") + "…"
+	}
+	if failure, ok := errors.AsType[*Error](err); ok {
+		return &Error{Status: failure.Status, Code: e.redact(failure.Code), Message: text}
+	}
+	if text != err.Error() {
+		return errors.New(text)
+	}
+	return err
+}
+
+// attempt sends a request once. The header is the response's, if there was one.
+func (e *Endpoint) attempt(ctx context.Context, body [][]byte, emit Emit) (_ *Reply, _ http.Header, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(e.timeout, func() {
+		cancel(fmt.Errorf("%s was silent for %v; a slow model needs a longer timeout", e.url.Host, e.timeout))
+	})
+	defer silence.Stop()
+	defer func() {
+		if _, reported := errors.AsType[*Error](err); err != nil && !reported {
+			err = cmp.Or(context.Cause(ctx), safehttp.Error(err))
+		}
+	}()
+
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url.String(), nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	req.Header = e.header.Clone()
+	req.GetBody = func() (io.ReadCloser, error) {
+		pieces := net.Buffers(slices.Clone(body))
+		return io.NopCloser(&pieces), nil
+	}
+	req.Body, _ = req.GetBody()
+	for _, piece := range body {
+		req.ContentLength += int64(len(piece))
+	}
+	resp, err := e.client.Do(req)
+	if err != nil {
+		if resp != nil { // a refused redirect
+			err = &Error{Status: resp.StatusCode, Message: safehttp.Error(err).Error()}
+		}
+		return nil, nil, err
+	}
+	defer resp.Body.Close()
+
+	in := http.MaxBytesReader(nil, &watched{resp.Body, silence, e.timeout}, maxReplyBytes)
+	read := readWhole
+	switch {
+	case resp.StatusCode/100 != 2:
+		return nil, resp.Header, statusError(resp.StatusCode, in)
+	case strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "text/event-stream"):
+		read = readStream
+	}
+	reply, err := read(e.newReader(emit), in)
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		err = malformed(fmt.Sprintf("it is over the limit of %d bytes", maxReplyBytes))
+	}
+	if err == nil { // a connection is used again only if its body was read to the end
+		silence.Reset(100 * time.Millisecond)
+		_, _ = io.CopyN(io.Discard, resp.Body, 4<<10)
+	}
+	return reply, resp.Header, err
+}
+
+// watched is a body whose timer runs while a read waits, and not while a listener does.
+type watched struct {
+	io.ReadCloser
+	timer   *time.Timer
+	timeout time.Duration
+}
+
+func (w *watched) Read(p []byte) (int, error) {
+	w.timer.Reset(w.timeout)
+	defer w.timer.Stop()
+	return w.ReadCloser.Read(p)
+}
+
+func statusError(status int, body io.Reader) *Error {
+	data, _ := io.ReadAll(io.LimitReader(body, 64<<10))
+	o, _ := rawjson.ParseObject(data)
+	e := errorIn(o)
+	e.Status, e.Message = status, cmp.Or(e.Message, strings.Join(strings.Fields(string(data)), " "))
+	return e
+}
+
+// shouldRetry follows the providers' SDKs, and extends their rule to a stream that
+// fails once it has started.
+func shouldRetry(header http.Header, err error) bool {
+	_, isMalformed := errors.AsType[malformed](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	failure, reported := errors.AsType[*Error](err)
+	switch advice := header.Get("X-Should-Retry"); {
+	case advice == "true" || advice == "false":
+		return advice == "true"
+	case !reported:
+		return !isMalformed && !untrusted
+	case failure.Status == 0:
+		return failure.passing()
+	}
+	return retriesStatus(failure.Status)
+}
+
+func retriesStatus(status int) bool {
+	return status == http.StatusRequestTimeout || status == http.StatusConflict || status == http.StatusTooManyRequests || status/100 == 5
+}
+
+// retryDelay returns the wait that the server asks for, or else a growing one with jitter.
+func retryDelay(header http.Header, retries int) time.Duration {
+	for _, h := range []struct {
+		name string
+		unit time.Duration
+	}{{"Retry-After-Ms", time.Millisecond}, {"Retry-After", time.Second}} {
+		if n, err := strconv.ParseFloat(header.Get(h.name), 64); err == nil && n >= 0 {
+			return time.Duration(min(n*float64(h.unit), float64(maxRetryAfter+1)))
+		}
+	}
+	if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+		return time.Until(date)
+	}
+	wait := min(firstBackoff<<min(retries, 10), maxBackoff)
+	return wait - rand.N(wait/4)
+}

@@ -1,0 +1,163 @@
+// Package modelwire speaks the HTTP APIs of model providers: it encodes a
+// conversation, sends it by the providers' rules for retries, and puts a streamed
+// reply back together, so that it can be sent back as it was written.
+package modelwire
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"strconv"
+
+	"github.com/toolmux/toolmux/internal/rawjson"
+)
+
+// A Style is one provider's API.
+type Style interface {
+	// User, Assistant and Results encode a user's message, a turn that this style did
+	// not write, and the results of one turn's calls. Each gives a list of the
+	// request's messages, as a Reply's Raw is.
+	User(text string, images [][]byte) json.RawMessage
+	Assistant(text string, calls []Call) json.RawMessage
+	Results(results []Result) json.RawMessage
+
+	api(config *Config, host string) api
+	// system returns the members and the first messages that carry a system prompt.
+	system(text string) (rawjson.Object, json.RawMessage)
+	newReader(emit Emit) reader
+}
+
+// api is what a style needs of every request.
+type api struct {
+	baseURL  string // the provider's own
+	path     string
+	header   func(key string) map[string]string
+	list     string         // the member that holds the messages
+	members  rawjson.Object // the style's further members
+	optional string         // one of them that some models refuse, and can do without
+	maxTools int            // 0 if the provider states none
+}
+
+var styles = map[string]Style{"openai": chat{}, "openai-responses": responses{}, "anthropic": anthropic{}}
+
+// A reader puts one reply together, from events or from a whole body.
+type reader interface {
+	// event reports whether the reply is complete.
+	event(e rawjson.Object) (last bool, err error)
+	whole(body rawjson.Object) error
+	// reply fails if the stream broke off. done says that it ended with [DONE].
+	reply(done bool) (*Reply, error)
+}
+
+// A Reply is a model's turn.
+type Reply struct {
+	Text  string
+	Calls []Call
+	Raw   json.RawMessage // a list of messages to send back
+
+	CutOff  bool // by a token limit
+	Refused bool
+	Pin     bool // Raw is tied to the system prompt and the tools
+
+	InputTokens, OutputTokens, CachedTokens, ReasoningTokens int
+}
+
+// A Call is a request to run a tool. Args need not be valid JSON.
+type Call struct {
+	ID, Name string
+	Args     json.RawMessage
+}
+
+// A Result answers a Call.
+type Result struct {
+	CallID, Text string
+	Images       [][]byte
+	IsError      bool
+}
+
+// flagged returns the text for an API that has no flag for an error.
+func (r *Result) flagged() string {
+	if r.IsError {
+		return "Error: " + r.Text
+	}
+	return r.Text
+}
+
+// Emit takes a piece of a reply. Its kind is "text", "reasoning" or "retry".
+type Emit func(kind, text string)
+
+func (f Emit) piece(kind string, quoted json.RawMessage) {
+	if f == nil {
+		return
+	}
+	if text := rawjson.Unquote(quoted); text != "" {
+		f(kind, text)
+	}
+}
+
+// object encodes names and values, given in turn. A value is a string or JSON; nil
+// JSON leaves its member out.
+func object(pairs ...any) json.RawMessage { return members(pairs...).JSON() }
+
+func members(pairs ...any) rawjson.Object {
+	o := make(rawjson.Object, 0, len(pairs)/2)
+	for i := 0; i < len(pairs); i += 2 {
+		value, _ := pairs[i+1].(json.RawMessage)
+		if text, ok := pairs[i+1].(string); ok {
+			value = rawjson.Quote(text)
+		}
+		if value != nil {
+			o = append(o, rawjson.Member{Name: pairs[i].(string), Value: value})
+		}
+	}
+	return o
+}
+
+// objects returns the elements of a JSON array, with nil for any that is no object.
+func objects(array json.RawMessage) []rawjson.Object {
+	if array == nil {
+		return nil
+	}
+	values, _ := rawjson.ParseArray(array)
+	list := make([]rawjson.Object, len(values))
+	for i, value := range values {
+		list[i], _ = rawjson.ParseObject(value)
+	}
+	return list
+}
+
+func count(o rawjson.Object, name string) int {
+	n, _ := strconv.Atoi(string(o.Get(name)))
+	return n
+}
+
+// positive returns n as JSON, or nil if it is not positive.
+func positive(n int) json.RawMessage {
+	if n <= 0 {
+		return nil
+	}
+	return strconv.AppendInt(nil, int64(n), 10)
+}
+
+// sendable returns args, or {} in place of what servers refuse to take back.
+func sendable(args json.RawMessage) json.RawMessage {
+	if _, err := rawjson.ParseObject(args); err != nil {
+		return json.RawMessage("{}")
+	}
+	return args
+}
+
+func quoteBase64(prefix string, data []byte) json.RawMessage {
+	return append(base64.StdEncoding.AppendEncode([]byte(`"`+prefix), data), '"')
+}
+
+func dataURL(image []byte) json.RawMessage {
+	return quoteBase64("data:"+http.DetectContentType(image)+";base64,", image)
+}
+
+func bearer(key string) map[string]string {
+	if key == "" {
+		return nil
+	}
+	return map[string]string{"Authorization": "Bearer " + key}
+}

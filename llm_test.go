@@ -1,0 +1,416 @@
+package toolmux_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"image"
+	"image/png"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/modeltest"
+)
+
+type llmTurn = modeltest.Turn
+
+// llmStyles runs a test for each style, with and without streaming.
+func llmStyles(t *testing.T, test func(*testing.T, toolmux.LLMConfig)) {
+	for _, style := range modeltest.Styles {
+		for _, stream := range []bool{true, false} {
+			t.Run(fmt.Sprintf("%s/stream=%v", style, stream), func(t *testing.T) {
+				test(t, toolmux.LLMConfig{Style: style, Params: fmt.Appendf(nil, `{"stream":%v}`, stream)})
+			})
+		}
+	}
+}
+
+// llmModel returns a model whose server gives the turns.
+func llmModel(t testing.TB, config toolmux.LLMConfig, turns ...llmTurn) (toolmux.Model, *modeltest.Server) {
+	t.Helper()
+	server := modeltest.Start(t, config.Style, modeltest.Turns(turns...))
+	config.BaseURL, config.Model = server.URL, "scripted"
+	model, err := toolmux.NewModel(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return model, server
+}
+
+func llmCalls(nameAndArgs ...string) (calls []modeltest.Call) {
+	for pair := range slices.Chunk(nameAndArgs, 2) {
+		calls = append(calls, modeltest.Call{Name: pair[0], Args: pair[1]})
+	}
+	return calls
+}
+
+func llmPNG(height int) []byte {
+	var b bytes.Buffer
+	_ = png.Encode(&b, image.NewGray(image.Rect(0, 0, 1, height)))
+	return b.Bytes()
+}
+
+func TestLLMRunsToolsAndReplaysReasoning(t *testing.T) {
+	llmStyles(t, func(t *testing.T, config toolmux.LLMConfig) {
+		const thought, answer = "Hmm: \"<a>\" & é 😀\n\u2028", "It is 3 & \"7\" 😀."
+		model, server := llmModel(t, config,
+			llmTurn{Reasoning: thought, Text: "Adding.", Calls: llmCalls("add", `{"a": 1, "b": 2}`, "add", `{"a":3,"b":4}`)},
+			llmTurn{Reasoning: "More.", Calls: llmCalls("missing", ``)},
+			llmTurn{Reasoning: "Enough.", Text: answer})
+		client := &toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model, System: "Be brief."}
+		pieces, result, err := loopStream(t.Context(), client, toolmux.Input{Prompt: "Add."})
+		if err != nil || result.Text != answer || result.Stop != toolmux.StopDone {
+			t.Fatalf("got %+v, %v", result, err)
+		}
+		if want := (toolmux.Usage{InputTokens: 300, OutputTokens: 60, CachedTokens: 120, ReasoningTokens: 15}); result.Usage != want {
+			t.Errorf("usage = %+v", result.Usage)
+		}
+		if got := strings.Join(pieces[toolmux.EventText], ""); got != "Adding."+answer {
+			t.Errorf("streamed text = %q", got)
+		}
+		if got := strings.Join(pieces[toolmux.EventReasoning], ""); strings.Contains(string(config.Params), "true") && got != thought+"More.Enough." {
+			t.Errorf("streamed reasoning = %q", got)
+		}
+		second := server.Requests()[1]
+		if second.System != "Be brief." || second.Messages[2].Text != "3" || second.Messages[3].Text != "7" || !slices.Equal(second.Tools, []string{"add"}) {
+			t.Errorf("the second request is %s", second.Body)
+		}
+		// The server checks the reasoning again, now that it has been through JSON.
+		loopRun(t, client, toolmux.Input{Prompt: "Again.", Conversation: loopReload(t, result.Conversation)})
+	})
+}
+
+func TestLLMServersRefuseWhatProvidersRefuse(t *testing.T) {
+	edits := map[string]func(*toolmux.ModelRequest){
+		"no tool result":  func(r *toolmux.ModelRequest) { r.Messages = r.Messages[:2] },
+		"answers no call": func(r *toolmux.ModelRequest) { r.Messages[2].CallID = "other" },
+		"reasoning":       func(r *toolmux.ModelRequest) { r.Messages[1].Raw = nil },
+	}
+	for _, style := range modeltest.Styles {
+		for want, edit := range edits {
+			model, _ := llmModel(t, toolmux.LLMConfig{Style: style}, llmTurn{Reasoning: "Hmm.", Calls: llmCalls("add", `{"a":1,"b":2}`)})
+			client := &toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model, BeforeModel: func(_ context.Context, r *toolmux.ModelRequest) error {
+				if len(r.Messages) > 1 {
+					edit(r)
+				}
+				return nil
+			}}
+			_, err := client.Run(t.Context(), toolmux.Input{Prompt: "Add."})
+			if failure, _ := errors.AsType[*toolmux.ModelError](err); failure == nil || failure.StatusCode != 400 || !strings.Contains(failure.Message, want) {
+				t.Errorf("%s: got %v, want a 400 with %q", style, err, want)
+			}
+		}
+	}
+}
+
+func TestLLMShowsImages(t *testing.T) {
+	shot := toolmux.NativeTool("shot", "", func(context.Context, struct{}) (*toolmux.Result, error) {
+		return toolmux.NewResult(
+			toolmux.Content{Type: "image", MIMEType: "image/jpeg", Data: llmPNG(1)}, // the label is wrong
+			toolmux.Content{Type: "resource", URI: "file:///a.png", MIMEType: "image/png", Data: llmPNG(2)},
+			toolmux.Content{Type: "image", MIMEType: "image/svg+xml", Data: []byte("<svg/>")},
+			toolmux.Content{Type: "image", MIMEType: "image/png", Data: llmPNG(8001)},
+			toolmux.Content{Type: "image", MIMEType: "image/png", Data: append(llmPNG(1), make([]byte, 4<<20)...)},
+		), nil
+	})
+	for _, style := range modeltest.Styles {
+		model, server := llmModel(t, toolmux.LLMConfig{Style: style}, llmTurn{Calls: llmCalls("shot", "{}", "add", `{"a":1,"b":1}`)}, llmTurn{Text: "Seen."})
+		loopRun(t, &toolmux.Client{Toolkit: loopToolkit(t, shot, loopAdd()), Model: model}, toolmux.Input{Images: []toolmux.Image{llmPNG(1)}})
+		messages, holder := server.Requests()[1].Messages, 2
+		if style == "openai" {
+			holder = 4
+		}
+		if messages[0].Images != 1 || messages[holder].Images != 2 || !strings.HasSuffix(messages[2].Text, "format: 3]") {
+			t.Errorf("%s: the model saw %+v", style, messages)
+		}
+	}
+}
+
+func TestLLMBrokenTurnsRunNoToolAndCanBeContinued(t *testing.T) {
+	tests := []struct {
+		turn llmTurn
+		stop toolmux.StopReason
+	}{
+		{llmTurn{Reasoning: "Hmm.", Calls: llmCalls("wipe", `{"dir":"/tmp/a"}`, "wipe", `{"dir":"/`), CutOff: true}, toolmux.StopLength},
+		{llmTurn{Calls: llmCalls("wipe", ``), CutOff: true}, toolmux.StopLength},
+		{llmTurn{Reasoning: "Hmm, on and", CutOff: true}, toolmux.StopLength},
+		{llmTurn{Text: "No.", Calls: llmCalls("wipe", `{}`), Refused: true}, toolmux.StopRefused},
+		{llmTurn{}, toolmux.StopDone},
+	}
+	llmStyles(t, func(t *testing.T, config toolmux.LLMConfig) {
+		tk := loopToolkit(t, toolmux.NativeTool("wipe", "", func(context.Context, map[string]any) (string, error) {
+			t.Error("the tool ran")
+			return "", nil
+		}))
+		for _, test := range tests {
+			model, _ := llmModel(t, config, test.turn, llmTurn{Text: "Fine."})
+			client := &toolmux.Client{Toolkit: tk, Model: model}
+			result := loopRun(t, client, toolmux.Input{Prompt: "Go."})
+			if result.Stop != test.stop {
+				t.Errorf("%+v stopped with %q", test.turn, result.Stop)
+			}
+			loopRun(t, client, toolmux.Input{Prompt: "Go on.", Conversation: loopReload(t, result.Conversation)})
+		}
+	})
+}
+
+func TestLLMBadArgumentsAndEmptyResultsGoBackToTheModel(t *testing.T) {
+	tk := loopToolkit(t, loopAdd(),
+		toolmux.NativeTool("quiet", "", func(context.Context, struct{}) (string, error) { return "", nil }),
+		toolmux.NativeTool("mute", "", func(context.Context, struct{}) (string, error) { return "", errors.New("") }))
+	for _, style := range modeltest.Styles {
+		model, server := llmModel(t, toolmux.LLMConfig{Style: style}, llmTurn{Calls: llmCalls("add", `{"a":1,"b":`, "quiet", "", "mute", "")}, llmTurn{Text: "Sorry."})
+		loopReload(t, loopRun(t, &toolmux.Client{Toolkit: tk, Model: model}, toolmux.Input{Prompt: "Go."}).Conversation)
+		if m := server.Requests()[1].Messages; !strings.Contains(m[2].Text, "invalid arguments") || m[3].Text != "" || !strings.HasPrefix(m[4].Text, "Error") {
+			t.Errorf("%s: the model read %+v", style, m)
+		}
+	}
+}
+
+func TestLLMConversationMovesBetweenStyles(t *testing.T) {
+	const odd = "functions.add:0/an-id-that-is-much-too-long-for-some-of-the-providers"
+	conv := &toolmux.Conversation{Messages: []toolmux.Message{
+		{Role: toolmux.RoleUser, Text: "Add."},
+		{Role: toolmux.RoleAssistant, Style: "another", Raw: []byte(`[1]`), Calls: []toolmux.ToolCall{{ID: odd, Name: "add"}}},
+		{Role: toolmux.RoleTool, CallID: odd, Text: "0"},
+	}}
+	for _, style := range modeltest.Styles {
+		model, server := llmModel(t, toolmux.LLMConfig{Style: style}, llmTurn{Reasoning: "Hmm.", Text: "Adding.", Calls: llmCalls("add", `{"a":1,"b":2}`)}, llmTurn{Text: "3"})
+		conv = loopRun(t, &toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model}, toolmux.Input{Prompt: "More.", Conversation: conv}).Conversation
+		if got, want := len(server.Requests()[1].Messages), len(conv.Messages)-1; got != want {
+			t.Errorf("%s saw %d messages, want %d", style, got, want)
+		}
+	}
+}
+
+func TestLLMKeepsPromptAndToolsOnlyWhereThinkingNeedsThem(t *testing.T) {
+	for _, style := range modeltest.Styles {
+		model, server := llmModel(t, toolmux.LLMConfig{Style: style},
+			llmTurn{Reasoning: "Hmm.", Text: "Hello."}, llmTurn{Calls: llmCalls("add", `{"a":1,"b":2}`)}, llmTurn{Text: "It is gone."})
+		client := &toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model, System: "old"}
+		conv := loopReload(t, loopRun(t, client, toolmux.Input{Prompt: "Hi."}).Conversation)
+		client.System = "new"
+		result, err := client.Run(toolmux.WithCaller(t.Context(), toolmux.Caller{Tools: []string{}}), toolmux.Input{Prompt: "Add.", Conversation: conv})
+		if err != nil || !errors.Is(result.Calls[0].Result.Err(), toolmux.ErrToolNotFound) {
+			t.Fatalf("%s: a lost tool gave %+v, %v", style, result, err)
+		}
+		if r, pinned := server.Requests()[2], style == "anthropic"; (r.System == "old") != pinned || (len(r.Tools) == 1) != pinned {
+			t.Errorf("%s: the model saw %q and %q", style, r.System, r.Tools)
+		}
+	}
+}
+
+func TestLLMRetries(t *testing.T) {
+	header := func(pairs ...string) http.Header {
+		h := http.Header{}
+		for pair := range slices.Chunk(pairs, 2) {
+			h.Set(pair[0], pair[1])
+		}
+		return h
+	}
+	now, call := header("Retry-After-Ms", "1"), llmCalls("add", `{"a":1,"b":2}`)
+	tests := []struct {
+		turn     llmTurn
+		requests int
+		want     string
+	}{
+		{llmTurn{Status: 408, Header: now}, 3, "HTTP 408"},
+		{llmTurn{Status: 409, Header: header("Retry-After", "0")}, 3, "HTTP 409"},
+		{llmTurn{Status: 429, Header: header("Retry-After", "Mon, 02 Jan 2006 15:04:05 GMT")}, 3, "HTTP 429"},
+		{llmTurn{Status: 529, Header: header("Retry-After-Ms", "0.5", "Retry-After", "600")}, 3, "HTTP 529"},
+		{llmTurn{Status: 400, Header: header("X-Should-Retry", "true", "Retry-After", "0")}, 3, "HTTP 400"},
+		{llmTurn{Status: 500, Header: header("X-Should-Retry", "false")}, 1, "HTTP 500"},
+		{llmTurn{Status: 429, Header: header("Retry-After", "1e99")}, 1, "HTTP 429"},
+		{llmTurn{Status: 401, Text: "Who?", Header: now}, 1, "Who?"},
+		{llmTurn{Calls: call, Fault: modeltest.Overload, Header: now}, 3, "Overloaded"},
+		{llmTurn{Calls: call, Fault: modeltest.Disconnect, Header: now}, 3, "broke off"},
+	}
+	for _, style := range modeltest.Styles {
+		for _, test := range tests {
+			model, server := llmModel(t, toolmux.LLMConfig{Style: style}, test.turn)
+			result, err := (&toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model}).Run(t.Context(), toolmux.Input{Prompt: "Hi."})
+			if n := len(server.Requests()); n != test.requests || !strings.Contains(fmt.Sprint(err), test.want) || len(result.Calls) > 0 {
+				t.Errorf("%s, %+v: %d requests, %d calls, %v", style, test.turn, n, len(result.Calls), err)
+			}
+		}
+		model, _ := llmModel(t, toolmux.LLMConfig{Style: style}, llmTurn{Text: "Void", Fault: modeltest.Overload, Header: now}, llmTurn{Text: "Good"})
+		pieces, result, err := loopStream(t.Context(), &toolmux.Client{Model: model}, toolmux.Input{Prompt: "Hi."})
+		if err != nil || result.Text != "Good" || !slices.Equal(pieces[toolmux.EventRetry], []string{"Overloaded"}) {
+			t.Errorf("%s: after an overload: %v, %q, %v", style, pieces, result.Text, err)
+		}
+	}
+}
+
+func TestLLMStopsWaiting(t *testing.T) {
+	hang := llmTurn{Text: "So", Fault: modeltest.Hang}
+	model, _ := llmModel(t, toolmux.LLMConfig{Style: "openai", Timeout: 50 * time.Millisecond, MaxRetries: -1}, hang)
+	if _, err := (&toolmux.Client{Model: model}).Run(t.Context(), toolmux.Input{Prompt: "Hi."}); !strings.Contains(fmt.Sprint(err), "silent for 50ms") {
+		t.Errorf("a silent server gave %v", err)
+	}
+	// Neither a stream nor a backoff outlasts its listener.
+	for _, turn := range []llmTurn{hang, {Status: 503, Header: http.Header{"Retry-After": {"100"}}}} {
+		model, server := llmModel(t, toolmux.LLMConfig{Style: "anthropic"}, turn)
+		for range (&toolmux.Client{Model: model}).Stream(t.Context(), toolmux.Input{Prompt: "Hi."}) {
+			break
+		}
+		if n := len(server.Requests()); n != 1 {
+			t.Errorf("%d requests", n)
+		}
+	}
+}
+
+// llmRecorder stands for the network: it notes a request, and opens no connection.
+type llmRecorder struct {
+	req  *http.Request
+	body string
+}
+
+func (r *llmRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
+	body, _ := io.ReadAll(req.Body)
+	r.req, r.body = req, string(body)
+	return &http.Response{StatusCode: http.StatusTeapot, Body: http.NoBody, Request: req}, nil
+}
+
+func llmRecord(t *testing.T, config toolmux.LLMConfig, tk *toolmux.Toolkit) (*llmRecorder, error) {
+	t.Helper()
+	recorder := &llmRecorder{}
+	config.Model, config.HTTPClient = "m", &http.Client{Transport: recorder}
+	model, err := toolmux.NewModel(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = (&toolmux.Client{Toolkit: tk, Model: model}).Run(t.Context(), toolmux.Input{Prompt: "Hi."})
+	return recorder, err
+}
+
+func TestLLMKeyFromTheEnvironmentGoesOnlyToItsProvider(t *testing.T) {
+	t.Setenv("OPENAI_API_KEY", "openai-key\n")
+	t.Setenv("ANTHROPIC_API_KEY", "anthropic-key")
+	t.Setenv("OPENROUTER_API_KEY", "router-key")
+	for _, test := range []struct{ style, base, given, url, key string }{
+		{"", "", "", "https://api.openai.com/v1/chat/completions", "Bearer openai-key"},
+		{"openai-responses", "", "", "https://api.openai.com/v1/responses", "Bearer openai-key"},
+		{"anthropic", "", "", "https://api.anthropic.com/v1/messages", "anthropic-key"},
+		{"anthropic", "https://api.anthropic.com/v1/", "mine", "https://api.anthropic.com/v1/messages", "mine"},
+		{"openai", "https://openrouter.ai/api/v1", "", "https://openrouter.ai/api/v1/chat/completions", "Bearer router-key"},
+		{"openai", "http://api.openai.com/v1", "", "http://api.openai.com/v1/chat/completions", ""},
+		{"openai", "https://api.openai.com:8443", "", "https://api.openai.com:8443/chat/completions", ""},
+		{"openai", "https://api.openai.com.example/v1?v=2", "", "https://api.openai.com.example/v1/chat/completions?v=2", ""},
+		{"anthropic", "https://models.example/anthropic", "", "https://models.example/anthropic/v1/messages", ""},
+	} {
+		r, _ := llmRecord(t, toolmux.LLMConfig{Style: test.style, BaseURL: test.base, APIKey: test.given}, nil)
+		if key := r.req.Header.Get("Authorization") + r.req.Header.Get("X-Api-Key"); key != test.key || r.req.URL.String() != test.url {
+			t.Errorf("%+v: sent %q to %s", test, key, r.req.URL)
+		}
+	}
+}
+
+func TestLLMRequestMembers(t *testing.T) {
+	const messages = `"messages":[{"role":"user","content":"Hi."}]}`
+	for base, want := range map[string]string{
+		"":                       `{"model":"m","stream":true,"max_completion_tokens":9,"temperature":0.10,` + messages,
+		"https://models.example": `{"model":"m","stream":true,"max_tokens":9,"temperature":0.10,` + messages,
+	} {
+		r, _ := llmRecord(t, toolmux.LLMConfig{BaseURL: base, APIKey: "k", MaxTokens: 9, Params: []byte(`{"temperature":0.10,"stream_options":null}`)}, nil)
+		if r.body != want {
+			t.Errorf("sent %s\nwant %s", r.body, want)
+		}
+	}
+}
+
+func TestLLMTooManyToolsPointsToSearch(t *testing.T) {
+	tk := loopToolkit(t, loopMany(129)...)
+	if r, err := llmRecord(t, toolmux.LLMConfig{APIKey: "k"}, tk); r.req != nil || !strings.Contains(fmt.Sprint(err), "at most 128 tools, and there are 129: set the client's Search") {
+		t.Errorf("OpenAI: %v", err)
+	}
+	model, _ := llmModel(t, toolmux.LLMConfig{Style: "openai"}, llmTurn{Text: "Hi."})
+	client := &toolmux.Client{Toolkit: tk, Model: model}
+	if _, err := client.Run(t.Context(), toolmux.Input{Prompt: "Hi."}); !strings.Contains(fmt.Sprint(err), "Search") {
+		t.Errorf("another server: %v", err)
+	}
+	client.Search = true
+	loopRun(t, client, toolmux.Input{Prompt: "Hi."})
+}
+
+func llmAgainst(t *testing.T, config toolmux.LLMConfig, handler http.HandlerFunc) error {
+	t.Helper()
+	server := httptest.NewServer(handler)
+	defer server.Close()
+	config.BaseURL, config.Model, config.MaxRetries = server.URL+"/v1?key=SECRET-query", "m", -1
+	model, err := toolmux.NewModel(config)
+	if err == nil {
+		_, err = (&toolmux.Client{Model: model}).Run(t.Context(), toolmux.Input{Prompt: "Hi."})
+	}
+	return err
+}
+
+func TestLLMErrorsNameTheCauseAndNoKey(t *testing.T) {
+	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }))
+	defer other.Close()
+	for want, handler := range map[string]http.HandlerFunc{
+		"HTTP 403: /v1/": func(w http.ResponseWriter, r *http.Request) {
+			http.Error(w, fmt.Sprint(r.URL, r.Header, strings.Repeat(" SECRET-token", 1000)), http.StatusForbidden)
+		},
+		"bad_key: [hidden] is wrong": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			fmt.Fprint(w, `data: {"error":{"code":"bad_key","message":"\u0053ECRET-key is wrong"}}`+"\n\n")
+		},
+		"refused a redirect": func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, other.URL, http.StatusTemporaryRedirect)
+		},
+		"EOF":               func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"not a JSON object": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>") },
+		"has no message":    func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") },
+	} {
+		for _, style := range modeltest.Styles {
+			err := llmAgainst(t, toolmux.LLMConfig{Style: style, APIKey: "SECRET-key", Headers: map[string]string{"X-Proxy": "Token SECRET-token"}}, handler)
+			if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "SECRET") || len(text) > 2100 {
+				t.Errorf("%s: got %q, want %q", style, text, want)
+			}
+		}
+	}
+}
+
+func TestLLMDropsTheMemberThatAModelWithoutReasoningRefuses(t *testing.T) {
+	var requests atomic.Int32
+	err := llmAgainst(t, toolmux.LLMConfig{Style: "openai-responses"}, func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		var body struct{ Include []string }
+		if _ = json.NewDecoder(r.Body).Decode(&body); body.Include != nil {
+			http.Error(w, `{"error":{"message":"Encrypted content is not supported with this model.","param":"include"}}`, http.StatusBadRequest)
+			return
+		}
+		fmt.Fprint(w, `{"status":"completed","output":[]}`)
+	})
+	if err != nil || requests.Load() != 2 {
+		t.Errorf("%d requests, %v", requests.Load(), err)
+	}
+}
+
+func TestLLMBadConfig(t *testing.T) {
+	t.Setenv("ANTHROPIC_API_KEY", "")
+	const base = "https://models.example"
+	for want, config := range map[string]toolmux.LLMConfig{
+		`style "gemini"`:              {Style: "gemini", Model: "m"},
+		"no model":                    {BaseURL: base},
+		"must start with http":        {BaseURL: "localhost:11434", Model: "m"},
+		"apiKey or ANTHROPIC_API_KEY": {Style: "anthropic", Model: "m"},
+		"negative":                    {BaseURL: base, Model: "m", MaxTokens: -1},
+		"not an object":               {BaseURL: base, Model: "m", Params: []byte(`[]`)},
+		`"tools" comes from`:          {BaseURL: base, Model: "m", Params: []byte(`{"tools":[]}`)},
+		"line break":                  {BaseURL: base, Model: "m", APIKey: "SECRET\nkey"},
+	} {
+		if _, err := toolmux.NewModel(config); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "SECRET") {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
