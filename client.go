@@ -18,8 +18,8 @@ type Client struct {
 	MaxConcurrency int // the most tools that a run has running at once; 0 means 8
 	MaxResultBytes int // the most text of one result that the model is shown; 0 means 100,000
 
-	// Search shows the model search_tools, call_tool and the tools named in
-	// AlwaysShow, in place of the whole list.
+	// Search shows the model search_tools, call_tool, the skill tool and the tools
+	// named in AlwaysShow, in place of the whole list.
 	Search     bool
 	AlwaysShow []string
 

@@ -115,9 +115,9 @@ func (l *modelLoop) resultMessage(call ToolCall, result *Result) Message {
 	m.Text = clipMiddle(result.Text(), cmp.Or(l.MaxResultBytes, defaultMaxResultBytes))
 	room, left := maxImageBytes, 0
 	for _, block := range result.Content() {
-		switch image := block.Data; {
+		switch image := Image(block.Data); {
 		case block.Type != "image" && !strings.HasPrefix(block.MIMEType, "image/") || len(image) == 0:
-		case len(image) > room || len(m.Images) == maxResultImages || checkImage(image) != nil || tooLong(image):
+		case len(image) > room || len(m.Images) == maxResultImages || image.check() != nil || image.tooLong():
 			left++
 		default:
 			m.Images, room = append(m.Images, image), room-len(image)
@@ -148,7 +148,7 @@ const (
 	maxResultImages = 20
 )
 
-func checkImage(image Image) error {
+func (image Image) check() error {
 	kind := http.DetectContentType(image)
 	if !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
 		return fmt.Errorf("it is %s, not PNG, JPEG, GIF or WebP", kind)
@@ -158,7 +158,7 @@ func checkImage(image Image) error {
 
 // tooLong reports whether image is a PNG with a side past the limit, as a screenshot
 // of a whole page can be in few bytes.
-func tooLong(image Image) bool {
+func (image Image) tooLong() bool {
 	return len(image) >= 24 && string(image[12:16]) == "IHDR" &&
 		max(binary.BigEndian.Uint32(image[16:]), binary.BigEndian.Uint32(image[20:])) > maxImageSide
 }

@@ -107,20 +107,35 @@ func (l *modelLoop) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	l.show(&routeFrom(ctx).caller, sources.skills)
+	return nil
+}
+
+// show settles what the model is shown on every turn of the run.
+func (l *modelLoop) show(caller *Caller, skills *Skills) {
 	l.request = ModelRequest{System: l.System, encoded: &encodedRequest{}}
-	for _, tool := range l.tk.catalog().toolsFor(&routeFrom(ctx).caller) {
+	l.direct = map[string]Tool{}
+	catalog := l.tk.catalog()
+	for _, tool := range l.tk.SearchTools() {
+		// A pinned conversation may go on showing these after Search is turned off.
+		if info := tool.Info(); l.Search {
+			l.direct[info.Name], l.request.Tools = tool, append(l.request.Tools, info)
+		} else if l.conv.Pinned && catalog.byName[info.Name] == nil {
+			l.direct[info.Name] = tool
+		}
+	}
+	for _, tool := range catalog.toolsFor(caller) {
 		info := tool.Info()
 		if info.Source == SourceSkill {
-			l.request.System = strings.TrimSpace(l.System + "\n\n" + SkillsPrompt(sources.skills))
+			l.request.System = strings.TrimSpace(l.System + "\n\n" + SkillsPrompt(skills))
 		}
-		if !l.Search || slices.Contains(l.AlwaysShow, info.Name) {
+		if l.direct[info.Name] == nil && (!l.Search || info.Source == SourceSkill || slices.Contains(l.AlwaysShow, info.Name)) {
 			l.request.Tools = append(l.request.Tools, info)
 		}
 	}
 	if l.conv.Pinned {
 		l.request.System, l.request.Tools = l.conv.System, l.conv.Tools
 	}
-	return nil
 }
 
 // start brings the input into the conversation.
@@ -133,7 +148,7 @@ func (l *modelLoop) start(ctx context.Context, in *Input) error {
 		return l.resume(ctx, *in.Answer)
 	case speaks:
 		for i, image := range in.Images {
-			if err := checkImage(image); err != nil {
+			if err := image.check(); err != nil {
 				return fmt.Errorf("image %d: %w", i+1, err)
 			}
 		}
@@ -231,7 +246,7 @@ func (l *modelLoop) act(ctx context.Context, reply *ModelReply) (StopReason, err
 		l.conv.Messages = append(l.conv.Messages, failedCall(call, note))
 	}
 	if broken || len(m.Calls) == 0 {
-		l.unsaved = true
+		l.unsaved, l.result.Conversation = true, &l.conv
 		return cmp.Or(reply.Stop, StopDone), nil
 	}
 	if err := l.keep(ctx); err != nil {
@@ -257,11 +272,12 @@ func wellFormedCalls(calls []ToolCall) []ToolCall {
 
 // keep saves the conversation, and makes it the run's.
 func (l *modelLoop) keep(ctx context.Context) error {
-	l.unsaved = false
 	if err := l.save(ctx, &l.conv); err != nil {
+		// Results that are in get one more try, at the end of the run.
+		l.unsaved = l.unsaved && !errors.Is(err, ErrConversationChanged)
 		return err
 	}
-	l.result.Conversation = &l.conv
+	l.unsaved, l.result.Conversation = false, &l.conv
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -263,6 +264,55 @@ func TestClientTakesModelAndSkillsFromTheConfig(t *testing.T) {
 	}
 }
 
+func TestClientSearch(t *testing.T) {
+	model, server := llmModel(t, toolmux.LLMConfig{Style: "anthropic"},
+		llmTurn{Reasoning: "Hmm.", Calls: llmCalls("search_tools", `{"query":"adding numbers"}`)},
+		llmTurn{Calls: llmCalls("call_tool", `{"name":"add","arguments":{"a":1,"b":2}}`, "call_tool", `{"name":"tool1"}`, "tool1", "")},
+		llmTurn{Text: "3"},
+		llmTurn{Calls: llmCalls("call_tool", `{"name":"add","arguments":{"a":2,"b":2}}`)},
+		llmTurn{Text: "4"})
+	client := &toolmux.Client{Toolkit: loopToolkit(t, append(loopMany(3), loopAdd())...), Model: model, Search: true, AlwaysShow: []string{"tool0", "tool1"}}
+	result, err := client.Run(toolmux.WithCaller(t.Context(), toolmux.Caller{Tools: []string{"add", "tool0"}}), toolmux.Input{Prompt: "Add."})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if shown := server.Requests()[0].Tools; !slices.Equal(shown, []string{"search_tools", "call_tool", "tool0"}) {
+		t.Errorf("the model was shown %q", shown)
+	}
+	for i, want := range []string{`"name":"add"`, "3", "unknown tool", "unknown tool"} {
+		if got := result.Calls[i].Result.Text(); !strings.Contains(got, want) {
+			t.Errorf("call %d gave %q, want %q", i, got, want)
+		}
+	}
+	client.Search = false // but the conversation is pinned
+	if result = loopRun(t, client, toolmux.Input{Prompt: "More.", Conversation: result.Conversation}); result.Calls[0].Result.Text() != "4" {
+		t.Errorf("then %q", result.Calls[0].Result.Text())
+	}
+}
+
+func TestClientGivesAToolItsOwnArgumentNames(t *testing.T) {
+	tool, err := toolmux.RawTool(toolmux.ToolInfo{Name: "odd", InputSchema: []byte(`{"properties":{"$top":{"type":"integer"},"ids":{"type":"array"}},"anyOf":[{"required":["$top"]}]}`)},
+		func(_ context.Context, args json.RawMessage) (*toolmux.Result, error) {
+			return toolmux.TextResult(string(args)), nil
+		})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, style := range modeltest.Styles {
+		server := modeltest.Start(t, style, func(r *modeltest.Request) llmTurn {
+			if r.Last().Role == "tool" {
+				return llmTurn{Text: r.Last().Text}
+			}
+			name := regexp.MustCompile(`"properties":\{("[^"]*")`).FindSubmatch(r.Body)[1]
+			return llmTurn{Calls: llmCalls("odd", fmt.Sprintf(`{%s:12345678901234567890}`, name))}
+		})
+		tk := loopNew(t, toolmux.Options{Tools: []toolmux.Tool{tool}, Config: &toolmux.Config{LLM: &toolmux.LLMConfig{Style: style, BaseURL: server.URL, Model: "m"}}})
+		if got := loopRun(t, &toolmux.Client{Toolkit: tk}, toolmux.Input{Prompt: "Go."}).Text; got != `{"$top":12345678901234567890}` {
+			t.Errorf("%s: the tool got %s", style, got)
+		}
+	}
+}
+
 func TestClientBadInput(t *testing.T) {
 	closed, model, yes := loopToolkit(t), loopModel(), &toolmux.Answer{Action: toolmux.Accept}
 	closed.Close()
@@ -306,7 +356,10 @@ func (s *loopMapStore) LoadConversation(_ context.Context, owner, id string) ([]
 	return s.data[[2]string{owner, id}], s.revisions[[2]string{owner, id}], nil
 }
 
-func (s *loopMapStore) SaveConversation(_ context.Context, owner, id string, data []byte, revision int64) error {
+func (s *loopMapStore) SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error {
+	if err := ctx.Err(); err != nil { // as a database would
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := [2]string{owner, id}

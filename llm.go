@@ -69,7 +69,7 @@ type remoteModel struct {
 }
 
 func (m *remoteModel) Generate(ctx context.Context, req *ModelRequest) (*ModelReply, error) {
-	const advice = `set the client's Search (in a config, "search": true) or give it fewer tools`
+	const advice = "turn on search, or give it fewer tools"
 	if limit := m.endpoint.MaxTools; limit > 0 && len(req.Tools) > limit {
 		return nil, fmt.Errorf("model %q takes at most %d tools, and there are %d: %s", m.name, limit, len(req.Tools), advice)
 	}

@@ -50,8 +50,9 @@ func sameDefinition(a, b ToolInfo) bool {
 
 func sameMessage(a, b Message) bool {
 	sameCall := func(a, b ToolCall) bool { return a.ID == b.ID && a.Name == b.Name && bytes.Equal(a.Args, b.Args) }
+	sameImage := func(a, b Image) bool { return bytes.Equal(a, b) }
 	return a.Role == b.Role && a.Text == b.Text && a.Style == b.Style && a.CallID == b.CallID && a.IsError == b.IsError &&
-		bytes.Equal(a.Raw, b.Raw) && slices.EqualFunc(a.Images, b.Images, bytes.Equal) && slices.EqualFunc(a.Calls, b.Calls, sameCall)
+		bytes.Equal(a.Raw, b.Raw) && slices.EqualFunc(a.Images, b.Images, sameImage) && slices.EqualFunc(a.Calls, b.Calls, sameCall)
 }
 
 // encode adds messages to a transcript. The results of one turn go together.
@@ -65,9 +66,13 @@ func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message) {
 		return id
 	}
 	for i, message := range messages {
+		images := make([][]byte, len(message.Images))
+		for i, image := range message.Images {
+			images[i] = image
+		}
 		switch message.Role {
 		case RoleTool:
-			results = append(results, modelwire.Result{CallID: id(message.CallID), Text: message.Text, Images: message.Images, IsError: message.IsError})
+			results = append(results, modelwire.Result{CallID: id(message.CallID), Text: message.Text, Images: images, IsError: message.IsError})
 			if i+1 == len(messages) || messages[i+1].Role != RoleTool {
 				t.Add(m.endpoint.Results(results))
 				results = nil
@@ -83,7 +88,7 @@ func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message) {
 			}
 			t.Add(m.endpoint.Assistant(message.Text, calls))
 		default:
-			t.Add(m.endpoint.User(message.Text, message.Images))
+			t.Add(m.endpoint.User(message.Text, images))
 		}
 	}
 }

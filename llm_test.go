@@ -329,12 +329,12 @@ func TestLLMRequestMembers(t *testing.T) {
 
 func TestLLMTooManyToolsPointsToSearch(t *testing.T) {
 	tk := loopToolkit(t, loopMany(129)...)
-	if r, err := llmRecord(t, toolmux.LLMConfig{APIKey: "k"}, tk); r.req != nil || !strings.Contains(fmt.Sprint(err), "at most 128 tools, and there are 129: set the client's Search") {
+	if r, err := llmRecord(t, toolmux.LLMConfig{APIKey: "k"}, tk); r.req != nil || !strings.Contains(fmt.Sprint(err), "at most 128 tools, and there are 129: turn on search") {
 		t.Errorf("OpenAI: %v", err)
 	}
 	model, _ := llmModel(t, toolmux.LLMConfig{Style: "openai"}, llmTurn{Text: "Hi."})
 	client := &toolmux.Client{Toolkit: tk, Model: model}
-	if _, err := client.Run(t.Context(), toolmux.Input{Prompt: "Hi."}); !strings.Contains(fmt.Sprint(err), "Search") {
+	if _, err := client.Run(t.Context(), toolmux.Input{Prompt: "Hi."}); !strings.Contains(fmt.Sprint(err), "turn on search") {
 		t.Errorf("another server: %v", err)
 	}
 	client.Search = true

@@ -77,7 +77,7 @@ type Message struct {
 }
 
 // An Image is the bytes of a PNG, JPEG, GIF or WebP file.
-type Image = []byte
+type Image []byte
 
 // A ToolCall is a model's request to run a tool.
 type ToolCall struct {
