@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -139,5 +140,29 @@ func BenchmarkExport(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+func TestExportedNamesArriveRestored(t *testing.T) {
+	long := strings.Repeat("x", 65)
+	tk, _, _ := searchKit(t, toolmux.Options{Tools: []toolmux.Tool{exportEcho{name: "t",
+		schema: `{"properties":{"top":{},"$top":{},"城市":{},"` + long + `":{},"list":{"items":{"$ref":"#"}}}}`}}})
+	var exported struct {
+		Schema struct{ Properties map[string]any } `json:"input_schema"`
+	}
+	if err := json.Unmarshal(toolmux.ToAnthropic(tk.Tools())[0], &exported); err != nil {
+		t.Fatal(err)
+	}
+	const form = `{ %q: 1.50, "in": [{%[1]q:%q}]}`
+	want := map[string]bool{"top": true, "$top": true, "城市": true, long: true, "list": true}
+	for alias := range exported.Schema.Properties {
+		result, err := tk.Execute(t.Context(), "t", fmt.Appendf(nil, form, alias, alias))
+		if err != nil {
+			t.Fatal(err)
+		}
+		maps.DeleteFunc(want, func(name string, _ bool) bool { return result.Text() == fmt.Sprintf(form, name, alias) })
+	}
+	if len(want) > 0 {
+		t.Errorf("never arrived: %v", want)
 	}
 }

@@ -3,16 +3,105 @@ package toolmux
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/openapi"
 )
 
-// OpenAPIConfig names an OpenAPI document.
+// OpenAPIConfig names an OpenAPI 3.0 or 3.1 document, in JSON or YAML.
 type OpenAPIConfig struct {
-	Spec    string            `json:"spec" config:"path"`
-	BaseURL string            `json:"baseUrl"`
-	Headers map[string]string `json:"headers"`
+	Spec string `json:"spec" config:"path"` // a file or a URL
+	Data []byte `json:"-"`                  // the document itself, in place of Spec
+
+	// BaseURL replaces the document's servers. Its query is sent with each call.
+	BaseURL string `json:"baseUrl"`
+
+	// Headers go to one host: that of BaseURL, or else the document's only server,
+	// which for a Spec that is a URL must be that URL's host. [OpenAPITools] expands
+	// ${VAR} in their values.
+	Headers map[string]string `json:"headers" config:"literal"`
+
+	// If Tags or Operations is not nil, only an operation that one of them names
+	// becomes a tool. Operations holds ids, in which * stands for any text.
+	Tags       []string `json:"tags" config:"literal"`
+	Operations []string `json:"operations" config:"literal"`
+
+	// ExternalRefs lets a $ref lead to a file in or below the folder of Spec, or to
+	// a URL on its host. Without it, a document must be whole.
+	ExternalRefs bool `json:"externalRefs"`
+
+	Timeout         time.Duration `json:"timeout"`         // for the whole of a call; default 30 s
+	MaxResponseSize int64         `json:"maxResponseSize"` // in bytes; default 64 MiB
+	Client          *http.Client  `json:"-"`               // for your own TLS, proxy or sign-in
 }
 
-// OpenAPITools makes a tool of each operation of a document.
+// OpenAPITools makes a tool of each operation of a document, named name_operationId.
+// Each parameter is an argument, and the request body is the argument named body.
+// The tools behave as those of [HTTPTool] do. The context bounds the load alone.
 func OpenAPITools(ctx context.Context, name string, config OpenAPIConfig) ([]Tool, error) {
-	return nil, errors.ErrUnsupported
+	tools, err := openAPITools(ctx, name, &config)
+	if err != nil {
+		return nil, fmt.Errorf("openapi %q: %w", name, err)
+	}
+	return tools, nil
+}
+
+func openAPITools(ctx context.Context, name string, config *OpenAPIConfig) ([]Tool, error) {
+	if name == "" {
+		return nil, errors.New("the name is empty")
+	}
+	client, err := endpointClient(config.Client, config.Headers, config.Timeout, config.MaxResponseSize)
+	if err != nil {
+		return nil, err
+	}
+	defer client.CloseIdleConnections()
+	doc, err := openapi.Load(ctx, client, config.Spec, config.Data, config.BaseURL, config.ExternalRefs)
+	if err != nil {
+		return nil, err
+	}
+	operations, err := config.choose(doc.Operations())
+	if err != nil {
+		return nil, err
+	}
+	tools, taken := make([]Tool, len(operations)), map[string]bool{}
+	for i, op := range operations {
+		e, schema, err := doc.Endpoint(op)
+		if err != nil {
+			return nil, fmt.Errorf("operation %q: %w", op.ID, err)
+		}
+		info := ToolInfo{Name: names.Derive(name, op.ID, name, op.ID), Title: op.Title, Description: op.Description,
+			InputSchema: schema, Server: name, OriginalName: op.ID}
+		for taken[info.Name] {
+			info.Name = names.Hashed(info.Name, name, op.Method, op.Path, info.Name)
+		}
+		tools[i], taken[info.Name] = endpointTool(info, client, e), true
+	}
+	return tools, nil
+}
+
+// choose applies the filters. One that matches nothing is taken for a mistake.
+func (c *OpenAPIConfig) choose(all []*openapi.Operation) ([]*openapi.Operation, error) {
+	if c.Tags == nil && c.Operations == nil {
+		return all, nil
+	}
+	chosen := map[*openapi.Operation]bool{}
+	for i, filter := range slices.Concat(c.Tags, c.Operations) {
+		kind, found := "id", false
+		if i < len(c.Tags) {
+			kind = "tag"
+		}
+		for _, op := range all {
+			if kind == "tag" && slices.Contains(op.Tags, filter) || kind == "id" && wildcard(filter, op.ID) {
+				chosen[op], found = true, true
+			}
+		}
+		if !found {
+			return nil, fmt.Errorf("no operation has the %s %q", kind, filter)
+		}
+	}
+	return slices.DeleteFunc(all, func(op *openapi.Operation) bool { return !chosen[op] }), nil
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/toolmux/toolmux/internal/rawjson"
 	"github.com/toolmux/toolmux/internal/search"
@@ -55,7 +54,6 @@ func searchTools(tk *Toolkit, allow func(*entry) bool) []Tool {
 type searcher struct {
 	tk    *Toolkit
 	allow func(*entry) bool
-	last  atomic.Pointer[searchIndex]
 }
 
 func (s *searcher) reaches(caller *Caller, e *entry) bool {
@@ -79,12 +77,7 @@ func (s *searcher) search(ctx context.Context, args json.RawMessage) (*Result, e
 	c, caller := s.tk.catalog(), &routeFrom(ctx).caller
 	limit := cmp.Or(int(min(in.Limit, maxSearchLimit)), defaultSearchLimit)
 	var found []json.RawMessage
-	if last := s.last.Load(); last == nil || last.catalog != c {
-		s.last.CompareAndSwap(last, &searchIndex{catalog: c})
-	}
-	x := s.last.Load()
-	c = x.catalog
-	for _, i := range x.of(c.entries).Search(in.Query, limit, func(i int) bool { return s.reaches(caller, c.entries[i]) }) {
+	for _, i := range c.search.of(c.entries).Search(in.Query, limit, func(i int) bool { return s.reaches(caller, c.entries[i]) }) {
 		info := &c.entries[i].info
 		found = append(found, rawjson.Object{
 			{Name: "name", Value: rawjson.Quote(info.Name)},
@@ -115,9 +108,8 @@ func (s *searcher) call(ctx context.Context, args json.RawMessage) (*Result, err
 
 // A searchIndex is the index of one catalog, built on the first search.
 type searchIndex struct {
-	catalog *catalog
-	once    sync.Once
-	index   *search.Index
+	once  sync.Once
+	index *search.Index
 }
 
 func (x *searchIndex) of(entries []*entry) *search.Index {

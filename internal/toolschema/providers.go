@@ -106,10 +106,10 @@ func withoutCycles(schema raw) raw {
 	return rewrite(root.With("$defs", defs.JSON()).JSON(), monotone)
 }
 
-// ForValidator returns a normalized schema less what jsonschema-go refuses or
-// gets wrong, so that it never rejects valid arguments.
+// ForValidator returns schema less what jsonschema-go refuses or gets wrong, so
+// that it never rejects valid arguments.
 func ForValidator(schema raw) raw {
-	schema = rewrite(schema, func(s object) object {
+	schema = rewrite(Normalize(schema), func(s object) object {
 		return s.Drop(func(m rawjson.Member) bool { return shapeOf(m.Name) == unknown })
 	})
 	schema = loosen(schema, func(s object) object {

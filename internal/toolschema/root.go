@@ -7,6 +7,9 @@ import (
 	"github.com/toolmux/toolmux/internal/rawjson"
 )
 
+// Properties returns the arguments that schema declares, in any branch of its root.
+func Properties(schema raw) object { return members(plainRoot(schema)).Object("properties") }
+
 // plainRoot normalizes schema and makes its root an object with properties and no
 // combinator, which is the only root that every provider takes.
 func plainRoot(schema raw) raw {
