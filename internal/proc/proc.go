@@ -139,7 +139,7 @@ func start(cmd *exec.Cmd, stderr io.Writer) (_ *Process, err error) {
 	go func() {
 		defer close(p.done)
 		if stderr != nil {
-			defer copyPipe(stderr, errRead)()
+			defer CopyPipe(stderr, errRead)()
 		}
 		p.err = cmd.Wait()
 		p.kill()
@@ -148,8 +148,9 @@ func start(cmd *exec.Cmd, stderr io.Writer) (_ *Process, err error) {
 	return p, nil
 }
 
-// copyPipe copies in the background. finish waits for the end, for at most Linger.
-func copyPipe(w io.Writer, pipe *os.File) (finish func()) {
+// CopyPipe copies a child's output in the background. Call finish once its tree has
+// been killed: it waits for the end, for at most Linger, and closes the pipe.
+func CopyPipe(w io.Writer, pipe *os.File) (finish func()) {
 	copied := make(chan struct{})
 	go func() {
 		defer close(copied)

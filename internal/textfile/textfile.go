@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"unicode/utf8"
 
@@ -103,4 +104,13 @@ func Page(text string, offset int) (string, error) {
 		page += fmt.Sprintf("\n\n[Cut at byte %d of %d. Call again with offset=%[1]d for the rest.]", end, len(text))
 	}
 	return page, nil
+}
+
+// ImageType returns the media type of an image of a kind that models take, or "".
+func ImageType(data []byte) string {
+	switch kind := http.DetectContentType(data); kind {
+	case "image/png", "image/jpeg", "image/gif", "image/webp":
+		return kind
+	}
+	return ""
 }
