@@ -19,10 +19,9 @@ import (
 	"github.com/joho/godotenv"
 	"github.com/pelletier/go-toml/v2"
 	"github.com/tidwall/jsonc"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/textfile"
 )
 
 const maxSize = 16 << 20
@@ -104,7 +103,7 @@ func readFile(path string) ([]byte, error) {
 }
 
 func decodeText(data []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text := []byte(textfile.Decode(data))
 	for i := 0; i < len(text); {
 		r, size := utf8.DecodeRune(text[i:])
 		if r == 0 || r == utf8.RuneError && size == 1 {
@@ -112,7 +111,7 @@ func decodeText(data []byte) ([]byte, error) {
 		}
 		i += size
 	}
-	return text, err
+	return text, nil
 }
 
 type syntaxError struct {

@@ -61,7 +61,7 @@ func (v *Verifier) Verify(ctx context.Context, token string) (*Token, error) {
 	}
 	verified, err := keys.Verify(ctx, token)
 	switch {
-	case err != nil && strings.Contains(err.Error(), "fetching keys"): // go-oidc has no type for it
+	case err != nil && strings.HasPrefix(err.Error(), "failed to verify signature: fetching keys"): // go-oidc has no type for it
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	case err != nil:
 		return nil, err

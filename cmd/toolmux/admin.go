@@ -1,0 +1,129 @@
+package main
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/toolmux/toolmux"
+)
+
+// serveAdmin serves the --admin address until stop is called.
+func (g *gateway) serveAdmin() (stop func(), err error) {
+	addr, err := net.ResolveTCPAddr("tcp", g.admin)
+	if err != nil {
+		return nil, err
+	}
+	handler, err := g.adminHandler(addr.IP.IsLoopback())
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", addr.String())
+	if err != nil {
+		return nil, err
+	}
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+		ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelDebug),
+	}
+	scheme := "http://"
+	if g.opts.TLS != nil && !addr.IP.IsLoopback() {
+		scheme, listener = "https://", tls.NewListener(listener, g.opts.TLS)
+	}
+	go func() { _ = server.Serve(listener) }()
+	g.log.Info("admin", "url", scheme+listener.Addr().String())
+	return func() { _ = server.Close() }, nil
+}
+
+// adminHandler returns the admin routes. Beyond loopback, all but the probes are behind the config's auth.
+func (g *gateway) adminHandler(loopback bool) (http.Handler, error) {
+	if !loopback && g.config.Auth == nil {
+		return nil, errors.New(`an address beyond loopback needs an "auth" section in the config`)
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(g.collect))
+	private := http.NewServeMux()
+	private.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	private.HandleFunc("GET /{$}", g.page)
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", g.ready)
+	opts := toolmux.ServeOptions{AllowedHosts: g.opts.AllowedHosts}
+	if loopback {
+		mux.Handle("/", private)
+	} else if guarded, err := g.tk.Guard(forAdmins(private), opts); err == nil {
+		mux.Handle("/", basicAsBearer(guarded))
+	} else {
+		return nil, err
+	}
+	opts.Auth = func(*http.Request) (toolmux.Caller, error) { return toolmux.Caller{Name: "anyone"}, nil }
+	return g.tk.Guard(mux, opts)
+}
+
+// A collector describes nothing in advance, since its series come and go.
+type collector func(chan<- prometheus.Metric)
+
+func (c collector) Describe(chan<- *prometheus.Desc)     {}
+func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
+
+// forAdmins lets in only callers who may use every tool, since next names them all.
+func forAdmins(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if tools := toolmux.CallerFrom(r.Context()).Tools; tools != nil && !slices.Contains(tools, "*") {
+			http.Error(w, `this is for callers whose tools include "*"`, http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// basicAsBearer lets a browser, which can't send a bearer token, give one as a password.
+func basicAsBearer(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, token, ok := r.BasicAuth(); ok {
+			r = r.Clone(r.Context())
+			r.Header.Set("Authorization", "Bearer "+token)
+		}
+		next.ServeHTTP(basicChallenge{w}, r)
+	})
+}
+
+type basicChallenge struct{ http.ResponseWriter }
+
+func (w basicChallenge) WriteHeader(status int) {
+	if status == http.StatusUnauthorized {
+		w.Header().Add("WWW-Authenticate", `Basic realm="toolmux"`)
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+// ready says yes from when every server has had its first attempt until the shutdown
+// begins. A server that has failed does not take the others out of service.
+func (g *gateway) ready(w http.ResponseWriter, _ *http.Request) {
+	connecting := func(s toolmux.ServerStatus) bool { return s.State == toolmux.StateConnecting && s.Err == nil }
+	switch {
+	case g.stopping.Load():
+		http.Error(w, "stopping", http.StatusServiceUnavailable)
+	case !g.loaded.Load() && slices.ContainsFunc(slices.Collect(maps.Values(g.tk.MCPStatus())), connecting):
+		http.Error(w, "loading", http.StatusServiceUnavailable)
+	default:
+		g.loaded.Store(true)
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+// statuses returns the states of what the gateway connects to, by kind.
+func (g *gateway) statuses() map[string]map[string]toolmux.ServerStatus {
+	return map[string]map[string]toolmux.ServerStatus{"mcp": g.tk.MCPStatus(), "a2a": g.tk.AgentStatus()}
+}

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/toolmux/toolmux"
+)
+
+func (a *app) callCommand() *cobra.Command {
+	return a.withJSON(a.command(&cobra.Command{
+		Use:     "call NAME [ARGUMENTS]",
+		Short:   "Call one tool",
+		Long:    "Call one tool. ARGUMENTS is a JSON object, or - to read one from stdin.",
+		Example: `  toolmux call --config mcp.json files_read_file '{"path": "README.md"}'`,
+		Args:    cobra.RangeArgs(1, 2),
+	}, a.call))
+}
+
+func (a *app) call(ctx context.Context, args []string) error {
+	name := args[0]
+	arguments, err := a.arguments(ctx, args[1:])
+	if err != nil {
+		return err
+	}
+	config, err := a.readConfig()
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(config.MCPServers, func(server string, c toolmux.ServerConfig) bool {
+		if c.Prefix != nil {
+			server = *c.Prefix
+		}
+		return !mayHavePrefix(name, server)
+	})
+	tk, err := a.load(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer tk.Close()
+	result, err := tk.Execute(toolmux.WithProgress(ctx, func(p toolmux.Progress) {
+		if line, _ := fit(progressText(p), a.err.columns-1); a.err.columns > 0 {
+			a.input.overlay(line + "\n")
+		}
+	}), name, arguments)
+	a.input.overlay("")
+	if errors.Is(err, toolmux.ErrToolNotFound) {
+		a.reportTrouble(tk)
+		return fmt.Errorf("%w; 'toolmux tools' lists them", err)
+	} else if err != nil {
+		return err
+	}
+	if a.json {
+		err = a.out.json(result)
+	} else if text := clean(result.Text()); text != "" {
+		_, err = fmt.Fprintln(a.out, strings.TrimSuffix(text, "\n"))
+	}
+	if result.Pending() != nil {
+		return errNoTerminal
+	}
+	if err == nil && result.IsError() {
+		return errReported
+	}
+	return err
+}
+
+var errNoTerminal = errors.New("the tool has a question, and stdin is not a terminal")
+
+func (a *app) arguments(ctx context.Context, args []string) (json.RawMessage, error) {
+	if len(args) == 0 {
+		return nil, nil
+	}
+	text := args[0]
+	if text == "-" {
+		var err error
+		if text, err = a.readStdin(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := json.Unmarshal([]byte(text), new(map[string]json.RawMessage)); err != nil {
+		if _, syntax := errors.AsType[*json.SyntaxError](err); !syntax {
+			err = errors.New("this is another kind of value")
+		}
+		return nil, usageError{fmt.Errorf(`the arguments must be a JSON object, such as '{"path": "a.txt"}': %w`, err)}
+	}
+	return json.RawMessage(text), nil
+}
+
+// readStdin reads all of stdin, unless ctx ends first.
+func (a *app) readStdin(ctx context.Context) (string, error) {
+	done := make(chan lineRead, 1)
+	go func() {
+		data, err := io.ReadAll(transform.NewReader(a.input.in, unicode.BOMOverride(transform.Nop)))
+		done <- lineRead{string(data), err}
+	}()
+	select {
+	case <-ctx.Done():
+		return "", ctx.Err()
+	case read := <-done:
+		return read.text, read.err
+	}
+}
+
+// mayHavePrefix reports whether a tool's name can derive from a server's prefix, so
+// that the other servers need not start. Deriving changes punctuation, and cuts long names.
+func mayHavePrefix(tool, prefix string) bool {
+	letters := func(s string) string {
+		return strings.Map(func(r rune) rune {
+			if '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' {
+				return r
+			}
+			return -1
+		}, s)
+	}
+	return strings.HasPrefix(letters(tool), letters(prefix[:min(len(prefix), 12)]))
+}
+
+func progressText(p toolmux.Progress) string {
+	text := fmt.Sprint(p.Progress)
+	if p.Total > 0 {
+		text = fmt.Sprintf("%.0f%%", 100*p.Progress/p.Total)
+	}
+	return oneLine(text + " " + p.Message)
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolmux/toolmux"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	return a.withJSON(a.command(&cobra.Command{
+		Use:   "check",
+		Short: "Check the config files, without starting or contacting anything",
+		Args:  cobra.NoArgs,
+	}, a.check))
+}
+
+type checkReport struct {
+	Servers map[string]checkedServer `json:"servers"`
+	Errors  []string                 `json:"errors,omitempty"` // of the other sections
+}
+
+type checkedServer struct {
+	Type      string `json:"type"`
+	Enabled   bool   `json:"enabled"`
+	TimeoutMS int64  `json:"timeoutMs"`
+	Error     string `json:"error,omitempty"`
+}
+
+func (a *app) check(ctx context.Context, _ []string) error {
+	config, err := a.readConfig()
+	if err != nil {
+		return err
+	}
+	report := checkReport{Servers: map[string]checkedServer{}, Errors: a.checkSections(ctx, config)}
+	rows, faults := [][]cell{header("SERVER", "TYPE", "TIMEOUT", "STATUS")}, len(report.Errors)
+	for _, name := range slices.Sorted(maps.Keys(config.MCPServers)) {
+		server := config.MCPServers[name]
+		timeout, kind, status := cmp.Or(server.Timeout, 30*time.Second), "remote", cell{"ok", green}
+		if server.Command != "" || server.URL == "" && server.Dir != "" {
+			kind = "stdio"
+		}
+		if server.Disabled {
+			status = cell{"disabled", dim}
+		} else if server.Err != nil {
+			status, faults = cell{server.Err.Error(), red}, faults+1
+		}
+		report.Servers[name] = checkedServer{kind, !server.Disabled, timeout.Milliseconds(), errorText(server.Err)}
+		rows = append(rows, []cell{{name, bold}, {kind, plain}, {timeout.String(), plain}, status})
+	}
+	if a.json {
+		err = a.out.json(report)
+	} else {
+		if len(rows) > 1 {
+			a.out.printf("%s\n", a.out.table(rows, 0))
+		}
+		for _, text := range report.Errors {
+			a.out.printf("%s %s\n", a.out.paint(red, "error:"), indent(text))
+		}
+		a.out.printf("%s, %s\n", count(len(report.Servers), "server"), count(faults, "error"))
+	}
+	if err == nil && faults > 0 {
+		return errReported
+	}
+	return err
+}
+
+// checkSections builds what the other sections describe, as far as local files allow.
+func (a *app) checkSections(ctx context.Context, config *toolmux.Config) (faults []string) {
+	note := func(_ any, err error) {
+		if err != nil {
+			faults = append(faults, err.Error())
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.HTTP)) {
+		note(toolmux.HTTPTool(name, config.HTTP[name]))
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.OpenAPI)) {
+		if document := config.OpenAPI[name]; !strings.Contains(document.Spec, "://") {
+			note(toolmux.OpenAPITools(ctx, name, document))
+		}
+	}
+	if config.Builtins != nil {
+		if _, err := toolmux.Builtins(*config.Builtins); err != nil {
+			note(nil, fmt.Errorf("builtins: %w", err))
+		}
+	}
+	if len(config.Skills) > 0 {
+		if skills, err := toolmux.LoadSkills(toolmux.SkillOptions{Dirs: config.Skills}); err != nil {
+			note(nil, fmt.Errorf("skills: %w", err))
+		} else {
+			for _, problem := range skills.Problems() {
+				a.warn(problem.Error())
+			}
+		}
+	}
+	return faults
+}

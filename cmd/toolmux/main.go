@@ -1,0 +1,114 @@
+// Toolmux puts the tools that a config file names behind one MCP gateway, and lists,
+// calls and checks them from a terminal. Run "toolmux help" for its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // the driver for a postgres:// store
+	"github.com/spf13/cobra"
+)
+
+// version is set by the linker in a release build.
+var version string
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(newApp().execute(ctx, os.Args[1:]))
+}
+
+// An app is one run of the command.
+type app struct {
+	out, err *screen
+	input    *prompter
+	configs  []string
+	verbose  bool
+	json     bool
+	started  bool // the command line has been accepted
+}
+
+func newApp() *app {
+	a := &app{out: newScreen(os.Stdout), err: newScreen(os.Stderr)}
+	a.input = newPrompter(os.Stdin, a.err)
+	return a
+}
+
+// errReported is a failure that the command's output has explained already.
+var errReported = errors.New("failed")
+
+// A usageError is a fault of the command line that shows only once the command runs.
+type usageError struct{ error }
+
+// execute runs a command line and returns the exit status.
+func (a *app) execute(ctx context.Context, args []string) int {
+	root := &cobra.Command{
+		Use:   "toolmux",
+		Short: "One gateway for MCP servers, skills, HTTP endpoints and agents",
+		Example: `  toolmux check --config .vscode/mcp.json
+  toolmux tools --config .vscode/mcp.json
+  toolmux serve --config .vscode/mcp.json --addr 127.0.0.1:8080`,
+		Version:       buildVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(a.serveCommand(), a.toolsCommand(), a.callCommand(), a.checkCommand(), a.runCommand())
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	_, misused := errors.AsType[usageError](err)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errReported):
+	case misused || !a.started:
+		a.err.printf("toolmux: %s\nRun '%s --help' for usage.\n", clean(err.Error()), cmd.CommandPath())
+		return 2
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		a.err.printf("toolmux: interrupted\n")
+	default:
+		a.err.printf("toolmux: %s\n", clean(err.Error()))
+	}
+	return 1
+}
+
+// command completes cmd with what all commands share.
+func (a *app) command(cmd *cobra.Command, run func(ctx context.Context, args []string) error) *cobra.Command {
+	cmd.Flags().StringArrayVarP(&a.configs, "config", "c", nil, "a config `file`; repeat it to lay one over another")
+	cmd.Flags().BoolVarP(&a.verbose, "verbose", "v", false, "log more to stderr")
+	_ = cmd.MarkFlagRequired("config")
+	_ = cmd.MarkFlagFilename("config", "json", "jsonc", "toml")
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		a.started = true
+		return run(cmd.Context(), args)
+	}
+	return cmd
+}
+
+func (a *app) withJSON(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
+	return cmd
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); version == "" && ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return version
+}
+
+// count returns "1 tool" or "2 tools".
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"time"
+
+	"github.com/toolmux/toolmux"
+)
+
+// A watchList is files as they last were, with nil for a missing one. Looking at a
+// few files is cheap, and unlike a system's notifications it also sees a swapped
+// symbolic link, a network mount and a folder that does not exist yet.
+type watchList map[string]os.FileInfo
+
+const watchInterval = 200 * time.Millisecond
+
+func (w watchList) add(paths ...string) {
+	for _, path := range paths {
+		if _, known := w[path]; !known && path != "" {
+			w[path], _ = os.Stat(path)
+		}
+	}
+}
+
+// changed reports whether a file has changed since it was last looked at.
+func (w watchList) changed() (changed bool) {
+	for path, old := range w {
+		now, _ := os.Stat(path)
+		w[path] = now
+		switch {
+		case old == nil || now == nil:
+			changed = changed || old != now
+		case now.Mode().IsRegular():
+			changed = changed || !os.SameFile(old, now) || old.Size() != now.Size() || old.Mode() != now.Mode() || !old.ModTime().Equal(now.ModTime())
+		}
+	}
+	return changed
+}
+
+// read reads the config, and takes up the certificate.
+func (g *gateway) read() (*toolmux.Config, error) {
+	g.watched.add(g.configs...)
+	g.watched.add(g.certFile, g.keyFile)
+	if g.certFile != "" {
+		cert, err := tls.LoadX509KeyPair(g.certFile, g.keyFile)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		g.cert.Store(&cert)
+	}
+	config, err := toolmux.ReadConfig(g.configs...)
+	if err != nil {
+		return nil, err
+	}
+	g.watched.add(config.Files...)
+	for _, warning := range config.Warnings {
+		g.log.Warn(warning)
+	}
+	return config, nil
+}
+
+// follow reloads on a hangup, and once changed files have come to rest.
+func (g *gateway) follow(ctx context.Context, hangups <-chan os.Signal) {
+	for ticks, stale := time.Tick(watchInterval), false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-hangups:
+			g.watched.changed()
+		case <-ticks:
+			if changed := g.watched.changed(); changed || !stale {
+				stale = stale || changed
+				continue
+			}
+		}
+		stale = false
+		err := g.reload(ctx)
+		if g.refused.Store(errorText(err)); err == nil {
+			g.log.Info("reloaded")
+		} else if ctx.Err() == nil {
+			g.log.Error("not reloaded; the last good config stays in force", "error", err)
+		}
+	}
+}
+
+func (g *gateway) reload(ctx context.Context) error {
+	config, err := g.read()
+	if err != nil {
+		return err
+	}
+	// This may be a slip, or a file that is half written.
+	if auth := config.Auth; !g.stdio && g.config.Auth != nil && (auth == nil || !auth.Disabled && auth.Callers == nil && auth.OIDC == nil) {
+		return errors.New(`the "auth" section is gone; restart to serve without one`)
+	}
+	if err := g.tk.Reload(ctx, config); err != nil {
+		return err
+	}
+	if !reflect.DeepEqual(config.MCPServer, g.config.MCPServer) || !reflect.DeepEqual(config.A2A, g.config.A2A) || config.NoMCPServer != g.config.NoMCPServer {
+		g.log.Warn(`a change to "mcpServer" or "a2a" takes a restart`)
+	}
+	g.config = config
+	return nil
+}
+
+func (g *gateway) reloadError() string {
+	text, _ := g.refused.Load().(string)
+	return text
+}

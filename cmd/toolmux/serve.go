@@ -1,0 +1,184 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolmux/toolmux"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	g := &gateway{app: a, watched: watchList{}}
+	cmd := a.command(&cobra.Command{
+		Use:   "serve",
+		Short: "Serve the tools as one MCP server",
+		Long: `Serve the tools as one MCP server, at /mcp or on stdio, and as an A2A agent if the
+config has an "a2a" section.
+
+It reloads when a config file changes and on SIGHUP. On SIGINT or SIGTERM it lets
+running calls finish; a second signal ends it at once.`,
+		Args: cobra.NoArgs,
+	}, g.run)
+	flags := cmd.Flags()
+	flags.StringVar(&g.addr, "addr", "127.0.0.1:8080", "the `address` to listen on; beyond loopback, the config needs \"auth\"")
+	flags.BoolVar(&g.stdio, "stdio", false, "serve one client on stdin and stdout")
+	flags.StringVar(&g.admin, "admin", "", "an `address` for the status page, /metrics, /healthz and /readyz")
+	flags.StringSliceVar(&g.opts.AllowedHosts, "allowed-host", nil, "a `name` that clients reach this server by; can repeat")
+	flags.StringSliceVar(&g.opts.AllowedOrigins, "allowed-origin", nil, "the `origin` of web pages that may call it; can repeat")
+	flags.StringVar(&g.certFile, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
+	flags.StringVar(&g.keyFile, "tls-key", "", "the PEM `file` with the certificate's key")
+	flags.BoolVar(&g.logCalls, "log-calls", false, "log a line for each call (default true with --admin)")
+	flags.StringVar(&g.logFormat, "log-format", "text", "the `format` of log lines: text or json")
+	flags.DurationVar(&g.grace, "shutdown-timeout", 30*time.Second, "how long running calls get to finish")
+	cmd.MarkFlagsMutuallyExclusive("addr", "stdio")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	_ = cmd.RegisterFlagCompletionFunc("log-format", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !flags.Changed("log-calls") {
+			g.logCalls = g.admin != ""
+		}
+		if g.logFormat != "text" && g.logFormat != "json" {
+			return errors.New("--log-format must be text or json")
+		}
+		return nil
+	}
+	return cmd
+}
+
+// A gateway is a run of the serve command.
+type gateway struct {
+	*app
+	addr, admin, certFile, keyFile, logFormat string
+	stdio, logCalls                           bool
+	grace                                     time.Duration
+	opts                                      toolmux.ServeOptions
+
+	log     *slog.Logger
+	tk      *toolmux.Toolkit
+	monitor monitor
+	since   time.Time
+	url     string
+	cert    atomic.Pointer[tls.Certificate]
+	config  *toolmux.Config // in force
+	watched watchList
+
+	pastErrors       sync.Map     // a pastError for each server that has had one
+	refused          atomic.Value // why the last reload failed, as a string
+	loaded, stopping atomic.Bool
+}
+
+func (g *gateway) run(ctx context.Context, _ []string) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	signal.Ignore(syscall.SIGPIPE) // a log reader that goes away is no reason to stop
+
+	buffer := newLogBuffer(g.err)
+	defer buffer.flush()
+	g.log, g.since = slog.New(logHandler(eagerLog{buffer}, g.logFormat, g.verbose)), time.Now()
+	if g.logCalls {
+		g.monitor.log = logHandler(buffer, g.logFormat, false)
+	}
+	if err := g.open(ctx); err != nil {
+		return err
+	}
+	defer g.tk.Close()
+
+	// What is served outlives ctx, so that the shutdown can take its time.
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	var server *toolmux.Server
+	if g.url = "stdio"; !g.stdio {
+		var err error
+		if server, err = g.tk.Serve(serving, g.addr, g.opts); err != nil {
+			return err
+		}
+		if g.url = server.URL(); !g.config.NoMCPServer {
+			g.url += "/mcp"
+		}
+	}
+	g.log.Info("serving", "url", g.url)
+	if g.admin != "" {
+		closeAdmin, err := g.serveAdmin()
+		if err != nil {
+			return fmt.Errorf("--admin: %w", err)
+		}
+		defer closeAdmin()
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	var following sync.WaitGroup
+	defer following.Wait()
+	defer cancel()
+	following.Go(func() { g.follow(ctx, hangups) })
+	if g.stdio {
+		if err := g.tk.ServeStdio(ctx, g.opts.MCP); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	}
+	return g.await(ctx, server)
+}
+
+// open reads the files and makes the toolkit, whose servers join as they connect.
+func (g *gateway) open(ctx context.Context) (err error) {
+	if g.config, err = g.read(); err != nil {
+		return err
+	}
+	switch {
+	case g.config.NoMCPServer && (g.stdio || g.config.A2A == nil):
+		return errors.New(`the config says "mcpServer": false, which leaves nothing to serve`)
+	case !g.config.NoMCPServer && g.config.MCPServer == nil:
+		g.opts.MCP = &toolmux.MCPServeConfig{}
+	}
+	if g.certFile != "" {
+		g.opts.TLS = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return g.cert.Load(), nil }}
+	}
+	opts := toolmux.Options{Config: g.config, Logger: g.log, Load: toolmux.LoadOptions{Retry: true, Background: true, OnStatus: g.announce}}
+	if g.admin != "" || g.logCalls {
+		g.monitor.tools = map[string]*toolStats{}
+		opts.Middleware = []toolmux.Middleware{g.monitor.middleware}
+	}
+	g.tk, err = toolmux.New(ctx, opts)
+	return err
+}
+
+func (g *gateway) announce(server string, status toolmux.ServerStatus) {
+	switch {
+	case status.Err != nil:
+		g.pastErrors.Store(server, pastError{status.Err.Error(), time.Now()})
+		g.log.Warn("server", "name", server, "state", status.State, "error", status.Err)
+	case status.State != toolmux.StateConnecting:
+		g.log.Info("server", "name", server, "state", status.State)
+	}
+}
+
+// await returns when the server fails, or ctx has ended and its calls have finished.
+func (g *gateway) await(ctx context.Context, server *toolmux.Server) error {
+	ended := make(chan error, 1)
+	go func() { ended <- server.Wait() }()
+	select {
+	case err := <-ended:
+		return err
+	case <-ctx.Done():
+	}
+	g.stopping.Store(true)
+	g.log.Info("stopping")
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), g.grace)
+	defer cancel()
+	if err := server.Shutdown(ctx); err != nil {
+		g.log.Warn("some calls were cut short", "error", err)
+	}
+	return nil
+}
