@@ -1,0 +1,123 @@
+package main
+
+import (
+	"debug/buildinfo"
+	"fmt"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/toolmux/toolmux/bench/internal/process"
+)
+
+// cpuRatio is the faster peer's CPU per call over ours.
+func (l line) cpuRatio() float64 {
+	return float64(min(l.medians[goSDK].cpu, l.medians[mcpGo].cpu)) / float64(l.medians[ours].cpu)
+}
+
+// memoryRatio is the smaller peer's peak memory over ours.
+func (l line) memoryRatio() float64 {
+	return float64(min(l.medians[goSDK].peakMemory, l.medians[mcpGo].peakMemory)) / float64(l.medians[ours].peakMemory)
+}
+
+// conditions says how, where and on what the figures were taken.
+func (p *plan) conditions() string {
+	return fmt.Sprintf("Medians of %d runs of %s, with %d callers. %s, %s/%s, %d cores of %s.\n%s, %s.",
+		p.runs, p.duration, p.callers, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), process.CPUModel(),
+		libraryVersion(p.bin, goSDK), libraryVersion(p.bin, mcpGo))
+}
+
+func libraryVersion(bin, peer string) string {
+	if info, err := buildinfo.ReadFile(filepath.Join(bin, peer)); err == nil {
+		for _, module := range info.Deps {
+			if path.Base(module.Path) == peer {
+				return peer + " " + module.Version
+			}
+		}
+	}
+	return peer
+}
+
+// summary sets CPU per call and peak memory against their targets.
+func summary(lines []line) string {
+	var cpu, memory [][]string
+	for _, l := range lines {
+		cells := []string{l.title, l.era}
+		for _, contestant := range []string{ours, goSDK, mcpGo, floor} {
+			cells = append(cells, duration(l.medians[contestant].cpu))
+		}
+		cpu = append(cpu, append(cells, verdict(l.cpuRatio(), l.cpuTarget)...))
+		if l.memoryTarget > 0 {
+			cells := []string{l.title, l.era}
+			for _, contestant := range l.contestants() {
+				cells = append(cells, megabytes(l.medians[contestant].peakMemory))
+			}
+			memory = append(memory, append(cells, verdict(l.memoryRatio(), l.memoryTarget)...))
+		}
+	}
+	columns := []string{"Era", ours, goSDK, mcpGo, floor, "Ratio", "Target"}
+	text := table(append([]string{"CPU per call"}, columns...), cpu)
+	if memory != nil {
+		text += "\n" + table(append([]string{"Peak memory"}, columns...), memory)
+	}
+	return text
+}
+
+func verdict(ratio, target float64) []string {
+	word := "met"
+	if ratio < target {
+		word = "missed"
+	}
+	return []string{fmt.Sprintf("%.2fx", ratio), fmt.Sprintf("%gx, %s", target, word)}
+}
+
+// details has every figure.
+func details(lines []line) string {
+	var body [][]string
+	for _, l := range lines {
+		title, era := l.title, l.era
+		for _, contestant := range l.contestants() {
+			s := l.medians[contestant]
+			body = append(body, []string{
+				title, era, contestant, duration(s.cpu), fmt.Sprintf("%.0f", s.perSecond), duration(s.p50), duration(s.p99), megabytes(s.peakMemory),
+			})
+			title, era = "", ""
+		}
+	}
+	return table([]string{"Work", "Era", "Server", "CPU per call", "Calls/s", "p50", "p99", "Peak memory"}, body)
+}
+
+func duration(d time.Duration) string {
+	switch {
+	case d == 0:
+		return ""
+	case d < time.Millisecond:
+		return fmt.Sprintf("%.1f µs", d.Seconds()*1e6)
+	}
+	return fmt.Sprintf("%.2f ms", d.Seconds()*1e3)
+}
+
+func megabytes(n int64) string { return fmt.Sprintf("%.1f MB", float64(n)/(1<<20)) }
+
+// table writes Markdown whose columns line up in a terminal too.
+func table(head []string, body [][]string) string {
+	rule := make([]string, len(head))
+	all := append([][]string{head, rule}, body...)
+	for _, cells := range all {
+		for i, cell := range cells {
+			if width := len([]rune(cell)); width > len(rule[i]) {
+				rule[i] = strings.Repeat("-", width)
+			}
+		}
+	}
+	var text strings.Builder
+	for _, cells := range all {
+		for i, cell := range cells {
+			fmt.Fprintf(&text, "| %-*s ", len(rule[i]), cell)
+		}
+		text.WriteString("|\n")
+	}
+	return text.String()
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"github.com/toolmux/toolmux/bench/internal/load"
+	"github.com/toolmux/toolmux/bench/internal/work"
+)
+
+// The contestants. All but the floor are folders in programs/.
+const (
+	ours  = "toolmux"
+	goSDK = "go-sdk"
+	mcpGo = "mcp-go"
+	floor = "net/http"
+)
+
+var eras = map[string]string{"old": work.Old, "new": work.New}
+
+// A row is one kind of work. Its upstream is on stdio and of the client's era, unless it says otherwise.
+type row struct {
+	name, title string
+	mode        work.Mode
+	request     func(prefix string) load.Request
+
+	native  bool   // no upstream
+	remote  string // the era of an upstream on HTTP
+	tools   int    // how many the upstream lists
+	large   bool   // gets a quarter of the callers
+	guarded bool   // toolmux is the command, with auth, a policy, metrics and its log
+
+	// The least that the better peer's figure over ours should be, or 0 for no target.
+	cpuTarget, memoryTarget float64
+}
+
+func small(prefix string) load.Request { return load.Echo(prefix+"echo", work.SmallText) }
+
+var rows = []row{
+	{name: "native", title: "Small native call, validated", mode: work.HTTP, request: small, native: true, cpuTarget: 3.3, memoryTarget: 1},
+	{name: "proxied", title: "Small call to a stdio server", mode: work.HTTP, request: small, cpuTarget: 3.5, memoryTarget: 1},
+	{name: "source", title: "256 KB of source each way", mode: work.HTTP, large: true, cpuTarget: 12,
+		request: func(prefix string) load.Request { return load.Echo(prefix+"echo", work.SourceText()) }},
+	{name: "list", title: "List of 1,000 tools", mode: work.HTTP, tools: 1000, large: true, cpuTarget: 50,
+		request: func(string) load.Request { return load.List(1000) }},
+	{name: "remote-old", title: "Small call to an old HTTP server", mode: work.HTTP, request: small, remote: work.Old, cpuTarget: 2},
+	{name: "remote-new", title: "Small call to a new HTTP server", mode: work.HTTP, request: small, remote: work.New, cpuTarget: 2},
+	{name: "stdio", title: "Small call, gateway on stdio", mode: work.Stdio, request: small, cpuTarget: 2},
+	{name: "execute", title: "Call from Go to a stdio server", mode: work.Execute, cpuTarget: 2},
+	{name: "image", title: "4 MB image result", mode: work.HTTP, large: true, cpuTarget: 8, memoryTarget: 2,
+		request: func(prefix string) load.Request { return load.Image(prefix + "image") }},
+	{name: "guarded", title: "Small call with auth, policy, metrics", mode: work.HTTP, request: small, guarded: true, cpuTarget: 2.5},
+}
+
+func (r row) contestants() []string {
+	if r.mode != work.HTTP {
+		return []string{ours, goSDK, mcpGo}
+	}
+	return []string{ours, goSDK, mcpGo, floor}
+}
