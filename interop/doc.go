@@ -1,0 +1,3 @@
+// Package interop tests toolmux against other people's servers, clients and
+// suites. README.md says how to run it.
+package interop
