@@ -1,6 +1,26 @@
 package toolmux
 
-import "time"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/proc"
+	"github.com/toolmux/toolmux/internal/safehttp"
+	"github.com/toolmux/toolmux/internal/upstream"
+)
+
+// DefaultServerTimeout is the Timeout of a [ServerConfig] that sets none.
+const DefaultServerTimeout = 30 * time.Second
+
+const defaultCallTimeout = 5 * time.Minute
 
 // ServerConfig says how to reach one MCP server: by Command or by URL. Its values
 // are used as they are; [ReadConfig] has already expanded variables in them.
@@ -20,12 +40,18 @@ type ServerConfig struct {
 	Disabled        bool
 	Timeout         time.Duration // for connect and list together; default 30 s
 	CallTimeout     time.Duration // a call's longest silence; default 5 minutes, or Timeout if longer
-	IdleTimeout     time.Duration // with a lock file, stop the server after this long without a call
+	IdleTimeout     time.Duration // stop the server after this long without a call; 0 never does
 	Prefix          *string       // replaces the server's name in tool names; "" drops it
 	ProtocolVersion string        // default: the newest that the server speaks
 
-	// Tools filters tools by their original names. Any true makes it an allow-list.
+	// Tools filters tools by their original names, in which * stands for any text. A
+	// false hides what it matches, and any true makes it an allow-list.
 	Tools map[string]bool
+
+	// These override the limits in [LoadOptions].
+	MaxResultBytes int `json:"maxResultBytes"`
+	MaxTools       int `json:"maxTools"`
+	MaxPages       int `json:"maxPages"`
 
 	// Err is what is wrong with this entry of a config file. It fails this server alone.
 	Err error
@@ -36,7 +62,153 @@ type OAuthConfig struct {
 	Disabled          bool     `json:"disabled"`
 	ClientID          string   `json:"clientId"` // default: register with the authorization server
 	ClientSecret      string   `json:"clientSecret"`
+	ClientMetadataURL string   `json:"clientMetadataUrl"` // of a client ID metadata document, for servers that take one
 	ClientCredentials bool     `json:"clientCredentials"` // sign in as the client, with no person
 	Scopes            []string `json:"scopes"`
-	RedirectURL       string   `json:"redirectUri"`
+	RedirectURL       string   `json:"redirectUri"` // on loopback; default http://127.0.0.1:PORT/callback, on a free port
+}
+
+// Check returns what is wrong with c, as far as that shows without starting or contacting anything.
+func (c ServerConfig) Check() error {
+	_, err := c.link(&LoadOptions{})
+	return err
+}
+
+// link checks c, and returns the settings of its link with the defaults filled in.
+func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
+	timeout := cmp.Or(c.Timeout, DefaultServerTimeout)
+	link := upstream.Config{
+		SSE: c.SSE, Version: c.ProtocolVersion, Retry: opts.Retry,
+		Timeout: timeout, CallTimeout: cmp.Or(c.CallTimeout, max(defaultCallTimeout, timeout)), IdleTimeout: c.IdleTimeout,
+		MaxBytes: cmp.Or(c.MaxResultBytes, opts.MaxResultBytes, 64<<20),
+		MaxItems: cmp.Or(c.MaxTools, opts.MaxTools, 10_000),
+		MaxPages: cmp.Or(c.MaxPages, opts.MaxPages, 1000),
+	}
+	switch {
+	case c.Err != nil:
+		return link, c.Err
+	case c.Command == "" && c.URL == "":
+		return link, errors.New("it needs a command or a url")
+	case c.Command != "" && c.URL != "":
+		return link, errors.New("it has both a command and a url")
+	case min(link.Timeout, link.CallTimeout, link.IdleTimeout) < 0 || min(link.MaxBytes, link.MaxItems, link.MaxPages) < 0:
+		return link, errors.New("a timeout or a limit is negative")
+	case c.OAuth != nil && c.OAuth.ClientCredentials && (c.OAuth.ClientID == "" || c.OAuth.ClientSecret == ""):
+		return link, errors.New("oauth: clientCredentials needs a clientId and a clientSecret")
+	}
+	if c.ProtocolVersion != "" {
+		if err := upstream.CheckVersion(c.ProtocolVersion); err != nil {
+			return link, err
+		}
+	}
+	if c.Command != "" {
+		link.Process = &proc.Spec{Command: c.Command, Args: c.Args, Dir: c.Dir, Env: proc.Environ(c.InheritAllEnv, c.InheritEnv, c.Env)}
+		return link, nil
+	}
+	link.Header = http.Header{}
+	for _, name := range slices.Sorted(maps.Keys(c.Headers)) {
+		value := strings.TrimSpace(c.Headers[name])
+		if strings.ContainsAny(name, " :") || strings.ContainsAny(name+value, "\r\n\x00") {
+			return link, fmt.Errorf("header %q has a character that HTTP does not allow", name)
+		}
+		link.Header.Set(name, value)
+	}
+	var err error
+	link.URL, err = safehttp.ParseURL(c.URL)
+	return link, err
+}
+
+// toolFilter returns the test of c.Tools.
+func (c *ServerConfig) toolFilter() func(name string) bool {
+	var patterns []string
+	allowList := false
+	for key, on := range c.Tools {
+		if allowList = allowList || on; strings.Contains(key, "*") {
+			patterns = append(patterns, key)
+		}
+	}
+	return func(name string) bool {
+		allowed, named := c.Tools[name]
+		hidden := named && !allowed
+		for _, pattern := range patterns {
+			if wildcard(pattern, name) {
+				allowed, hidden = allowed || c.Tools[pattern], hidden || !c.Tools[pattern]
+			}
+		}
+		return !hidden && (allowed || !allowList)
+	}
+}
+
+// A secret is a value of a config that must not be shown, and the label that stands for it.
+type secret struct{ label, value string }
+
+// secrets returns the values of c that may be secrets and have at least that length, the longest first.
+func (c *ServerConfig) secrets(length int) []secret {
+	var all []secret
+	add := func(kind, name, value string) {
+		// A server may show one line of a key, a token without its "Bearer", or the password of a URL.
+		parts := append([]string{value}, strings.Split(value, "\n")...)
+		if _, token, ok := strings.Cut(value, " "); ok && kind == "header" {
+			parts = append(parts, token)
+		}
+		if u, err := url.Parse(value); err == nil {
+			password, _ := u.User.Password()
+			parts = append(parts, password)
+		}
+		for i, part := range parts {
+			label := "{{" + kind + " " + name + "}}"
+			if i > 0 {
+				label = fmt.Sprintf("{{%s %s %d}}", kind, name, i)
+			}
+			if part = strings.TrimSpace(part); len(part) >= length {
+				all = append(all, secret{label, part})
+			}
+		}
+	}
+	for _, name := range c.InheritEnv {
+		add("host", name, os.Getenv(name))
+	}
+	for name, value := range c.Env {
+		add("env", name, value)
+	}
+	for name, value := range c.Headers {
+		add("header", name, value)
+	}
+	if c.OAuth != nil {
+		add("oauth", "clientSecret", c.OAuth.ClientSecret)
+	}
+	if u, err := url.Parse(c.URL); err == nil {
+		password, _ := u.User.Password()
+		add("url", "password", cmp.Or(password, u.User.Username()))
+		add("url", "query", u.RawQuery)
+		for name, values := range u.Query() {
+			add("query", name, values[0])
+		}
+		for i, part := range strings.Split(u.Path, "/") {
+			if len(part) >= 20 { // some services put the key here
+				add("path", fmt.Sprint(i), part)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b secret) int {
+		return cmp.Or(len(b.value)-len(a.value), len(a.label)-len(b.label), strings.Compare(a.label, b.label))
+	})
+	return all
+}
+
+// conceal replaces secrets by their labels, and reveal puts them back.
+func conceal(secrets []secret) *strings.Replacer {
+	var pairs []string
+	for _, s := range secrets {
+		pairs = append(pairs, s.value, s.label)
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+func reveal(secrets []secret) *strings.Replacer {
+	var pairs []string
+	for _, s := range secrets {
+		pairs = append(pairs, s.label, s.value)
+	}
+	return strings.NewReplacer(pairs...)
 }

@@ -1,20 +1,47 @@
 package toolmux
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/signin"
 	"github.com/toolmux/toolmux/internal/upstream"
 )
 
 // LoadOptions configures [LoadMCP]. The zero value works.
 type LoadOptions struct {
+	// WaitFor answers the servers' elicitations in calls made from Go. It also gets a
+	// [RequestAuthorization] when a remote server wants a person to sign in.
 	WaitFor    WaitFor
 	Logger     *slog.Logger
-	Retry      bool                                     // keep trying a server that is down at the start
-	Background bool                                     // return at once, and let servers join as they connect
-	OnStatus   func(server string, status ServerStatus) // called at each change of state
+	Retry      bool // keep trying a server that is down at the start
+	Background bool // return at once, and let servers join as they connect
+
+	// OnStatus is called at each change of a server's status, one call at a time. It
+	// must not close or reload the source.
+	OnStatus func(server string, status ServerStatus)
+
+	// LockFile is the path of a [Lock]. It is read at each load, and need not exist.
+	LockFile string
+	// TokenDir is where the tokens of sign-ins are kept. The default is toolmux/tokens
+	// in [os.UserConfigDir].
+	TokenDir string
+
+	MaxResultBytes int // of one message, or one whole list; default 64 MiB
+	MaxTools       int // of one server, and likewise its prompts and resources; default 10,000
+	MaxPages       int // of one list; default 1,000
+
+	freshSignIn bool
 }
 
 // A ServerState says how an MCP server or an agent is doing.
@@ -22,56 +49,324 @@ type ServerState string
 
 // The states of a server.
 const (
-	StateConnecting ServerState = "connecting"
+	StateConnecting ServerState = "connecting" // starting, or coming back; calls wait for it
 	StateConnected  ServerState = "connected"
 	StateFailed     ServerState = "failed"
 	StateDisabled   ServerState = "disabled"
-	StateNeedsAuth  ServerState = "needs-auth"
-	StateIdle       ServerState = "idle"
+	StateNeedsAuth  ServerState = "needs-auth" // a person has to sign in: see [Login]
+	StateIdle       ServerState = "idle"       // not running; its next call starts it
 )
 
 // ServerStatus is the state of a server, and the reason for it.
 type ServerStatus struct {
 	State ServerState
 	Err   error
+
+	// Withheld has the original names of the tools that are new or have changed since
+	// the [Lock] was recorded. They are neither listed nor callable.
+	Withheld []string
 }
 
-// An MCPSource is a set of MCP servers.
-type MCPSource struct{}
+// An MCPSource is a set of MCP servers. It is safe for concurrent use.
+type MCPSource struct {
+	opts      LoadOptions
+	changed   func()
+	began     time.Time
+	settled   atomic.Bool // awaitLoad has nothing left to wait for
+	reporting sync.Mutex  // held during OnStatus
+	retiring  sync.WaitGroup
 
-// An mcpServer is one enabled server of a source.
+	mu      sync.Mutex
+	closed  bool
+	entries map[string]*mcpServer // every configured server; replaced, never changed
+	linked  []*mcpServer          // those with a link, sorted by name; likewise
+	leaving map[*mcpServer]bool   // those that finish their calls after a reload
+	named   *mcpNames             // nil after a change
+
+	toolNames, promptNames map[mcpOrigin]string // as last given
+}
+
+// An mcpServer is one configured server of a source.
 type mcpServer struct {
 	name   string
-	prefix string // as configured, or the name
-	link   *upstream.Server
+	prefix string           // as configured, or the name
+	link   *upstream.Server // nil if it is disabled, or its config is wrong
+
+	config  ServerConfig
+	locked  *lockedServer // nil without a lock file
+	err     error
+	account *signin.Account
+	release func() // closes its HTTP connections
 }
 
-// LoadMCP connects to servers.
+const (
+	loadWait = 5 * time.Second
+	// minSecret is the length under which hiding a value would garble an error, and protect nothing.
+	minSecret = 4
+)
+
+// LoadMCP connects to servers, all at once, and returns when each has connected or
+// failed. A server's failure is no error: see [MCPSource.Status].
+//
+// The context bounds the load alone. If it ends first, LoadMCP stops all that it has
+// started and returns the context's error. Otherwise the servers run until Close, and
+// one that crashes is started again.
 func LoadMCP(ctx context.Context, servers map[string]ServerConfig, opts *LoadOptions) (*MCPSource, error) {
 	return loadMCP(ctx, servers, opts, func() {})
 }
 
 // loadMCP calls changed, with no lock held, after any listing or the set of servers changes.
 func loadMCP(ctx context.Context, servers map[string]ServerConfig, opts *LoadOptions, changed func()) (*MCPSource, error) {
-	if len(servers) > 0 {
-		return nil, errors.ErrUnsupported
+	s := &MCPSource{opts: *cmp.Or(opts, &LoadOptions{}), changed: changed, began: time.Now()}
+	if err := s.reload(ctx, servers); err != nil {
+		return nil, err
 	}
-	return &MCPSource{}, nil
+	if err := ctx.Err(); err != nil {
+		s.close(upstream.Quickly)
+		return nil, err
+	}
+	return s, nil
 }
 
-// Tools returns the servers' tools.
-func (s *MCPSource) Tools() []Tool { return nil }
+// reload makes servers the set of servers. Those that have changed are replaced. Once
+// the change is made, the end of ctx only ends the wait for them.
+func (s *MCPSource) reload(ctx context.Context, servers map[string]ServerConfig) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	lock, err := s.opts.readLock()
+	if err != nil {
+		return err
+	}
+	added, err := s.replace(servers, lock)
+	if err != nil {
+		return err
+	}
+	s.listingChanged()
+	for _, server := range added {
+		if server.link == nil {
+			s.report(server)
+		}
+	}
+	for _, server := range added {
+		if server.link != nil && (!s.opts.Background || server.locked.startsLazily()) {
+			select {
+			case <-server.link.Loaded():
+			case <-ctx.Done():
+			}
+		}
+	}
+	return nil
+}
 
-// Status returns the state of each server.
-func (s *MCPSource) Status() map[string]ServerStatus { return nil }
+func (s *MCPSource) replace(servers map[string]ServerConfig, lock *Lock) (added []*mcpServer, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, ErrClosed
+	}
+	before := s.linked
+	entries := make(map[string]*mcpServer, len(servers))
+	s.linked = nil
+	for _, name := range slices.Sorted(maps.Keys(servers)) {
+		server, locked := s.entries[name], lock.server(name)
+		if server == nil || !reflect.DeepEqual(server.config, servers[name]) || !reflect.DeepEqual(server.locked, locked) {
+			server = s.newServer(name, servers[name], locked, server)
+			added = append(added, server)
+		}
+		if entries[name] = server; server.link != nil {
+			s.linked = append(s.linked, server)
+		}
+	}
+	s.entries, s.named = entries, nil
+	for _, server := range added {
+		if server.link != nil {
+			server.link.Start()
+		}
+	}
+	for _, server := range before {
+		if entries[server.name] != server {
+			s.retire(server)
+		}
+	}
+	return added, nil
+}
 
-// Close stops the servers.
-func (s *MCPSource) Close() error { return nil }
+// retire closes a server once its calls have finished.
+func (s *MCPSource) retire(server *mcpServer) {
+	if s.leaving == nil {
+		s.leaving = map[*mcpServer]bool{}
+	}
+	s.leaving[server] = true
+	s.retiring.Go(func() {
+		server.link.Retire()
+		server.release()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.leaving, server)
+	})
+}
+
+func (s *MCPSource) newServer(name string, config ServerConfig, locked *lockedServer, old *mcpServer) *mcpServer {
+	// The caller may edit its config for the next reload.
+	config.Args, config.InheritEnv = slices.Clone(config.Args), slices.Clone(config.InheritEnv)
+	config.Env, config.Headers, config.Tools = maps.Clone(config.Env), maps.Clone(config.Headers), maps.Clone(config.Tools)
+	server := &mcpServer{name: name, prefix: name, config: config, locked: locked, release: func() {}}
+	if config.Prefix != nil {
+		server.prefix, server.config.Prefix = *config.Prefix, new(*config.Prefix)
+	}
+	if config.OAuth != nil {
+		server.config.OAuth = new(*config.OAuth)
+	}
+	if config.Disabled {
+		return server
+	}
+	link, err := config.link(&s.opts)
+	if err != nil {
+		if server.err = err; !strings.Contains(err.Error(), fmt.Sprintf("server %q", name)) {
+			server.err = fmt.Errorf("server %q: %w", name, err)
+		}
+		return server
+	}
+	link.Name, link.ClientVersion, link.Secrets = name, libraryVersion(), conceal(config.secrets(minSecret))
+	link.Logger = cmp.Or(s.opts.Logger, slog.New(slog.DiscardHandler))
+	link.OnState = func() { s.report(server) }
+	var withheld []string
+	link.OnListing = func() {
+		s.listingChanged()
+		s.reporting.Lock()
+		before := withheld
+		withheld = server.link.Listing().Withheld
+		changed := !slices.Equal(before, withheld)
+		if s.reporting.Unlock(); changed {
+			s.report(server)
+		}
+	}
+	if link.URL != nil {
+		link.Client, server.release = upstream.NewClient()
+		server.account = s.opts.account(&link, config.OAuth)
+		link.Account = server.account
+	}
+	if old != nil && old.link != nil {
+		link.Replaces, link.Known = old.link, old.link.Listing()
+	}
+	shown, approved := config.toolFilter(), func(rawjson.Object) bool { return true }
+	if link.Locked = locked != nil; link.Locked {
+		recorded := locked.listing(&config)
+		approved = lockApprover(recorded.Tools)
+		if link.Lazy = locked.startsLazily(); link.Lazy {
+			link.Known = recorded
+		}
+	}
+	link.Select = func(tools []rawjson.Object) (kept []rawjson.Object, withheld []string) {
+		for _, tool := range tools {
+			switch name := tool.Text("name"); {
+			case !shown(name):
+			case approved(tool):
+				kept = append(kept, tool)
+			default:
+				withheld = append(withheld, name)
+			}
+		}
+		return kept, withheld
+	}
+	server.link = upstream.New(link)
+	return server
+}
+
+func (s *MCPSource) listingChanged() {
+	s.mu.Lock()
+	s.named = nil
+	s.mu.Unlock()
+	if s.changed != nil {
+		s.changed()
+	}
+}
+
+func (s *MCPSource) report(server *mcpServer) {
+	if s.opts.OnStatus == nil {
+		return
+	}
+	s.reporting.Lock()
+	defer s.reporting.Unlock()
+	s.mu.Lock()
+	current := s.entries[server.name] == server && !s.closed
+	s.mu.Unlock()
+	if current {
+		s.opts.OnStatus(server.name, server.status())
+	}
+}
+
+func (m *mcpServer) status() ServerStatus {
+	switch {
+	case m.config.Disabled:
+		return ServerStatus{State: StateDisabled}
+	case m.link == nil:
+		return ServerStatus{State: StateFailed, Err: m.err}
+	}
+	state, err := m.link.Status()
+	return ServerStatus{ServerState(state), err, slices.Clone(m.link.Listing().Withheld)}
+}
+
+// Tools returns the servers' tools as they are now: by the server's name, and then in
+// the server's order. A server that is restarting keeps its tools.
+func (s *MCPSource) Tools() []Tool { return slices.Clone(s.names().tools) }
+
+// Status returns the state of each configured server.
+func (s *MCPSource) Status() map[string]ServerStatus {
+	s.mu.Lock()
+	entries := s.entries
+	s.mu.Unlock()
+	status := make(map[string]ServerStatus, len(entries))
+	for name, server := range entries {
+		status[name] = server.status()
+	}
+	return status
+}
+
+// Close stops the servers, all at once, gently first and within 3 s. Calls in flight fail.
+func (s *MCPSource) Close() error {
+	s.close(upstream.Gently)
+	return nil
+}
+
+func (s *MCPSource) close(grace time.Duration) {
+	s.mu.Lock()
+	s.closed = true
+	servers := slices.AppendSeq(slices.Clone(s.linked), maps.Keys(s.leaving))
+	s.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, server := range servers {
+		closing.Go(func() {
+			server.link.Close(grace)
+			server.release()
+		})
+	}
+	closing.Wait()
+	s.retiring.Wait()
+}
 
 // servers returns the enabled servers, sorted by name.
-func (s *MCPSource) servers() []*mcpServer { return nil }
+func (s *MCPSource) servers() []*mcpServer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.linked
+}
 
 // awaitLoad returns when every server has had its first attempt, the load is 5 s old, or ctx ends.
-func (s *MCPSource) awaitLoad(ctx context.Context) {}
-
-func (s *MCPSource) reload(ctx context.Context, servers map[string]ServerConfig) error { return nil }
+func (s *MCPSource) awaitLoad(ctx context.Context) {
+	if s.settled.Load() {
+		return
+	}
+	bounded, cancel := context.WithDeadline(ctx, s.began.Add(loadWait))
+	defer cancel()
+	for _, server := range s.servers() {
+		select {
+		case <-server.link.Loaded():
+		case <-bounded.Done():
+		}
+	}
+	if ctx.Err() == nil {
+		s.settled.Store(true)
+	}
+}

@@ -28,6 +28,11 @@ type Call struct {
 	// is nil, Do returns an input_required result for a server of either era, and the
 	// call goes on when it is made again with inputResponses and requestState.
 	Ask func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
+
+	// Completed gets the params of an old server's notifications/elicitation/complete
+	// for a URL that this call was sent to. Unlike the others it may run after Do has
+	// returned, on another goroutine, and must not block. It may be nil.
+	Completed func(params rawjson.Object)
 }
 
 // A Listing is what a server offers at one moment. It never changes.
@@ -36,4 +41,9 @@ type Listing struct {
 	Capabilities rawjson.Object
 
 	Tools, Prompts, Resources, Templates []rawjson.Object
+
+	// Withheld names the tools that [Config.Select] has held back.
+	Withheld []string
+
+	callable map[string][]paramHeader // has each of Tools, by name
 }

@@ -1,0 +1,178 @@
+package upstream
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/proc"
+)
+
+// stdio is the wire to a child process.
+type stdio struct {
+	conn     *conn
+	process  *proc.Process
+	turn     chan struct{}            // held while a message is being written
+	writeNow func(msg []byte) (n int) // writes what the pipe takes without waiting
+}
+
+func (c *conn) openStdio() error {
+	spec := *c.cfg.Process
+	spec.Stderr = &c.stderr
+	p, err := proc.Start(spec)
+	if err != nil {
+		return err
+	}
+	w := &stdio{c, p, make(chan struct{}, 1), eagerWriter(p.Stdin)}
+	c.wire = w
+	ended := make(chan struct{})
+	c.tasks.run(func() {
+		defer close(ended)
+		readLines(p.Stdout, c.cfg.MaxBytes, func(line []byte) { c.receive(line, nil) }, func(edge []byte) { c.blame(edge, c.tooLarge()) })
+	})
+	c.tasks.run(func() {
+		select {
+		case <-p.Done(): // its last replies may be unread, but a daemon of its own may keep the pipe open
+			pause(context.Background(), proc.Linger, ended)
+		case <-ended:
+			if pause(context.Background(), Quickly, p.Done()); c.ctx.Err() == nil {
+				p.Stop(Quickly)
+			}
+			<-p.Done()
+		}
+		p.Stdout.Close()
+		err := p.Err()
+		if err == nil {
+			err = errors.New("exit status 0")
+		}
+		c.abort(fmt.Errorf("its process ended: %w%s", err, c.stderr.lastLines()))
+	})
+	return nil
+}
+
+func (w *stdio) send(ctx context.Context, ex *exchange, msg []byte) {
+	select {
+	case w.turn <- struct{}{}:
+	default:
+		if !w.awaitTurn(ctx, ex) {
+			return
+		}
+	}
+	if !ex.claim() {
+		<-w.turn
+		return
+	}
+	w.write(msg, ex)
+}
+
+// awaitTurn reports whether the turn came before the exchange or ctx ended.
+func (w *stdio) awaitTurn(ctx context.Context, ex *exchange) bool {
+	for ex.fate.Load() != withdrawn {
+		select {
+		case w.turn <- struct{}{}:
+			return true
+		case <-ex.wake:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return false
+}
+
+func (w *stdio) post(ctx context.Context, msg []byte) error {
+	select {
+	case w.turn <- struct{}{}:
+		w.write(msg, nil)
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// write sends a message as one line, and gives up the turn. It never waits: a goroutine
+// writes what the pipe has no room for, so that half a message is never left behind.
+func (w *stdio) write(msg []byte, ex *exchange) {
+	for _, b := range []byte("\n\r") { // in JSON, these can only be white space
+		for rest := msg; ; {
+			i := bytes.IndexByte(rest, b)
+			if i < 0 {
+				break
+			}
+			rest[i], rest = ' ', rest[i+1:]
+		}
+	}
+	msg = append(msg, '\n')
+	rest := msg[w.writeNow(msg):]
+	if len(rest) == 0 || !w.conn.tasks.run(func() { w.writeRest(rest, ex) }) {
+		<-w.turn
+	}
+}
+
+func (w *stdio) writeRest(rest []byte, ex *exchange) {
+	defer func() { <-w.turn }()
+	n, err := w.process.Stdin.Write(rest)
+	if err == nil {
+		return
+	}
+	if ex != nil && n < len(rest)-1 { // it lacks more than its newline, so it can't have run
+		ex.fate.Store(0)
+	}
+	if w.conn.ctx.Err() == nil {
+		w.process.Stop(Quickly)
+	}
+}
+
+func (w *stdio) close(grace time.Duration) {
+	if w.conn.broke() {
+		grace = Quickly
+	}
+	w.process.Stop(grace)
+	w.process.Stdout.Close()
+}
+
+// stderrTail keeps the end of what a process writes to stderr.
+type stderrTail struct {
+	log func(what string, text []byte)
+
+	mu      sync.Mutex
+	line    []byte // the one being written
+	last    []string
+	skipped bool // line is too long to keep
+}
+
+func (t *stderrTail) Write(p []byte) (int, error) {
+	const maxLines, maxLine = 10, 4 << 10
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for part := range bytes.Lines(p) {
+		if t.skipped = t.skipped || len(t.line)+len(part) > maxLine; t.skipped {
+			t.line = append(t.line[:0], "[a long line]"...) // a part of it could hold a part of a secret
+		} else {
+			t.line = append(t.line, part...)
+		}
+		if part[len(part)-1] != '\n' {
+			continue
+		}
+		if line := bytes.TrimSpace(t.line); len(line) > 0 {
+			t.log("stderr", line)
+			t.last = append(t.last[max(0, len(t.last)+1-maxLines):], string(line))
+		}
+		t.line, t.skipped = t.line[:0], false
+	}
+	return len(p), nil
+}
+
+// lastLines returns the end of an error message that quotes them, or "".
+func (t *stderrTail) lastLines() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	text := strings.TrimSpace(strings.Join(t.last, "\n") + "\n" + string(t.line))
+	if text == "" {
+		return ""
+	}
+	return "; its stderr ends:\n" + strings.ToValidUTF8(text, "\ufffd")
+}
