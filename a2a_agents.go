@@ -241,7 +241,7 @@ func (a *remoteAgent) failure(err error) error {
 	text := err.Error()
 	for _, value := range a.config.Headers {
 		if secret := value[strings.LastIndexByte(value, ' ')+1:]; len(secret) >= 4 {
-			text = strings.ReplaceAll(text, secret, "***")
+			text = strings.ReplaceAll(text, secret, "[hidden]")
 		}
 	}
 	return fmt.Errorf("agent %q: %s", a.name, text)

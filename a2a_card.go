@@ -24,7 +24,7 @@ func BuildAgentCard(url string, skills []Skill, config *A2AConfig) *a2a.AgentCar
 	card := &a2a.AgentCard{
 		Name:                cmp.Or(config.Name, "toolmux"),
 		Description:         cmp.Or(config.Description, "An agent that does tasks with its tools."),
-		Version:             cmp.Or(config.Version, "1.0.0"),
+		Version:             cmp.Or(config.Version, libraryVersion()),
 		SupportedInterfaces: []*a2a.AgentInterface{a2a.NewAgentInterface(cmp.Or(config.URL, url), a2a.TransportProtocolJSONRPC)},
 		Capabilities:        a2a.AgentCapabilities{Streaming: true},
 		DefaultInputModes:   []string{"text/plain", "application/json", "image/png", "image/jpeg", "image/gif", "image/webp"},

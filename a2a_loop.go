@@ -29,6 +29,11 @@ type loopState struct {
 	Skill        string        `json:"skill,omitempty"`
 }
 
+// whole reports whether a stored state, which may be nil, can be resumed.
+func (s *loopState) whole() bool {
+	return s != nil && s.Conversation != nil && s.Conversation.Pending() != nil && s.Inherited >= 0 && s.Inherited < len(s.Conversation.Messages)
+}
+
 func newTaskLoop(tk *Toolkit, config *A2AConfig) (*taskLoop, error) {
 	c := *cmp.Or(config.Client, &Client{})
 	c.Toolkit, c.Store = cmp.Or(c.Toolkit, tk), nil
@@ -60,7 +65,7 @@ func (l *taskLoop) skills(ctx context.Context) []Skill {
 func (l *taskLoop) prepare(ctx context.Context, t *servedTask, m *a2a.Message) (taskWork, error) {
 	var in Input
 	state := *cmp.Or(t.Waiting, &loopState{})
-	if t.Waiting != nil {
+	if t.State == stateWaiting {
 		request := state.Conversation.Pending().Request
 		answer, err := answerIn(m, request)
 		if err != nil {
@@ -123,8 +128,10 @@ func (l *taskLoop) run(ctx context.Context, contextID string, in Input, state lo
 
 func outcomeOf(result *RunResult, err error, state *loopState) (out taskOutcome) {
 	answer := &a2a.Artifact{ID: a2a.NewArtifactID(), Name: "answer", Parts: a2a.ContentParts{a2a.NewTextPart(result.Text)}}
-	switch {
-	case err != nil: // its text is the provider's or a hook's, and may hold a key
+	switch refusal, ok := errors.AsType[*ModelError](err); {
+	case ok && refusal.StatusCode != 0:
+		return failedTask(fmt.Sprintf("The model's provider answered with HTTP %d. The server's log has the reason.", refusal.StatusCode), err)
+	case err != nil: // its text may name hosts, or hold a key
 		return failedTask("The call to the model failed. The server's log has the reason.", err)
 	case result.Stop == StopPending:
 		return taskOutcome{state: a2a.TaskStateInputRequired, message: requestMessage(result.Conversation.Pending().Request, nil), waiting: state}
@@ -140,7 +147,9 @@ func outcomeOf(result *RunResult, err error, state *loopState) (out taskOutcome)
 	return taskOutcome{state: a2a.TaskStateCompleted, artifact: answer}
 }
 
-// addTurns saves a task's turns, after those of any task that has finished meanwhile.
+// addTurns saves a task's turns. If another task has finished meanwhile, it adds only
+// the message and the answer: providers want tool calls back with their reasoning,
+// and refuse reasoning that follows other messages than it did at first.
 func addTurns(ctx context.Context, keeper *Client, state *loopState) error {
 	conv, own := state.Conversation, state.Conversation.Messages[state.Inherited:]
 	for {
@@ -151,9 +160,9 @@ func addTurns(ctx context.Context, keeper *Client, state *loopState) error {
 		if conv, err = keeper.Conversation(ctx, conv.ID); err != nil {
 			return err
 		}
-		for _, m := range own {
-			m.Raw, m.Style = nil, "" // a provider may refuse reasoning that comes back after other messages
-			conv.Messages = append(conv.Messages, m)
+		conv.Messages = append(conv.Messages, own[0])
+		if last := own[len(own)-1]; last.Role == RoleAssistant && last.Text != "" {
+			conv.Messages = append(conv.Messages, Message{Role: RoleAssistant, Text: last.Text})
 		}
 	}
 }

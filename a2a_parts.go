@@ -146,11 +146,17 @@ func messageInput(m *a2a.Message) (Input, error) {
 
 // metaInto decodes a value of a message's metadata, and reports whether it could.
 func metaInto(m *a2a.Message, key string, v any) bool {
-	if m == nil || m.Metadata[key] == nil {
-		return false
+	text, _ := cmp.Or(m, &a2a.Message{}).Metadata[key].(string)
+	return json.Unmarshal([]byte(text), v) == nil
+}
+
+// withMeta adds v to a message's metadata as JSON text. As an object it would lose
+// the order of a form's fields, and the digits of a long number.
+func withMeta(m *a2a.Message, key string, v any) *a2a.Message {
+	if data, err := typeschema.Encode(v); err == nil {
+		m.SetMeta(key, string(data))
 	}
-	data, err := json.Marshal(m.Metadata[key])
-	return err == nil && json.Unmarshal(data, v) == nil
+	return m
 }
 
 // requestMessage returns the status message that puts r to a caller. A problem is
@@ -166,8 +172,7 @@ func requestMessage(r Request, problem error) *a2a.Message {
 			m.Parts = append(m.Parts, a2a.NewTextPart(note))
 		}
 	}
-	m.SetMeta(metaRequest, r)
-	return m
+	return withMeta(m, metaRequest, r)
 }
 
 // requestIn returns what a waiting task asks for.
@@ -204,9 +209,7 @@ func answerMessage(r Request, a Answer) *a2a.Message {
 	case len(content) > 0:
 		text = string(a.Content)
 	}
-	m := a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart(text))
-	m.SetMeta(metaAnswer, a)
-	return m
+	return withMeta(a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart(text)), metaAnswer, a)
 }
 
 // answerIn reads a reply as the answer to r: from its metadata, a data part or its text.

@@ -53,7 +53,7 @@ func decodeTask(stored *StoredTask) (*servedTask, error) {
 		return nil, fmt.Errorf("task %s has format version %d, and this program reads up to %d", t.ID, t.Version, taskVersion)
 	case err != nil:
 		return nil, fmt.Errorf("task %s is damaged: %w", t.ID, err)
-	case t.Task == nil || t.State == stateWaiting && (t.Waiting == nil || t.Waiting.Conversation == nil || t.Waiting.Conversation.Pending() == nil):
+	case t.Task == nil || t.State == stateWaiting && !t.Waiting.whole():
 		return nil, fmt.Errorf("task %s is damaged: a part is missing", t.ID)
 	}
 	return t, nil

@@ -25,7 +25,7 @@ import (
 type A2AConfig struct {
 	Name        string `json:"name"` // default "toolmux"
 	Description string `json:"description"`
-	Version     string `json:"version"`
+	Version     string `json:"version"` // default: the library's
 	// URL is where callers reach the agent. By default it is worked out from each
 	// request for the card, and from the headers that a proxy adds.
 	URL string `json:"url"`

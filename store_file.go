@@ -17,6 +17,8 @@ import (
 	"strings"
 
 	"github.com/gofrs/flock"
+
+	"github.com/toolmux/toolmux/internal/textfile"
 )
 
 // FileTaskStore opens a store in a folder, which it makes if need be. Each task and
@@ -125,7 +127,7 @@ func (f *taskFiles) read(key storeKey, withData bool) (*StoredTask, error) {
 		return nil, err
 	}
 	defer file.Close()
-	r := bufio.NewReaderSize(file, 512)
+	r := bufio.NewReaderSize(textfile.NewReader(file), 512)
 	line, err := r.ReadBytes('\n')
 	if err != nil && err != io.EOF {
 		return nil, err
