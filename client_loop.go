@@ -33,6 +33,7 @@ type modelLoop struct {
 	direct  map[string]Tool // the tools that are not in the catalog
 	listen  func(RunEvent)  // nil if nobody does
 	conv    Conversation
+	encoder conversationEncoder
 	unsaved bool
 	result  RunResult
 }
@@ -272,7 +273,7 @@ func wellFormedCalls(calls []ToolCall) []ToolCall {
 
 // keep saves the conversation, and makes it the run's.
 func (l *modelLoop) keep(ctx context.Context) error {
-	if err := l.save(ctx, &l.conv); err != nil {
+	if err := l.saveWith(ctx, &l.conv, &l.encoder); err != nil {
 		// Results that are in get one more try, at the end of the run.
 		l.unsaved = l.unsaved && !errors.Is(err, ErrConversationChanged)
 		return err

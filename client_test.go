@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"unicode/utf8"
@@ -340,32 +339,14 @@ func TestClientBadInput(t *testing.T) {
 	}
 }
 
-type loopMapStore struct {
-	mu        sync.Mutex
-	data      map[[2]string][]byte
-	revisions map[[2]string]int64
-}
+// loopStrictStore refuses to save under an ended context, as a database would.
+type loopStrictStore struct{ toolmux.ConversationStore }
 
-func loopStore() toolmux.ConversationStore {
-	return &loopMapStore{data: map[[2]string][]byte{}, revisions: map[[2]string]int64{}}
-}
+func loopStore() toolmux.ConversationStore { return loopStrictStore{toolmux.MemoryTaskStore(nil)} }
 
-func (s *loopMapStore) LoadConversation(_ context.Context, owner, id string) ([]byte, int64, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.data[[2]string{owner, id}], s.revisions[[2]string{owner, id}], nil
-}
-
-func (s *loopMapStore) SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error {
-	if err := ctx.Err(); err != nil { // as a database would
+func (s loopStrictStore) SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	key := [2]string{owner, id}
-	if s.revisions[key] != revision {
-		return toolmux.ErrConversationChanged
-	}
-	s.data[key], s.revisions[key] = data, revision+1
-	return nil
+	return s.ConversationStore.SaveConversation(ctx, owner, id, data, revision)
 }

@@ -1,6 +1,7 @@
 package toolmux
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,17 +14,18 @@ import (
 // process. A run never changes the one that it is given: it returns the next.
 // Its holder is trusted, as that of a [Pending] is.
 type Conversation struct {
-	Version  int       `json:"version"`            // of the format; a run sets it
-	ID       string    `json:"id,omitempty"`       // its name in a [ConversationStore]
-	Revision int64     `json:"revision,omitempty"` // how often that store has saved it
-	Owner    string    `json:"owner,omitempty"`    // the [Caller]'s name; nobody else can continue it
-	Messages []Message `json:"messages"`
+	Version  int    `json:"version"`            // of the format; a run sets it
+	ID       string `json:"id,omitempty"`       // its name in a [ConversationStore]
+	Revision int64  `json:"revision,omitempty"` // how often that store has saved it
+	Owner    string `json:"owner,omitempty"`    // the [Caller]'s name; nobody else can continue it
 
 	// If Pinned is set, the model is shown this system prompt and these tools
 	// whatever the client has now: see [ModelReply.Pin]. That makes no tool callable.
 	Pinned bool       `json:"pinned,omitempty"`
 	System string     `json:"system,omitempty"`
 	Tools  []ToolInfo `json:"tools,omitempty"`
+
+	Messages []Message `json:"messages"`
 }
 
 const conversationVersion = 1
@@ -114,12 +116,16 @@ func (c *Client) open(ctx context.Context, in *Input) (Conversation, error) {
 
 // save stores conv, if it has an id and the client a store.
 func (c *Client) save(ctx context.Context, conv *Conversation) error {
+	return c.saveWith(ctx, conv, &conversationEncoder{})
+}
+
+func (c *Client) saveWith(ctx context.Context, conv *Conversation, encoder *conversationEncoder) error {
 	if c.Store == nil || conv.ID == "" {
 		return nil
 	}
 	next := *conv
 	next.Revision++
-	data, err := json.Marshal(&next)
+	data, err := encoder.encode(next)
 	if err == nil {
 		err = c.Store.SaveConversation(ctx, conv.Owner, conv.ID, data, conv.Revision)
 	}
@@ -128,4 +134,36 @@ func (c *Client) save(ctx context.Context, conv *Conversation) error {
 	}
 	conv.Revision++
 	return nil
+}
+
+// A conversationEncoder gives the JSON of a conversation that is saved again and
+// again, and encodes only the messages that have changed.
+type conversationEncoder struct {
+	messages []Message
+	encoded  [][]byte // each but the first starts with its comma
+}
+
+func (e *conversationEncoder) encode(conv Conversation) ([]byte, error) {
+	n := 0
+	for n < min(len(e.messages), len(conv.Messages)) && sameMessage(e.messages[n], conv.Messages[n]) {
+		n++
+	}
+	e.messages, e.encoded = e.messages[:n], e.encoded[:n]
+	for _, m := range conv.Messages[n:] {
+		data, err := json.Marshal(m)
+		if err != nil {
+			return nil, err
+		}
+		if len(e.encoded) > 0 {
+			data = slices.Insert(data, 0, ',')
+		}
+		e.messages, e.encoded = append(e.messages, m), append(e.encoded, data)
+	}
+	conv.Messages = []Message{}
+	rest, err := json.Marshal(conv)
+	if err != nil {
+		return nil, err
+	}
+	end := len(rest) - len("]}") // Messages is the last field
+	return bytes.Join(slices.Concat([][]byte{rest[:end]}, e.encoded, [][]byte{rest[end:]}), nil), nil
 }

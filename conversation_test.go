@@ -128,6 +128,17 @@ func TestConversationKeepsResultsWhenTheRunFails(t *testing.T) {
 	}
 }
 
+func TestConversationInTheStoreIsTheResultsJSON(t *testing.T) {
+	var looks atomic.Int32
+	model, _ := llmModel(t, toolmux.LLMConfig{Style: "anthropic"},
+		llmTurn{Reasoning: "<Hmm>", Calls: llmCalls("look", "")}, llmTurn{Calls: llmCalls("look", "", "pay", `{"Ask":["A?"]}`)})
+	client := &toolmux.Client{Toolkit: loopShop(t, &looks, nil), Model: model, Store: loopStore()}
+	want, _ := json.Marshal(loopRun(t, client, toolmux.Input{Prompt: "Go.", Images: []toolmux.Image{llmPNG(1)}, ConversationID: "c"}).Conversation)
+	if got, _, err := client.Store.LoadConversation(t.Context(), "", "c"); err != nil || string(got) != string(want) {
+		t.Errorf("stored %s, %v\nwant   %s", got, err, want)
+	}
+}
+
 func TestConversationBelongsToItsCaller(t *testing.T) {
 	client := &toolmux.Client{Model: loopModel(), Store: loopStore()}
 	ci, web := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ci"}), toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "web"})

@@ -51,7 +51,7 @@ func sameDefinition(a, b ToolInfo) bool {
 func sameMessage(a, b Message) bool {
 	sameCall := func(a, b ToolCall) bool { return a.ID == b.ID && a.Name == b.Name && bytes.Equal(a.Args, b.Args) }
 	sameImage := func(a, b Image) bool { return bytes.Equal(a, b) }
-	return a.Role == b.Role && a.Text == b.Text && a.Style == b.Style && a.CallID == b.CallID && a.IsError == b.IsError &&
+	return a.Role == b.Role && a.Text == b.Text && a.Style == b.Style && a.CallID == b.CallID && a.IsError == b.IsError && a.Pending == b.Pending &&
 		bytes.Equal(a.Raw, b.Raw) && slices.EqualFunc(a.Images, b.Images, sameImage) && slices.EqualFunc(a.Calls, b.Calls, sameCall)
 }
 
