@@ -312,6 +312,7 @@ func (e *serverEntry) readOAuth(m rawjson.Member) {
 
 // settle picks the transport, and checks that the entry has what that needs.
 func (e *serverEntry) settle() error {
+	e.Command, e.URL = strings.TrimSpace(e.Command), strings.TrimSpace(e.URL)
 	remote := e.URL != ""
 	switch e.kind {
 	case "stdio", "local":
@@ -323,7 +324,7 @@ func (e *serverEntry) settle() error {
 			return errors.New(`it has both "command" and "url"; remove one, or say which with "type"`)
 		}
 		if !remote && e.Command == "" {
-			return errors.New(`it needs a "command" or a "url"; a server that an editor's extension provides cannot be started`)
+			return errors.New(`it needs a "command" or a "url"`)
 		}
 	default:
 		return fmt.Errorf(`the type %q is not supported; use "stdio", "http" or "sse"`, e.kind)

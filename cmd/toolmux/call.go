@@ -42,7 +42,7 @@ func (a *app) call(ctx context.Context, args []string) error {
 		}
 		return !mayHavePrefix(name, server)
 	})
-	tk, err := a.load(ctx, config)
+	tk, err := a.load(ctx, config, true)
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (a *app) call(ctx context.Context, args []string) error {
 	}), name, arguments)
 	a.input.overlay("")
 	if errors.Is(err, toolmux.ErrToolNotFound) {
-		a.reportTrouble(tk)
+		a.reportTrouble(tk.MCPStatus(), tk.AgentStatus())
 		return fmt.Errorf("%w; 'toolmux tools' lists them", err)
 	} else if err != nil {
 		return err

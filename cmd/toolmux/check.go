@@ -3,7 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -83,9 +85,15 @@ func (a *app) checkSections(ctx context.Context, config *toolmux.Config) (faults
 		note(toolmux.HTTPTool(name, config.HTTP[name]))
 	}
 	for _, name := range slices.Sorted(maps.Keys(config.OpenAPI)) {
-		if document := config.OpenAPI[name]; !strings.Contains(document.Spec, "://") {
+		if document := config.OpenAPI[name]; !strings.Contains(document.Spec, "://") && !document.ExternalRefs {
 			note(toolmux.OpenAPITools(ctx, name, document))
 		}
+	}
+	if config.LLM != nil {
+		note(toolmux.NewModel(*config.LLM))
+	}
+	if _, err := toolmux.ReadLock(a.lock); !errors.Is(err, fs.ErrNotExist) {
+		note(nil, err)
 	}
 	if config.Builtins != nil {
 		if _, err := toolmux.Builtins(*config.Builtins); err != nil {

@@ -31,19 +31,21 @@ func (a *app) warn(text string) {
 
 // options returns what a command that runs once loads a config with.
 func (a *app) options(config *toolmux.Config) toolmux.Options {
-	opts := toolmux.Options{Config: config}
+	opts := toolmux.Options{Config: config, Load: toolmux.LoadOptions{LockFile: a.lock}}
 	if a.verbose {
 		opts.Logger = slog.New(slog.NewTextHandler(a.err, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	}
-	if a.input.terminal {
-		opts.WaitFor = a.input.ask
+		opts.Load.Logger = opts.Logger
 	}
 	return opts
 }
 
 // load loads a config, and meanwhile shows a terminal how each server is doing.
-func (a *app) load(ctx context.Context, config *toolmux.Config) (*toolmux.Toolkit, error) {
+// If asks is set, the person at the terminal answers questions and sign-ins.
+func (a *app) load(ctx context.Context, config *toolmux.Config, asks bool) (*toolmux.Toolkit, error) {
 	opts := a.options(config)
+	if asks && a.input.terminal {
+		opts.WaitFor = a.input.ask
+	}
 	defer a.showProgress(&opts)()
 	return toolmux.New(ctx, opts)
 }
@@ -119,15 +121,29 @@ func (b *board) render() string {
 	return b.screen.table(rows[:min(len(rows), b.screen.rows-1)], b.screen.columns-1)
 }
 
-// reportTrouble says on stderr why servers and agents are missing.
-func (a *app) reportTrouble(tk *toolmux.Toolkit) {
-	for _, statuses := range []map[string]toolmux.ServerStatus{tk.MCPStatus(), tk.AgentStatus()} {
+// reportTrouble says on stderr why servers, agents and tools are missing, and reports whether any is.
+func (a *app) reportTrouble(all ...map[string]toolmux.ServerStatus) (found bool) {
+	for _, statuses := range all {
 		for _, name := range slices.Sorted(maps.Keys(statuses)) {
-			if status := statuses[name]; status.Err != nil {
-				a.err.printf("%s %s: %s\n", oneLine(name), a.err.paint(styleOf(status.State), string(status.State)), indent(status.Err.Error()))
+			status := statuses[name]
+			if status.Err != nil {
+				a.err.printf("%s %s\n", a.err.paint(styleOf(status.State), string(status.State)+":"), indent(status.Err.Error()))
 			}
+			if len(status.Withheld) > 0 {
+				a.warn(fmt.Sprintf("server %q: %s", name, withheldText(status.Withheld)))
+			}
+			found = found || status.Err != nil || len(status.Withheld) > 0
 		}
 	}
+	return found
+}
+
+func withheldText(tools []string) string {
+	if len(tools) == 0 {
+		return ""
+	}
+	list, _ := fit(oneLine(strings.Join(tools, ", ")), 300)
+	return fmt.Sprintf("%s withheld until 'toolmux lock' is run: %s", count(len(tools), "tool"), list)
 }
 
 func indent(text string) string {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime/debug"
 	"syscall"
 
@@ -29,6 +30,7 @@ type app struct {
 	out, err *screen
 	input    *prompter
 	configs  []string
+	lock     string
 	verbose  bool
 	json     bool
 	started  bool // the command line has been accepted
@@ -58,7 +60,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(a.serveCommand(), a.toolsCommand(), a.callCommand(), a.checkCommand(), a.runCommand())
+	root.AddCommand(a.serveCommand(), a.toolsCommand(), a.callCommand(), a.checkCommand(), a.runCommand(), a.loginCommand(), a.lockCommand())
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	_, misused := errors.AsType[usageError](err)
@@ -81,6 +83,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 func (a *app) command(cmd *cobra.Command, run func(ctx context.Context, args []string) error) *cobra.Command {
 	cmd.Flags().StringArrayVarP(&a.configs, "config", "c", nil, "a config `file`; repeat it to lay one over another")
 	cmd.Flags().BoolVarP(&a.verbose, "verbose", "v", false, "log more to stderr")
+	cmd.Flags().StringVar(&a.lock, "lock", "", "the lock `file` (default toolmux.lock beside the first config)")
 	_ = cmd.MarkFlagRequired("config")
 	_ = cmd.MarkFlagFilename("config", "json", "jsonc", "toml")
 	if cmd.ValidArgsFunction == nil {
@@ -88,6 +91,11 @@ func (a *app) command(cmd *cobra.Command, run func(ctx context.Context, args []s
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a.started = true
+		if a.lock == "" {
+			a.lock = filepath.Join(filepath.Dir(a.configs[0]), "toolmux.lock")
+		} else if _, err := os.Stat(a.lock); err != nil && cmd.Name() != "lock" { // a slip here would let every tool through
+			return fmt.Errorf("--lock: %w", err)
+		}
 		return run(cmd.Context(), args)
 	}
 	return cmd

@@ -163,9 +163,13 @@ func (g *gateway) collect(out chan<- prometheus.Metric) {
 	gauge(describe("calls_in_flight", "Tool calls that are running."), g.monitor.inFlight.Load())
 	gauge(describe("tools", "Tools in the catalog."), int64(len(g.tk.Tools())))
 	states := describe("server_state", "1 for the state that a server is in.", "server", "kind", "state")
+	withheld := describe("tools_withheld", "Tools that differ from the lock file.", "server")
 	for kind, statuses := range g.statuses() {
 		for name, status := range statuses {
 			gauge(states, 1, name, kind, string(status.State))
+			if kind == "mcp" {
+				gauge(withheld, int64(len(status.Withheld)), name)
+			}
 		}
 	}
 	reloaded := int64(1)

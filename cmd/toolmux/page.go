@@ -35,6 +35,7 @@ type pageData struct {
 
 type serverRow struct {
 	Name, Kind, Error string
+	Withheld          string
 	State             toolmux.ServerState
 	ErrorAge          time.Duration // of an error that it has recovered from
 	Tools             int
@@ -106,7 +107,7 @@ func (g *gateway) serverRows(data *pageData) map[string]*serverRow {
 	byName := map[string]*serverRow{}
 	for kind, statuses := range g.statuses() {
 		for name, status := range statuses {
-			row := &serverRow{Name: name, Kind: kind, State: status.State, Error: errorText(status.Err)}
+			row := &serverRow{Name: name, Kind: kind, State: status.State, Error: errorText(status.Err), Withheld: withheldText(status.Withheld)}
 			if past, ok := g.pastErrors.Load(name); ok && kind == "mcp" && status.Err == nil {
 				row.Error, row.ErrorAge = past.(pastError).text, time.Since(past.(pastError).at)
 			}

@@ -45,7 +45,7 @@ func (w watchList) changed() (changed bool) {
 // read reads the config, and takes up the certificate.
 func (g *gateway) read() (*toolmux.Config, error) {
 	g.watched.add(g.configs...)
-	g.watched.add(g.certFile, g.keyFile)
+	g.watched.add(g.lock, g.certFile, g.keyFile)
 	if g.certFile != "" {
 		cert, err := tls.LoadX509KeyPair(g.certFile, g.keyFile)
 		if err != nil {

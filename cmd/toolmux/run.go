@@ -26,6 +26,7 @@ The model's text goes to stdout, and its tool calls to stderr.`,
 	cmd.Flags().StringVar(&r.client.System, "system", "", "the system `prompt`")
 	cmd.Flags().StringVar(&r.model, "model", "", "the model's `name`, in place of the config's")
 	cmd.Flags().IntVar(&r.client.MaxTurns, "max-turns", 10, "the most model calls for one prompt")
+	cmd.Flags().BoolVar(&r.client.Search, "search", false, "let the model search for tools, in place of showing it them all")
 	return cmd
 }
 
@@ -52,7 +53,10 @@ func (r *runner) run(ctx context.Context, args []string) error {
 		config.LLM.Model = r.model
 	}
 	if served := config.MCPServer; served != nil {
-		r.client.Search, r.client.AlwaysShow = served.Search, served.AlwaysShow
+		r.client.Search, r.client.AlwaysShow = r.client.Search || served.Search, served.AlwaysShow
+	}
+	if r.client.Model, err = toolmux.NewModel(*config.LLM); err != nil {
+		return err
 	}
 	prompt, chat := strings.Join(args, " "), len(args) == 0 && r.input.terminal
 	if len(args) == 0 && !chat {
@@ -63,11 +67,11 @@ func (r *runner) run(ctx context.Context, args []string) error {
 	if !chat && strings.TrimSpace(prompt) == "" {
 		return usageError{errors.New("the prompt is empty")}
 	}
-	if r.client.Toolkit, err = r.load(ctx, config); err != nil {
+	if r.client.Toolkit, err = r.load(ctx, config, true); err != nil {
 		return err
 	}
 	defer r.client.Toolkit.Close()
-	r.reportTrouble(r.client.Toolkit)
+	r.reportTrouble(r.client.Toolkit.MCPStatus(), r.client.Toolkit.AgentStatus())
 	if chat {
 		return r.chat(ctx)
 	}

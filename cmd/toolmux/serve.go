@@ -145,7 +145,9 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if g.certFile != "" {
 		g.opts.TLS = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return g.cert.Load(), nil }}
 	}
-	opts := toolmux.Options{Config: g.config, Logger: g.log, Load: toolmux.LoadOptions{Retry: true, Background: true, OnStatus: g.announce}}
+	opts := toolmux.Options{Config: g.config, Logger: g.log, Load: toolmux.LoadOptions{
+		Retry: true, Background: true, OnStatus: g.announce, LockFile: g.lock,
+	}}
 	if g.admin != "" || g.logCalls {
 		g.monitor.tools = map[string]*toolStats{}
 		opts.Middleware = []toolmux.Middleware{g.monitor.middleware}
@@ -159,6 +161,8 @@ func (g *gateway) announce(server string, status toolmux.ServerStatus) {
 	case status.Err != nil:
 		g.pastErrors.Store(server, pastError{status.Err.Error(), time.Now()})
 		g.log.Warn("server", "name", server, "state", status.State, "error", status.Err)
+	case len(status.Withheld) > 0:
+		g.log.Warn("server", "name", server, "state", status.State, "error", withheldText(status.Withheld))
 	case status.State != toolmux.StateConnecting:
 		g.log.Info("server", "name", server, "state", status.State)
 	}

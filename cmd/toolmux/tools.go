@@ -20,14 +20,15 @@ func (a *app) toolsCommand() *cobra.Command {
 }
 
 type statusJSON struct {
-	State toolmux.ServerState `json:"state"`
-	Error string              `json:"error,omitempty"`
+	State    toolmux.ServerState `json:"state"`
+	Error    string              `json:"error,omitempty"`
+	Withheld []string            `json:"withheld,omitempty"`
 }
 
 func statusesJSON(statuses map[string]toolmux.ServerStatus) map[string]statusJSON {
 	out := map[string]statusJSON{}
 	for name, status := range statuses {
-		out[name] = statusJSON{status.State, errorText(status.Err)}
+		out[name] = statusJSON{status.State, errorText(status.Err), status.Withheld}
 	}
 	return out
 }
@@ -48,7 +49,7 @@ func (a *app) tools(ctx context.Context, _ []string) error {
 	if err != nil {
 		return err
 	}
-	tk, err := a.load(ctx, config)
+	tk, err := a.load(ctx, config, false)
 	if err != nil {
 		return err
 	}
@@ -82,6 +83,6 @@ func (a *app) tools(ctx context.Context, _ []string) error {
 		summary += ", " + count(states[state], "server") + " " + string(state)
 	}
 	a.err.printf("\n%s\n", summary)
-	a.reportTrouble(tk)
+	a.reportTrouble(statuses, tk.AgentStatus())
 	return nil
 }

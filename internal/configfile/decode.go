@@ -70,6 +70,11 @@ func (f *File) decodePointer(at string, value json.RawMessage, dst reflect.Value
 }
 
 func (f *File) decodeScalar(value json.RawMessage, dst reflect.Value, tag string) (err error) {
+	if dst.CanInt() { // also 10.0, 1e3 and "10"
+		if n, err := number(value); err == nil {
+			value = strconv.AppendFloat(nil, n, 'f', -1, 64)
+		}
+	}
 	if json.Unmarshal(value, dst.Addr().Interface()) != nil {
 		return errors.New("must be " + cmp.Or(map[reflect.Kind]string{
 			reflect.String: "a string", reflect.Bool: "true or false", reflect.Float64: "a number",
@@ -175,9 +180,14 @@ func keyOf(field reflect.StructField) string {
 	return key
 }
 
-// Duration reads a number of units, which some clients write as a string.
+// number reads a number, which some files write as a string.
+func number(value json.RawMessage) (float64, error) {
+	return strconv.ParseFloat(cmp.Or(rawjson.Unquote(value), string(value)), 64)
+}
+
+// Duration reads a number of units.
 func Duration(value json.RawMessage, unit time.Duration) (time.Duration, error) {
-	n, err := strconv.ParseFloat(cmp.Or(rawjson.Unquote(value), string(value)), 64)
+	n, err := number(value)
 	if n *= float64(unit); err == nil && n >= 0 && n < math.MaxInt64 {
 		return time.Duration(math.Round(n)), nil
 	}

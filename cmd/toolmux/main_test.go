@@ -1,0 +1,257 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/mcptest"
+)
+
+// The tests run the command as a process of its own: this binary again, with asCommand set.
+const asCommand = "TOOLMUX_TEST_AS_COMMAND"
+
+func TestMain(m *testing.M) {
+	mcptest.Main()
+	if os.Getenv(asCommand) != "" {
+		main()
+	}
+	os.Exit(m.Run())
+}
+
+type object = map[string]any
+
+// output is what a process has written so far.
+type output struct {
+	mu   sync.Mutex
+	data bytes.Buffer
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.data.Write(p)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.data.String()
+}
+
+type process struct {
+	*exec.Cmd
+	t              *testing.T
+	stdout, stderr output
+}
+
+func command(t *testing.T, args ...string) *process {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	p := &process{Cmd: exec.CommandContext(ctx, mcptest.Command(), args...), t: t}
+	p.Env = append(os.Environ(), asCommand+"=1", "XDG_CONFIG_HOME="+t.TempDir(), "HOME="+t.TempDir(), "GORACE=atexit_sleep_ms=0")
+	p.Stdout, p.Stderr = &p.stdout, &p.stderr
+	t.Cleanup(func() {
+		cancel()
+		if p.Process != nil && p.ProcessState == nil {
+			_ = p.Wait()
+		}
+		if t.Failed() {
+			t.Logf("toolmux %q\nstdout: %s\nstderr: %s", args, &p.stdout, &p.stderr)
+		}
+	})
+	return p
+}
+
+func (p *process) start() *process {
+	p.t.Helper()
+	if err := p.Start(); err != nil {
+		p.t.Fatal(err)
+	}
+	return p
+}
+
+// exits waits for the process, and checks its status.
+func (p *process) exits(status int) *process {
+	p.t.Helper()
+	if p.Process == nil {
+		p.start()
+	}
+	if _ = p.Wait(); p.ProcessState.ExitCode() != status {
+		p.t.Fatalf("got %v, want exit status %d", p.ProcessState, status)
+	}
+	return p
+}
+
+// says waits until stderr matches a pattern, and returns the last group.
+func (p *process) says(pattern string) string {
+	p.t.Helper()
+	var match []string
+	mcptest.Eventually(p.t, "stderr to match "+pattern, func() bool {
+		match = regexp.MustCompile(pattern).FindStringSubmatch(p.stderr.String())
+		return match != nil
+	})
+	return match[len(match)-1]
+}
+
+func wantText(t *testing.T, got string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(got, part) {
+			t.Errorf("no %q in:\n%s", part, got)
+		}
+	}
+}
+
+// write replaces a file with text, or with the JSON of anything else.
+func write(t *testing.T, path string, content any) string {
+	t.Helper()
+	data, _ := json.Marshal(content)
+	if text, ok := content.(string); ok {
+		data = []byte(text)
+	}
+	if err := os.WriteFile(path, data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func configFile(t *testing.T, content any) string {
+	return write(t, filepath.Join(t.TempDir(), "mcp.json"), content)
+}
+
+func server(opts mcptest.Options) object {
+	return object{"command": mcptest.Command(), "args": opts.Args()}
+}
+
+func TestExitStatus(t *testing.T) {
+	t.Parallel()
+	empty, broken := configFile(t, `{}`), configFile(t, "{\n  \"a\" 1}")
+	for _, c := range []struct {
+		status int
+		text   string
+		args   []string
+	}{
+		{0, "toolmux version", []string{"--version"}},
+		{0, "__complete", []string{"completion", "bash"}},
+		{0, "far\n:4", []string{"__complete", "login", "-c", configFile(t, `{"far": {"url": "http://127.0.0.1/"}, "near": {"command": "x"}}`), ""}},
+		{2, "unknown command", []string{"frobnicate"}},
+		{2, `"config" not set`, []string{"tools"}},
+		{2, "unknown flag", []string{"check", "-c", empty, "--nope"}},
+		{2, "arg(s)", []string{"call", "-c", empty}},
+		{2, "must be a JSON object", []string{"call", "-c", empty, "tool", "[1]"}},
+		{2, "stdio", []string{"serve", "-c", empty, "--stdio", "--addr", "127.0.0.1:0"}},
+		{2, "text or json", []string{"serve", "-c", empty, "--log-format", "xml"}},
+		{1, "mcp.json:2:7", []string{"check", "-c", broken}},
+		{1, "mcp.json:2:7", []string{"serve", "-c", broken}},
+		{1, "missing.json", []string{"tools", "-c", empty, "-c", "missing.json"}},
+		{1, "--lock", []string{"tools", "-c", empty, "--lock", "missing.lock"}},
+		{1, "unknown tool", []string{"call", "-c", empty, "tool"}},
+		{1, `no "llm"`, []string{"run", "-c", empty, "hi"}},
+		{1, `no server "x"`, []string{"login", "-c", empty, "x"}},
+		{1, "nothing to serve", []string{"serve", "-c", configFile(t, `{"mcpServer": false}`)}},
+	} {
+		p := command(t, c.args...).exits(c.status)
+		if c.status == 0 {
+			wantText(t, p.stdout.String(), c.text)
+		} else if wantText(t, p.stderr.String(), c.text); p.stdout.String() != "" {
+			t.Errorf("%q wrote to stdout", c.args)
+		}
+	}
+}
+
+func TestCheck(t *testing.T) {
+	t.Parallel()
+	journal := filepath.Join(t.TempDir(), "journal")
+	good := configFile(t, object{"mcpServers": object{
+		"a": server(mcptest.Options{Journal: journal}),
+		"b": object{"url": "http://127.0.0.1/${NO_SUCH}", "disabled": true, "timeout": 1500},
+	}})
+	want := `{"servers":{"a":{"type":"stdio","enabled":true,"timeoutMs":30000},"b":{"type":"remote","enabled":false,"timeoutMs":1500}}}` + "\n"
+	if got := command(t, "check", "--config", good, "--json").exits(0).stdout.String(); got != want {
+		t.Errorf("got %s", got)
+	}
+	bad := configFile(t, `{"a": {"command": "${NO_SUCH}"}, "http": {"t": {"url": "nowhere"}}, "llm": {"style": "odd"}, "openapi": {"o": {"spec": "gone.yaml"}},
+		"builtins": {"root": "gone"}, "skills": ["gone"]}`)
+	wantText(t, command(t, "check", "-c", good, "-c", bad).exits(1).stdout.String(), "NO_SUCH is not set", "gone.yaml", "llm:", "builtins:", "2 servers")
+	if len(mcptest.Journal(journal, "pid")) > 0 {
+		t.Error("check started a server")
+	}
+}
+
+func TestToolsAndCall(t *testing.T) {
+	t.Parallel()
+	journal, otherJournal := filepath.Join(t.TempDir(), "journal"), filepath.Join(t.TempDir(), "journal")
+	config := configFile(t, object{"mcpServers": object{
+		"my server": server(mcptest.Options{Journal: journal, Only: []string{"echo", "raw", "fail", "elicit"},
+			RawTools: []string{`{"name":"odd","description":"Two\nlines \u001b[2J\u009b","inputSchema":{"type":"object"}}`}}),
+		"down": server(mcptest.Options{Journal: otherJournal, Needs: "missing"}),
+	}})
+	call := func(status int, args ...string) *process {
+		return command(t, append([]string{"call", "-c", config}, args...)...).exits(status)
+	}
+	if got := call(0, "my_server_echo", `{"text": "a\u001b]0;b\u0007\nc"}`).stdout.String(); got != `a\u001b]0;b\u0007`+"\nc\n" {
+		t.Errorf("got %q", got)
+	}
+	wantText(t, call(0, "--json", "my_server_raw", `{"data": {"content": [], "structuredContent": {"z": 9007199254740993, "a": 1.0}}}`).stdout.String(),
+		`"structuredContent":{"z":9007199254740993,"a":1.0}`)
+	wantText(t, call(1, "my_server_fail", `{"code": 7, "text": "no luck"}`).stdout.String(), "no luck")
+	asked := call(1, "my_server_elicit", `{"text": "Sure?"}`)
+	wantText(t, asked.stdout.String(), "nobody to ask")
+	piped := command(t, "call", "-c", config, "my_server_echo", "-")
+	piped.Stdin = strings.NewReader("\ufeff" + `{"text": "piped"}`)
+	wantText(t, piped.exits(0).stdout.String(), "piped")
+	if len(mcptest.Journal(otherJournal, "pid")) > 0 {
+		t.Error("call started a server that it did not need")
+	}
+	call(1, "down_echo").says("the database is missing")
+
+	table := command(t, "tools", "-c", config).exits(0)
+	wantText(t, table.stdout.String(), "TOOL              FROM       DESCRIPTION\n", `my_server_odd     my server  Two lines \u001b[2J\u009b`)
+	wantText(t, table.stderr.String(), "5 tools, 1 server connected, 1 server failed", "the database is missing")
+	var listed struct {
+		Tools   []struct{ Name string }
+		Servers map[string]map[string]string
+	}
+	text := command(t, "tools", "-c", config, "--json").exits(0).stdout.String()
+	if err := json.Unmarshal([]byte(text), &listed); err != nil || len(listed.Tools) != 5 || strings.ContainsRune(text, '\u009b') ||
+		len(listed.Servers["my server"]) != 1 || listed.Servers["down"]["state"] != "failed" || listed.Servers["down"]["error"] == "" {
+		t.Errorf("got %s, %v", text, err)
+	}
+	if left := mcptest.Running(journal); len(left) > 0 {
+		t.Errorf("processes %v are left", left)
+	}
+}
+
+func TestLock(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	tools, journal := filepath.Join(dir, "tools"), filepath.Join(dir, "journal")
+	define := func(name, description string) string {
+		return `{"name":"` + name + `","description":"` + description + `","inputSchema":{"type":"object"}}` + "\n"
+	}
+	write(t, tools, define("pay", "Pays.")+define("old", "Goes."))
+	config := write(t, filepath.Join(dir, "mcp.json"), object{"s": server(mcptest.Options{Only: []string{"echo"}, ToolsFile: tools, Journal: journal})})
+	wantText(t, command(t, "lock", "-c", config).exits(0).stdout.String(), "s/pay is new", `+  "description": "Pays."`)
+	wantText(t, command(t, "tools", "-c", config).exits(0).stdout.String(), "s_pay")
+	if started := mcptest.Journal(journal, "pid"); len(started) != 1 {
+		t.Errorf("a locked server was started to be listed: %v", started)
+	}
+
+	write(t, tools, define("pay", "Pays me."))
+	command(t, "call", "-c", config, "s_pay").exits(1)
+	for _, args := range [][]string{{"--check"}, nil} {
+		wantText(t, command(t, append([]string{"lock", "-c", config}, args...)...).exits(len(args)).stdout.String(),
+			"s/old is gone", "s/pay has changed", `-  "description": "Pays."`, `+  "description": "Pays me."`)
+	}
+	command(t, "lock", "-c", config, "--check").exits(0)
+	write(t, filepath.Join(dir, "toolmux.lock"), "<<<<<<< HEAD")
+	wantText(t, command(t, "check", "-c", config).exits(1).stdout.String(), "is damaged")
+}
