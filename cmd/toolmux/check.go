@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -45,13 +44,13 @@ func (a *app) check(ctx context.Context, _ []string) error {
 	rows, faults := [][]cell{header("SERVER", "TYPE", "TIMEOUT", "STATUS")}, len(report.Errors)
 	for _, name := range slices.Sorted(maps.Keys(config.MCPServers)) {
 		server := config.MCPServers[name]
-		timeout, kind, status := cmp.Or(server.Timeout, 30*time.Second), "remote", cell{"ok", green}
+		timeout, kind, status := cmp.Or(server.Timeout, toolmux.DefaultServerTimeout), "remote", cell{"ok", green}
 		if server.Command != "" || server.URL == "" && server.Dir != "" {
 			kind = "stdio"
 		}
 		if server.Disabled {
 			status = cell{"disabled", dim}
-		} else if server.Err != nil {
+		} else if server.Err = server.Check(); server.Err != nil {
 			status, faults = cell{server.Err.Error(), red}, faults+1
 		}
 		report.Servers[name] = checkedServer{kind, !server.Disabled, timeout.Milliseconds(), errorText(server.Err)}
