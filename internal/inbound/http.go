@@ -34,7 +34,6 @@ type HTTPOptions struct {
 	Stateless       bool                         // keep no sessions
 	SessionTimeout  time.Duration
 	MaxIdleSessions int
-	NoLane          bool // leave all to the SDK, for the test that compares the two
 }
 
 // HTTP is a streamable HTTP endpoint for both eras. The Origin, Host, auth and size
@@ -45,6 +44,7 @@ type HTTP struct {
 	stateful, stateless http.Handler
 	oldVersions         []string
 	sessions            sessionTable
+	noLane              bool // leave all to the SDK, for the test that compares the two
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -159,7 +159,7 @@ func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, 
 	x := &exchange{w: w, http: r, draining: h.draining}
 	req := &x.Request
 	req.session, req.peer = sess, x
-	if h.opts.NoLane || !h.server.admit(m, req) || !h.plainHeaders(r, req) || sess == nil && !stateless {
+	if h.noLane || !h.server.admit(m, req) || !h.plainHeaders(r, req) || sess == nil && !stateless {
 		return false
 	}
 	id, ctx := m.Members.Get("id"), r.Context()

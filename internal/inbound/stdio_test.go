@@ -1,0 +1,92 @@
+package inbound
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+const initialize = `{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-03-26","capabilities":{"elicitation":{}},"clientInfo":{"name":"c","version":"1"}}}`
+
+func newPipeServer() (*Server, *mirror) {
+	backend := &mirror{waiting: make(chan struct{}, 100)}
+	return NewServer(&mcp.Implementation{Name: "test"}, backend, slog.New(slog.DiscardHandler)), backend
+}
+
+func TestPipeConversation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, backend := newPipeServer()
+		in, send := io.Pipe()
+		replies, out := io.Pipe()
+		done := make(chan error)
+		go func() { done <- server.ServePipe(t.Context(), in, out, 200_000) }()
+		lines := bufio.NewReader(replies)
+		for _, step := range [][]string{ // a message, then what each reply holds
+			{call(1, "echo"), "invalid during session initialization"},
+			{initialize + "\r", `"protocolVersion":"2025-03-26"`},
+			{""},
+			{"hello", `"id":null,"error":{"code":-32700`},
+			{`{"jsonrpc":"1.0"}`, `"code":-32600`},
+			{strings.Repeat("x", 200_001), "larger than the limit of 200000 bytes"},
+			{`{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"report","_meta":{"progressToken":"p"}}}`, `"progressToken":"p"`, `"data":[ 1]`, `"id":2,"result"`},
+			{call(3, "ask"), `"id":"toolmux-1","method":"elicitation/create"`},
+			{`{"jsonrpc":"2.0","id":"toolmux-1","result":{"action":"accept","content":{"n":9007199254740993}}}`, `"n":9007199254740993`},
+			{call(4, "wait")},
+			{call(4, "echo"), "duplicate in-flight"},
+			{`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":4}}`},
+			{"[" + call(5, "echo") + "]", `[{"jsonrpc":"2.0","id":5,"result"`},
+			{`{"jsonrpc":"2.0","id":6,"method":"ping"}`, `"id":6,"result":{}`},
+		} {
+			go func() { _, _ = io.WriteString(send, step[0]+"\n") }()
+			for _, want := range step[1:] {
+				if got, _ := lines.ReadString('\n'); !strings.Contains(got, want) {
+					t.Fatalf("after %.80s: got %.300s, want %s", step[0], got, want)
+				}
+			}
+			synctest.Wait()
+		}
+		send.Close()
+		if err := <-done; err != nil || backend.byLane.Load() != 3 {
+			t.Errorf("got %v, with %d calls by the lane", err, backend.byLane.Load())
+		}
+	})
+}
+
+// A script that writes its requests and closes its end still gets every response.
+func TestPipeAnswersAfterItsInputEnds(t *testing.T) {
+	server, _ := newPipeServer()
+	var out strings.Builder
+	script := initialize + "\n" + call(1, "echo") + "\n" + `{"jsonrpc":"2.0","id":2,"method":"prompts/list"}`
+	if err := server.ServePipe(t.Context(), strings.NewReader(script), &out, 1000); err != nil || strings.Count(out.String(), `"result"`) != 3 {
+		t.Errorf("got %v and\n%s", err, &out)
+	}
+}
+
+// Whatever comes in, only whole messages go out, and the server stops.
+func FuzzPipe(f *testing.F) {
+	for _, seed := range []string{call(1, "report"), call(1, "ask") + "\n" + call(1, "wait"), "[]\n[1]", "{\n}", "\xff\x00", `{"jsonrpc":"2.0","id":"toolmux-1"}`, initialize} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, input string) {
+		synctest.Test(t, func(t *testing.T) {
+			server, _ := newPipeServer()
+			var out strings.Builder
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			_ = server.ServePipe(ctx, strings.NewReader(initialize+"\n"+input), &out, 4096)
+			synctest.Wait()
+			for line := range strings.Lines(out.String()) {
+				if !json.Valid([]byte(line)) {
+					t.Fatalf("wrote %q", line)
+				}
+			}
+		})
+	})
+}
