@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/toolmux/toolmux/internal/guard"
@@ -49,7 +51,7 @@ const (
 // know where it listens, so it needs [ServeOptions.Auth] or an auth section in the
 // config. It lasts until the toolkit is closed.
 func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
-	site, err := tk.newSite(opts)
+	site, err := tk.newSite(context.Background(), opts)
 	if err != nil {
 		return nil, err
 	}
@@ -85,9 +87,10 @@ type site struct {
 	gateway  *gateway   // likewise
 	mcp      *inbound.HTTP
 	unfollow func()
+	store    TaskStore // opened for the ledger, or nil
 }
 
-func (tk *Toolkit) newSite(opts ServeOptions) (s *site, err error) {
+func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err error) {
 	config := tk.configured().config
 	mcp, a2a, ledger := cmp.Or(opts.MCP, config.MCPServer), cmp.Or(opts.A2A, config.A2A), opts.Ledger
 	switch {
@@ -113,7 +116,10 @@ func (tk *Toolkit) newSite(opts ServeOptions) (s *site, err error) {
 	if mcp == nil {
 		return s, nil
 	}
-	if err := checkStateKey(mcp.StateKey, ledger); err != nil {
+	if mcp.LedgerURL != "" && opts.Ledger == nil {
+		ledger, err = s.openLedger(ctx, mcp.LedgerURL)
+	}
+	if err = cmp.Or(err, checkStateKey(mcp.StateKey, ledger)); err != nil {
 		s.close()
 		return nil, err
 	}
@@ -128,13 +134,25 @@ func (tk *Toolkit) newSite(opts ServeOptions) (s *site, err error) {
 	return s, nil
 }
 
+func (s *site) openLedger(ctx context.Context, url string) (Ledger, error) {
+	if !strings.HasPrefix(url, "postgres") {
+		return nil, errors.New("the ledger must be a postgres:// URL")
+	}
+	var err error
+	if s.store, err = OpenTaskStore(ctx, url, nil); err != nil {
+		return nil, fmt.Errorf("the ledger: %w", err)
+	}
+	ledger, _ := s.store.(Ledger)
+	return ledger, nil
+}
+
 func checkStateKey(key string, ledger Ledger) error {
 	switch {
 	case key == "":
 	case len(key) < 16:
 		return errors.New("the stateKey is shorter than 16 characters; make one with `openssl rand -hex 32`")
 	case ledger == nil:
-		return errors.New("a stateKey needs a Ledger that the replicas share, such as a PostgreSQL store; without one, an approval would work once on each")
+		return errors.New("a stateKey needs a ledger that the replicas share (ServeOptions.Ledger, or a postgres:// URL in mcpServer.ledger or a2a.store); without one, an approval would work once on each")
 	}
 	return nil
 }
@@ -168,5 +186,8 @@ func (s *site) close() {
 	if s.gateway != nil {
 		s.unfollow()
 		s.gateway.close()
+	}
+	if s.store != nil {
+		_ = s.store.Close()
 	}
 }

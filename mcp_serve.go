@@ -30,6 +30,8 @@ type MCPServeConfig struct {
 	// StateKey seals the state that a client holds between a question and its answer.
 	// Replicas share it, with a [Ledger]. The default is random.
 	StateKey string `json:"stateKey"`
+	// LedgerURL names a PostgreSQL database to open as the [Ledger], as [OpenTaskStore] does.
+	LedgerURL string `json:"ledger"`
 
 	// OnCall is called once after each call.
 	OnCall func(CallEvent) `json:"-"`

@@ -55,11 +55,14 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 	if opts.loopback = tcp.IP.IsLoopback(); !tk.mayServe(opts) {
 		return nil, fmt.Errorf("anyone who can reach %q could call every tool: use a loopback address such as 127.0.0.1:%d, %s", addr, tcp.Port, howToSetAuth)
 	}
+	if c := opts.TLS; c != nil && len(c.Certificates) == 0 && c.GetCertificate == nil && c.GetConfigForClient == nil {
+		return nil, errors.New("ServeOptions.TLS has no certificate")
+	}
 	host, _, _ := net.SplitHostPort(addr)
 	if host != "" {
 		opts.AllowedHosts = append(slices.Clip(opts.AllowedHosts), host)
 	}
-	site, err := tk.newSite(opts)
+	site, err := tk.newSite(ctx, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -73,7 +73,17 @@ func (s *sources) tools() []Tool {
 	return slices.Concat(s.fixed, s.agents.Tools())
 }
 
+// closeIdle closes the connections that HTTP tools keep. The tools stay usable.
+func closeIdle(tools []Tool) {
+	for _, tool := range tools {
+		if t, ok := tool.(*httpTool); ok {
+			t.closeIdle()
+		}
+	}
+}
+
 func (s *sources) close() {
+	closeIdle(s.fixed)
 	if s.agents != nil {
 		_ = s.agents.Close()
 	}

@@ -229,6 +229,9 @@ func (tk *Toolkit) Close() error {
 		w.close()
 	}
 	tk.configured().close()
+	tk.mu.Lock()
+	defer tk.mu.Unlock()
+	closeIdle(tk.own)
 	return err
 }
 

@@ -1,0 +1,225 @@
+package toolmux_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/big"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/toolmux/toolmux"
+)
+
+type nativeBase struct {
+	ID     int64  `json:"id" jsonschema:"the record"`
+	Hidden string `json:"name"` // the outer field wins
+}
+
+type NativeAudit struct {
+	By string `json:"by"`
+}
+
+type nativeNode struct {
+	Children []nativeNode `json:"children,omitempty"`
+	Next     *nativeNode  `json:"next,omitempty"`
+}
+
+type nativeRecord struct {
+	nativeBase
+	NativeAudit `json:"audit,omitzero"`
+	Name        *string         `json:"name"`
+	Big         uint64          `json:"big,omitempty"`
+	Small       int8            `json:"small,omitempty"`
+	Quoted      int64           `json:"quoted,string,omitempty"`
+	When        time.Time       `json:"when,omitzero"`
+	Wait        time.Duration   `json:"wait,omitempty"`
+	Bytes       []byte          `json:"bytes,omitempty"`
+	Raw         json.RawMessage `json:"raw,omitempty"`
+	Addr        netip.Addr      `json:"addr,omitzero"`
+	Huge        *big.Int        `json:"huge,omitempty"`
+	Counts      map[int]int     `json:"counts,omitempty"`
+	Pair        *[2]bool        `json:"pair,omitempty"`
+	Tree        *nativeNode     `json:"tree,omitempty"`
+	Number      json.Number     `json:"number,omitempty"`
+	Any         any             `json:"any,omitempty"`
+	Skipped     chan int        `json:"-"`
+}
+
+func nativeMirror[T any]() toolmux.Tool {
+	return toolmux.NativeTool("mirror", "", func(_ context.Context, in T) (T, error) { return in, nil })
+}
+
+// checkStructured fails if a result does not fit its tool's output schema, as clients do.
+func checkStructured(t *testing.T, tool toolmux.Tool, result *toolmux.Result) {
+	t.Helper()
+	var schema jsonschema.Schema
+	var value any
+	if json.Unmarshal(tool.Info().OutputSchema, &schema) != nil || json.Unmarshal(result.Structured(), &value) != nil {
+		t.Fatalf("schema %s, content %s", tool.Info().OutputSchema, result.Structured())
+	}
+	resolved, err := schema.Resolve(nil)
+	if err == nil {
+		err = resolved.Validate(value)
+	}
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+func TestNativeValuesSurvive(t *testing.T) {
+	tool := nativeMirror[nativeRecord]()
+	for _, args := range []string{
+		`{"id":9007199254740993,"name":null}`,
+		`{"id":-9223372036854775808,"audit":{"by":"<a&b>"},"name":"é","big":18446744073709551615,"small":-128,"quoted":"5","when":"2027-01-02T03:04:05.5+02:00","wait":5,` +
+			`"bytes":"AAH/","raw":{"b":1.0,"a":[]},"addr":"::1","huge":123456789012345678901234567890,"counts":{"7":1},"pair":[true,false],"tree":{"children":[{"next":{}}]},"number":1.50,"any":[9007199254740993,1.5]}`,
+	} {
+		result, err := tool.Execute(t.Context(), json.RawMessage(args))
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantSame(t, result.Text(), args)
+		wantSame(t, string(result.Structured()), args)
+		checkStructured(t, tool, result)
+	}
+	wantPart(t, string(tool.Info().InputSchema), `"required":["id"]`, `"id":{"type":"integer","description":"the record"}`, `"format":"date-time"`)
+	wantPart(t, string(nativeMirror[*nativeNode]().Info().InputSchema), `"type":"object"`, `"$ref":"#"`)
+}
+
+// Models often write a whole number with a point, and its schema allows that.
+func TestNativeTakesWholeNumbersInAnySpelling(t *testing.T) {
+	result, err := nativeMirror[nativeRecord]().Execute(t.Context(), json.RawMessage(`{"id":9007199254740993.0,"small":1e2,"big":20.00,"raw":3.0}`))
+	wantSame(t, outcomeOf(result, err), `{"id":9007199254740993,"name":null,"big":20,"small":100,"raw":3.0}`)
+}
+
+func TestNativeRefusesBadArgumentsByField(t *testing.T) {
+	tool := toolmux.NativeTool("never", "", func(context.Context, nativeRecord) (string, error) {
+		t.Error("the tool ran")
+		return "", nil
+	})
+	for args, field := range map[string]string{
+		``: `"id"`, `{"id":"1"}`: "id", `{"id":1.5}`: "id", `{"id":9223372036854775808}`: "/id", `{"id":1e30}`: "/id", `{"id":1,"small":128}`: "small", `{"id":1,"big":-1}`: "big", `{"id":null}`: "id",
+		`{"id":1,"when":"today"}`: "/when", `{"id":1,"bytes":"!"}`: "/bytes", `{"id":1,"addr":"x"}`: "/addr", `{"id":1,"audit":{}}`: `"by"`, `{"id":1,"pair":[true]}`: "pair",
+		`{"id":1,"ID":2}`: `"ID"`, `{"id":1,"id":2}`: `"id"`, `{"id":1,"tree":{"next":{"nxt":1}}}`: "nxt", `{"id":1`: "EOF", `{"id":9007199254740993.5}`: "/id",
+	} {
+		_, err := tool.Execute(t.Context(), json.RawMessage(args))
+		wantPart(t, err, "invalid arguments: ", field)
+	}
+}
+
+func TestNativeErrorDoesNotRepeatALargeValue(t *testing.T) {
+	_, err := nativeMirror[nativeRecord]().Execute(t.Context(), json.RawMessage(`{"id":"`+strings.Repeat("x", 1<<20)+`"}`))
+	if wantPart(t, err, "id", `want "integer"`); len(err.Error()) > 1000 {
+		t.Errorf("the error has %d bytes", len(err.Error()))
+	}
+}
+
+func nativeReturning[T any](out T) toolmux.Tool {
+	return toolmux.NativeTool("out", "", func(context.Context, any) (T, error) { return out, nil })
+}
+
+func TestNativeResults(t *testing.T) {
+	type lists struct {
+		S []string
+		M map[string]int
+		B []byte
+	}
+	for want, tool := range map[string]toolmux.Tool{
+		`{"content":[{"type":"text","text":"a\n"}]}`:   nativeReturning("a\n"),
+		`{"content":[{"type":"text","text":"[1,2]"}]}`: nativeReturning([]int{1, 2}),
+		`{"content":[{"type":"text","text":"own"}]}`:   nativeReturning(toolmux.TextResult("own")),
+		`{"content":[{"type":"text","text":"{\"S\":[],\"M\":{},\"B\":\"\"}"}],"structuredContent":{"S":[],"M":{},"B":""}}`: nativeReturning(lists{}),
+	} {
+		result, err := tool.Execute(t.Context(), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		data, _ := json.Marshal(result)
+		if wantSame(t, string(data), want); result.Structured() != nil {
+			checkStructured(t, tool, result)
+		} else if tool.Info().OutputSchema != nil {
+			t.Errorf("%s has the output schema %s", want, tool.Info().OutputSchema)
+		}
+	}
+	wantPart(t, outcomeOf(nativeReturning[*lists](nil).Execute(t.Context(), nil)), "a nil *toolmux_test.lists and no error")
+	wantPart(t, outcomeOf(nativeReturning[any](func() {}).Execute(t.Context(), nil)), "encoding the result")
+}
+
+func TestNativePanicsOnATypeWithNoSchema(t *testing.T) {
+	type inner struct{ Done chan bool }
+	for want, build := range map[string]func() toolmux.Tool{
+		".Jobs[].Done: JSON has no values of type chan bool": nativeMirror[struct{ Jobs []inner }],
+		"JSON has no keys of type float64":                   nativeMirror[map[float64]int],
+		"the input type string is not a struct or a map":     nativeMirror[string],
+	} {
+		func() {
+			defer func() { wantPart(t, recover(), want) }()
+			build()
+		}()
+	}
+}
+
+func TestRawToolValidates(t *testing.T) {
+	run := func(_ context.Context, args json.RawMessage) (*toolmux.Result, error) {
+		return toolmux.TextResult(string(args)), nil
+	}
+	tool, err := toolmux.RawTool(toolmux.ToolInfo{Name: "pay", InputSchema: json.RawMessage(
+		`{"$schema":"https://json-schema.org/draft-07/schema","properties":{"sum":{"multipleOf":0.01,"maximum":5}},"required":["sum"]}`)}, run)
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantSame(t, outcomeOf(tool.Execute(t.Context(), json.RawMessage(`{"sum": 0.07}`))), `{"sum": 0.07}`)
+	wantPart(t, outcomeOf(tool.Execute(t.Context(), json.RawMessage(`{"sum":6}`))), "invalid arguments", "sum")
+	_, err = toolmux.RawTool(toolmux.ToolInfo{Name: "pay", InputSchema: json.RawMessage(`{"type"`)}, run)
+	wantPart(t, err, `tool "pay": input schema`)
+}
+
+func TestResultBlocksGoThereAndBack(t *testing.T) {
+	blocks := []toolmux.Content{
+		{Type: "text", Text: "one"},
+		{Type: "image", MIMEType: "image/png", Data: []byte{1, 2}},
+		{Type: "resource", URI: "a:b", Text: "two"},
+		{Type: "resource", URI: "a:c", Data: []byte{3}},
+		{Type: "resource_link", URI: "a:d", Name: "d"},
+		{Type: "hologram", Raw: json.RawMessage(`{"type":"hologram","depth":3}`)},
+	}
+	data, _ := json.Marshal(toolmux.NewResult(blocks...))
+	var result toolmux.Result
+	if err := json.Unmarshal(data, &result); err != nil {
+		t.Fatal(err)
+	}
+	for i, got := range result.Content() {
+		if blocks[i].Raw == nil {
+			got.Raw = nil
+		}
+		wantSame(t, got, fmt.Sprint(blocks[i]))
+	}
+	wantSame(t, result.Text(), "one\n[image image/png]\ntwo\n[resource a:c]\n[resource_link d a:d]\n[hologram]")
+	_ = json.Unmarshal([]byte(`{"content":[],"structuredContent":{"a":1}}`), &result)
+	wantSame(t, result.Text(), `{"a":1}`)
+}
+
+func BenchmarkNativeCall(b *testing.B) {
+	tk := openToolkit(b, toolmux.Options{Tools: []toolmux.Tool{echoTool, nativeMirror[nativeNode]()}})
+	deep := func(n int) string { return strings.Repeat(`{"next":`, n) + "{}" + strings.Repeat("}", n) }
+	for _, c := range [][3]string{
+		{"small", "echo", `{"text":"hello"}`},
+		{"100KB", "echo", `{"text":"` + strings.Repeat(`日本語\n`, 9000) + `"}`},
+		{"1MB", "echo", `{"text":"` + strings.Repeat(`日本語\n`, 90000) + `"}`},
+		{"depth90", "mirror", deep(90)},
+		{"depth900", "mirror", deep(900)},
+	} {
+		b.Run(c[0], func(b *testing.B) {
+			b.ReportAllocs()
+			for args := json.RawMessage(c[2]); b.Loop(); {
+				if result, err := tk.Execute(b.Context(), c[1], args); err != nil || result.IsError() {
+					b.Fatal(outcomeOf(result, err))
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,360 @@
+package toolmux_test
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/mcptest"
+)
+
+var bothEras = []string{mcptest.Old, mcptest.New}
+
+// serveToolkit serves MCP on loopback until the toolkit is closed.
+func serveToolkit(t testing.TB, tk *toolmux.Toolkit, opts toolmux.ServeOptions) *toolmux.Server {
+	t.Helper()
+	if opts.MCP == nil {
+		opts.MCP = &toolmux.MCPServeConfig{}
+	}
+	server, err := tk.Serve(context.Background(), "127.0.0.1:0", opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return server
+}
+
+// userIs is an Auth that believes a header: the name, then any patterns.
+func userIs(r *http.Request) (toolmux.Caller, error) {
+	fields := strings.Fields(r.Header.Get("User"))
+	switch len(fields) {
+	case 0:
+		return toolmux.Caller{}, errors.New("nobody")
+	case 1:
+		return toolmux.Caller{Name: fields[0]}, nil
+	}
+	return toolmux.Caller{Name: fields[0], Tools: fields[1:]}, nil
+}
+
+type asUser struct {
+	user string
+	http.Transport
+}
+
+func (u *asUser) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Header.Set("User", u.user)
+	return u.Transport.RoundTrip(r)
+}
+
+// dialMCP connects the SDK's client to a base URL.
+func dialMCP(t testing.TB, url, era, user string, opts *mcp.ClientOptions) *mcp.ClientSession {
+	t.Helper()
+	transport := &asUser{user: user}
+	t.Cleanup(transport.CloseIdleConnections)
+	return connectMCP(t, &mcp.StreamableClientTransport{Endpoint: url + "/mcp", HTTPClient: &http.Client{Transport: transport}, MaxRetries: -1}, era, opts)
+}
+
+func connectMCP(t testing.TB, transport mcp.Transport, era string, opts *mcp.ClientOptions) *mcp.ClientSession {
+	t.Helper()
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, opts).Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: era})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { session.Close() })
+	wantSame(t, session.InitializeResult().ProtocolVersion, era)
+	return session
+}
+
+// callMCP is outcomeOf for a client.
+func callMCP(ctx context.Context, session *mcp.ClientSession, name string, args any) string {
+	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: args})
+	if err != nil {
+		return "protocol error: " + err.Error()
+	}
+	text := ""
+	if result.IsError {
+		text = "error: "
+	}
+	for _, block := range result.Content {
+		switch block := block.(type) {
+		case *mcp.TextContent:
+			text += block.Text
+		case *mcp.ResourceLink:
+			text += block.URI
+		}
+	}
+	return text
+}
+
+func listMCP(t testing.TB, session *mcp.ClientSession) (names []string) {
+	t.Helper()
+	for tool, err := range session.Tools(t.Context(), nil) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		names = append(names, tool.Name)
+	}
+	return names
+}
+
+// sendHTTP returns the status and body of a request. Headers are "Name: value".
+func sendHTTP(t testing.TB, method, url string, body io.Reader, headers ...string) (string, http.Header) {
+	t.Helper()
+	r, _ := http.NewRequestWithContext(t.Context(), method, url, body)
+	r.Close = true
+	r.Header.Set("Content-Type", "application/json")
+	r.Header.Set("Accept", "application/json, text/event-stream")
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		if r.Header.Set(name, value); name == "Host" {
+			r.Host = value
+		}
+	}
+	resp, err := http.DefaultClient.Do(r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	text, _ := io.ReadAll(resp.Body)
+	return fmt.Sprint(resp.StatusCode, " ", string(text)), resp.Header
+}
+
+const initializeRequest = `{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"raw","version":"1"}}}`
+
+// postMCP sends one request as a client of that era would, and returns the status
+// and body. Params are the members of the params; any _meta goes in meta.
+func postMCP(t testing.TB, url, era, method, name, params, meta string, headers ...string) string {
+	t.Helper()
+	var members []string
+	if name != "" {
+		members = append(members, fmt.Sprintf(`"name":%q`, name))
+	}
+	if params != "" {
+		members = append(members, params)
+	}
+	if era == mcptest.New {
+		meta = strings.TrimSuffix(`"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{"elicitation":{}},`+meta, ",")
+		headers = append(headers, "Mcp-Method: "+method, "Mcp-Name: "+name)
+	} else {
+		_, h := sendHTTP(t, "POST", url+"/mcp", strings.NewReader(initializeRequest), headers...)
+		headers = append(headers, "Mcp-Session-Id: "+h.Get("Mcp-Session-Id"))
+	}
+	body := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":%q,"params":{%s}}`, method, strings.Join(append(members, `"_meta":{`+meta+`}`), ","))
+	got, _ := sendHTTP(t, "POST", url+"/mcp", strings.NewReader(body), append(headers, "Mcp-Protocol-Version: "+era)...)
+	return got
+}
+
+func receiveSoon[T any](t testing.TB, c <-chan T) T {
+	t.Helper()
+	select {
+	case v := <-c:
+		return v
+	case <-time.After(20 * time.Second):
+		t.Fatal("nothing came")
+		panic("unreachable")
+	}
+}
+
+func TestServeWithAFilter(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool, boomTool, toolSaying("secret", "")}})
+	server := serveToolkit(t, tk, toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{Name: "mine", Tools: []string{"echo", "boom", "unknown"}}})
+	for _, era := range bothEras {
+		session := dialMCP(t, server.URL(), era, "", nil)
+		wantSame(t, session.InitializeResult().ServerInfo.Name, "mine")
+		wantSame(t, listMCP(t, session), "[echo boom]")
+		wantSame(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
+		wantPart(t, callMCP(t.Context(), session, "boom", nil), "error: ", "it broke")
+		wantPart(t, callMCP(t.Context(), session, "echo", []int{1}), "error: invalid arguments")
+		wantPart(t, postMCP(t, server.URL(), era, "tools/call", "secret", "", ""), `"code":-32602`, `unknown tool \"secret\"`)
+		wantPart(t, postMCP(t, server.URL(), era, "tools/list", "", `"cursor":"x"`, ""), `"code":-32602`)
+	}
+	wantPart(t, postMCP(t, server.URL(), mcptest.New, "tools/list", "", "", ""), `"cacheScope":"private"`, `"resultType":"complete"`)
+	for _, path := range []string{"/", "/.well-known/agent-card.json", "/mcp/x"} {
+		got, _ := sendHTTP(t, "POST", server.URL()+path, strings.NewReader(initializeRequest))
+		wantPart(t, got, "404 ")
+	}
+}
+
+func TestServeRefusesWhatIsUnsafeOrEmpty(t *testing.T) {
+	tk, defaults := openToolkit(t, toolmux.Options{}), &toolmux.MCPServeConfig{}
+	for want, c := range map[string]struct {
+		addr string
+		opts toolmux.ServeOptions
+	}{
+		"nothing to serve":             {"127.0.0.1:0", toolmux.ServeOptions{}},
+		`anyone who can reach ":0"`:    {":0", toolmux.ServeOptions{MCP: defaults}},
+		`reach "0.0.0.0:0" could call`: {"0.0.0.0:0", toolmux.ServeOptions{MCP: defaults}},
+		"want an address such as":      {"8080", toolmux.ServeOptions{MCP: defaults}},
+		"want a scheme and a host":     {"127.0.0.1:0", toolmux.ServeOptions{MCP: defaults, AllowedOrigins: []string{"example.com"}}},
+		"want a name such as":          {"127.0.0.1:0", toolmux.ServeOptions{MCP: defaults, AllowedHosts: []string{"https://example.com"}}},
+		"is negative":                  {"127.0.0.1:0", toolmux.ServeOptions{MCP: defaults, MaxRequestBytes: -1}},
+		"shorter than 16":              {"127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{StateKey: "short"}}},
+		"needs a ledger":               {"127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{StateKey: "0123456789abcdef"}}},
+		"must be a postgres":           {"127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{LedgerURL: "memory"}}},
+		"has no certificate":           {"127.0.0.1:0", toolmux.ServeOptions{MCP: defaults, TLS: &tls.Config{}}},
+	} {
+		_, err := tk.Serve(t.Context(), c.addr, c.opts)
+		wantPart(t, err, want)
+	}
+	_, err := tk.Handler(toolmux.ServeOptions{MCP: defaults})
+	wantPart(t, err, "NoAuth")
+}
+
+func TestServeGuards(t *testing.T) {
+	url := serveToolkit(t, openToolkit(t, toolmux.Options{}), toolmux.ServeOptions{
+		AllowedHosts: []string{"mcp.example.com"}, AllowedOrigins: []string{"https://app.example.com"}, MaxRequestBytes: 1000,
+	}).URL()
+	for header, want := range map[string]string{
+		"Host: rebound.example.com": "403", "Host: localhost.example.com": "403", "Host: 192.0.2.1": "403", "Host: MCP.example.com:8443": "200", "Host: localhost:1": "200", "Host: [::1]:1": "200",
+		"Origin: https://evil.example.com": "403", "Origin: null": "403", "Origin: http://127.0.0.1:1": "403", "Origin: " + url: "200", "Origin: https://app.example.com": "200",
+	} {
+		if got, _ := sendHTTP(t, "POST", url+"/mcp", strings.NewReader(initializeRequest), header); got[:3] != want {
+			t.Errorf("%s: got %s, want %s", header, got, want)
+		}
+	}
+	got, _ := sendHTTP(t, "GET", url+"/elsewhere", nil, "Origin: https://evil.example.com")
+	wantPart(t, got, "403 ")
+	got, h := sendHTTP(t, "OPTIONS", url+"/mcp", nil, "Origin: https://app.example.com", "Access-Control-Request-Headers: mcp-name")
+	wantSame(t, got+h.Get("Access-Control-Allow-Origin")+" "+h.Get("Access-Control-Allow-Headers"), "204 https://app.example.com mcp-name")
+
+	for size, want := range map[int]string{1000: "200 ", 1001: "413 the request is larger than the limit of 1000 bytes"} {
+		body := fmt.Sprintf("%*s", size, initializeRequest)
+		for _, r := range []io.Reader{strings.NewReader(body), io.MultiReader(strings.NewReader(body))} { // with a length, and chunked
+			got, _ := sendHTTP(t, "POST", url+"/mcp", r)
+			wantPart(t, got, want)
+		}
+	}
+}
+
+func TestHandlerInAHostsOwnServer(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("whoami", func(ctx context.Context) (string, error) {
+		return toolmux.CallFrom(ctx).Caller.Name, nil
+	})}})
+	handler, err := tk.Handler(toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}, Auth: toolmux.NoAuth})
+	if err != nil {
+		t.Fatal(err)
+	}
+	host := httptest.NewServer(http.StripPrefix("/api", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		caller, _ := userIs(r)
+		handler.ServeHTTP(w, r.WithContext(toolmux.WithCaller(r.Context(), caller)))
+	})))
+	defer host.Close()
+	session := dialMCP(t, host.URL+"/api", mcptest.Old, "ann", nil)
+	wantSame(t, callMCP(t.Context(), session, "whoami", nil), "ann")
+	for _, method := range []string{"POST", "GET", "DELETE"} {
+		got, _ := sendHTTP(t, method, host.URL+"/api/mcp", strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"ping"}`), "User: bob", "Mcp-Session-Id: "+session.ID())
+		wantPart(t, got, "404 ")
+	}
+	tk.Close()
+	got, _ := sendHTTP(t, "POST", host.URL+"/api/mcp", strings.NewReader(initializeRequest))
+	wantPart(t, got, "503 ")
+}
+
+func TestServeOverTLS(t *testing.T) {
+	lender := httptest.NewTLSServer(nil) // of a certificate, and of a client that trusts it
+	defer lender.Close()
+	server := serveToolkit(t, openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{TLS: &tls.Config{Certificates: lender.TLS.Certificates}})
+	wantPart(t, server.URL(), "https://127.0.0.1:")
+	session := connectMCP(t, &mcp.StreamableClientTransport{Endpoint: server.URL() + "/mcp", HTTPClient: lender.Client()}, mcptest.New, nil)
+	wantSame(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
+}
+
+func TestRegisterReachesClients(t *testing.T) {
+	for _, era := range bothEras {
+		tk, changed := openToolkit(t, toolmux.Options{}), make(chan bool, 100)
+		session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), era, "", &mcp.ClientOptions{
+			ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { changed <- true },
+		})
+		// The client opens its stream in the background, so it may miss the first changes.
+		for i := 0; len(changed) == 0; i++ {
+			if err := tk.Register(toolSaying(fmt.Sprint("t", i), "new")); err != nil || i > 400 {
+				t.Fatalf("%s: no notification: %v", era, err)
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+		wantPart(t, listMCP(t, session), "t0")
+		wantSame(t, callMCP(t.Context(), session, "t0", nil), "new")
+	}
+}
+
+func TestShutdownDrainsCalls(t *testing.T) {
+	for _, era := range bothEras {
+		started, finish, replies := make(chan bool), make(chan bool), make(chan string)
+		server := serveToolkit(t, openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("slow", func(ctx context.Context) (string, error) {
+			started <- true
+			<-finish
+			return "finished", ctx.Err()
+		})}}), toolmux.ServeOptions{})
+		// Neither a standing stream nor a connection that was never used may hold it up.
+		dialMCP(t, server.URL(), era, "", &mcp.ClientOptions{ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) {}})
+		addr := strings.TrimPrefix(server.URL(), "http://")
+		unused, _ := net.Dial("tcp", addr)
+		defer unused.Close()
+		go func() { replies <- postMCP(t, server.URL(), era, "tools/call", "slow", "", "") }()
+		<-started
+		stopped := make(chan error)
+		go func() { stopped <- server.Shutdown(t.Context()) }()
+		_, _ = unused.Read(make([]byte, 1)) // it is closed when the shutdown has begun
+		close(finish)
+		wantPart(t, receiveSoon(t, replies), "200 ", "finished")
+		if err := errors.Join(receiveSoon(t, stopped), server.Wait()); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestStoppingCancelsCalls(t *testing.T) {
+	for _, era := range bothEras {
+		for _, how := range []string{"Shutdown", "Close"} {
+			events := make(chan string, 3)
+			tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("stuck", func(ctx context.Context) (string, error) {
+				events <- "started"
+				<-ctx.Done()
+				events <- "cancelled"
+				return "", ctx.Err()
+			})}})
+			server := serveToolkit(t, tk, toolmux.ServeOptions{})
+			go callMCP(t.Context(), dialMCP(t, server.URL(), era, "", nil), "stuck", nil)
+			<-events
+			if ctx, cancel := context.WithCancel(t.Context()); how == "Close" {
+				tk.Close()
+				cancel()
+			} else if cancel(); !errors.Is(server.Shutdown(ctx), context.Canceled) {
+				t.Error("Shutdown did not say that it cut a call short")
+			}
+			wantSame(t, receiveSoon(t, events), "cancelled")
+		}
+	}
+}
+
+func TestServeStopsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}})
+	server, err := tk.Serve(ctx, "localhost:0", toolmux.ServeOptions{})
+	cancel()
+	if err != nil || server.Wait() != nil {
+		t.Fatal(err)
+	}
+	l, err := net.Listen("tcp", strings.TrimPrefix(server.URL(), "http://"))
+	if err != nil {
+		t.Fatalf("the port is still taken: %v", err)
+	}
+	l.Close()
+}
+
+func TestStatelessServesOldClientsWithoutSessions(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
+	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{Stateless: true}}).URL(), mcptest.Old, "", nil)
+	wantSame(t, session.ID()+callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
+}

@@ -1,0 +1,271 @@
+package toolmux_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/toolmux/toolmux"
+)
+
+type textArgs struct {
+	Text string `json:"text"`
+}
+
+var (
+	echoTool = toolmux.NativeTool("echo", "Say it back.", func(_ context.Context, in textArgs) (string, error) { return in.Text, nil })
+	boomTool = toolmux.NativeTool("boom", "Panic.", func(context.Context, struct{}) (string, error) { panic("it broke") })
+)
+
+// toolNamed returns a tool with no arguments.
+func toolNamed(name string, run func(context.Context) (string, error)) toolmux.Tool {
+	return toolmux.NativeTool(name, "", func(ctx context.Context, _ struct{}) (string, error) { return run(ctx) })
+}
+
+func toolSaying(name, text string) toolmux.Tool {
+	return toolNamed(name, func(context.Context) (string, error) { return text, nil })
+}
+
+func openToolkit(t testing.TB, opts toolmux.Options) *toolmux.Toolkit {
+	t.Helper()
+	tk, err := toolmux.New(t.Context(), opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { tk.Close() })
+	for name, status := range tk.MCPStatus() {
+		if status.State == toolmux.StateFailed {
+			t.Fatalf("server %s: %v", name, status.Err)
+		}
+	}
+	return tk
+}
+
+// outcomeOf is the text of a result, after "error: " if it is an error.
+func outcomeOf(result *toolmux.Result, err error) string {
+	switch {
+	case err != nil:
+		return "Go error: " + err.Error()
+	case result.IsError():
+		return "error: " + result.Text()
+	}
+	return result.Text()
+}
+
+func wantPart(t testing.TB, got any, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(fmt.Sprint(got), part) {
+			t.Errorf("got %.600s\nwant it to hold %s", fmt.Sprint(got), part)
+		}
+	}
+}
+
+func wantSame(t testing.TB, got any, want string) {
+	t.Helper()
+	if fmt.Sprint(got) != want {
+		t.Errorf("got  %.900s\nwant %s", fmt.Sprint(got), want)
+	}
+}
+
+func namesOfTools(tools []toolmux.Tool) (names []string) {
+	for _, tool := range tools {
+		names = append(names, tool.Info().Name)
+	}
+	return names
+}
+
+func TestExecuteGivesAModelSomethingToRead(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{
+		echoTool, boomTool, toolSaying("plain", "ok"),
+		toolNamed("fails", func(context.Context) (string, error) { return "", errors.New("no luck") }),
+		toolNamed("late", func(context.Context) (string, error) { return "", context.DeadlineExceeded }),
+		toolmux.NativeTool("silent", "", func(context.Context, struct{}) (*toolmux.Result, error) { return nil, nil }),
+	}})
+	for _, c := range [][3]string{
+		{"echo", `{"text":"hi"}`, "hi"},
+		{"plain", "", "ok"},
+		{"plain", " null\n", "ok"},
+		{"silent", "{}", ""},
+		{"boom", "{}", `error: tool "boom" panicked: it broke`},
+		{"fails", "{}", "error: no luck"},
+		{"late", "{}", "error: context deadline exceeded"},
+		{"plain", "[]", "error: invalid arguments: the JSON value is not an object"},
+		{"plain", "{}{}", "error: invalid arguments: more text follows the JSON value"},
+		{"absent", "{}", `Go error: unknown tool: "absent"`},
+	} {
+		wantSame(t, outcomeOf(tk.Execute(t.Context(), c[0], json.RawMessage(c[1]))), c[2])
+	}
+}
+
+func TestExecuteErrors(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("quits", func(context.Context) (string, error) {
+		cancel()
+		return "", errors.New("stopped")
+	})}})
+	check := func(ctx context.Context, name string, want error) {
+		t.Helper()
+		if result, err := tk.Execute(ctx, name, nil); result != nil || !errors.Is(err, want) {
+			t.Errorf("got %v, %v; want %v", result, err, want)
+		}
+	}
+	check(ctx, "absent", toolmux.ErrToolNotFound)
+	check(ctx, "quits", context.Canceled) // during the call
+	check(ctx, "quits", context.Canceled) // before it
+	tk.Close()
+	check(t.Context(), "quits", toolmux.ErrClosed)
+	if !errors.Is(tk.Register(echoTool), toolmux.ErrClosed) || !errors.Is(tk.Reload(t.Context(), nil), toolmux.ErrClosed) {
+		t.Error("a closed toolkit took a change")
+	}
+}
+
+func TestMiddlewareIsOnEveryRoute(t *testing.T) {
+	var trail []string
+	note := func(name string) toolmux.Middleware {
+		return func(next toolmux.CallFunc) toolmux.CallFunc {
+			return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+				result, err := next(ctx, call)
+				trail = append(trail, fmt.Sprintf("%s:%s:%v", name, call.Tool.Name, result.IsError()))
+				return result, err
+			}
+		}
+	}
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{boomTool}, Middleware: []toolmux.Middleware{note("outer"), note("inner")}})
+	got, _ := tk.Get("boom")
+	_, _ = tk.Execute(t.Context(), "boom", nil)
+	_, _ = got.Execute(t.Context(), nil)
+	_, _ = tk.Tools()[0].Execute(t.Context(), nil)
+	wantSame(t, strings.Join(trail, " ")+" ", strings.Repeat("inner:boom:true outer:boom:true ", 3))
+}
+
+func TestMiddlewareCanRewriteRefuseAndPanic(t *testing.T) {
+	seen := toolmux.NativeTool("seen", "", func(ctx context.Context, in textArgs) (string, error) {
+		call := toolmux.CallFrom(ctx)
+		return fmt.Sprintf("%s %s %s", in.Text, call.Args, call.Caller.Name), nil
+	})
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{seen}, Middleware: []toolmux.Middleware{func(next toolmux.CallFunc) toolmux.CallFunc {
+		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+			switch call.Caller.Name {
+			case "refused":
+				return nil, errors.New("not you")
+			case "fatal":
+				panic("in the middle")
+			}
+			return next(ctx, &toolmux.Call{Tool: call.Tool, Caller: call.Caller, Args: json.RawMessage(`{"text":"new"}`)})
+		}
+	}}})
+	for name, want := range map[string]string{"ann": `new {"text":"new"} ann`, "refused": "error: not you", "fatal": `error: tool "seen" panicked: in the middle`} {
+		wantSame(t, outcomeOf(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name}), "seen", nil)), want)
+	}
+	if toolmux.CallFrom(t.Context()) != nil {
+		t.Error("there is a call outside any call")
+	}
+}
+
+type bareTool toolmux.ToolInfo
+
+func (b bareTool) Info() toolmux.ToolInfo { return toolmux.ToolInfo(b) }
+func (b bareTool) Execute(context.Context, json.RawMessage) (*toolmux.Result, error) {
+	return toolmux.TextResult(b.Server + "/" + b.OriginalName), nil
+}
+
+func TestRegisterTakesAllOrNone(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
+	for want, bad := range map[string]toolmux.Tool{
+		"registered already":    echoTool,
+		"given twice":           boomTool,
+		"is nil":                nil,
+		`"a b": the name must`:  toolSaying("a b", ""),
+		`"1st": the name must`:  toolSaying("1st", ""),
+		`"": the name must`:     toolSaying("", ""),
+		`xx": the name must`:    toolSaying(strings.Repeat("x", 65), ""),
+		"OutputSchema is not v": bareTool{Name: "odd", OutputSchema: json.RawMessage("{")},
+	} {
+		wantPart(t, tk.Register(boomTool, bad), want)
+	}
+	wantSame(t, namesOfTools(tk.Tools()), "[echo]")
+}
+
+func TestOwnToolReplacesABuiltinAndExcludeDrops(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{
+		Config:  &toolmux.Config{Builtins: &toolmux.BuiltinOptions{Root: t.TempDir(), Tools: map[string]bool{"read": true, "write": true, "glob": true}}},
+		Tools:   []toolmux.Tool{toolSaying("read", "mine"), echoTool},
+		Exclude: []string{"write", "echo"},
+	})
+	wantSame(t, namesOfTools(tk.Tools()), "[read glob]")
+	wantSame(t, outcomeOf(tk.Execute(t.Context(), "read", nil)), "mine")
+	wantPart(t, outcomeOf(tk.Execute(t.Context(), "write", nil)), "unknown tool")
+}
+
+func TestToolkitIsSafeForConcurrentUse(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{})
+	var wg sync.WaitGroup
+	for i := range 50 {
+		wg.Go(func() {
+			name := fmt.Sprint("t", i)
+			if err := tk.Register(toolSaying(name, name)); err != nil || !slices.Contains(namesOfTools(tk.Tools()), name) {
+				t.Errorf("%s is not listed: %v", name, err)
+			}
+			wantSame(t, outcomeOf(tk.Execute(t.Context(), name, nil)), name)
+		})
+	}
+	wg.Wait()
+}
+
+func TestCallerPatternsMatchOriginalNames(t *testing.T) {
+	tools := []toolmux.Tool{echoTool}
+	for i, origin := range [][2]string{{"github", "read_file"}, {"github", "a/b"}, {"github_admin", "read_file"}, {"github/admin", "drop"}} {
+		tools = append(tools, bareTool{Name: fmt.Sprint("t", i), Server: origin[0], OriginalName: origin[1]})
+	}
+	tk := openToolkit(t, toolmux.Options{Tools: tools})
+	for patterns, want := range map[string]string{
+		"*": "echo t0 t1 t2 t3", "": "", "github/*": "t0 t1", "*/read_*": "t0 t2", "github/admin/*": "t3", "e*o t*": "echo", "github* read_file": "", "*/r*_*le": "t0 t2", "github/read": "",
+	} {
+		ctx := toolmux.WithCaller(t.Context(), toolmux.Caller{Tools: append([]string{}, strings.Fields(patterns)...)})
+		usable := slices.DeleteFunc(namesOfTools(tools), func(name string) bool {
+			_, err := tk.Execute(ctx, name, nil)
+			return errors.Is(err, toolmux.ErrToolNotFound)
+		})
+		if got := strings.Join(usable, " "); got != want {
+			t.Errorf("%q reaches %q, want %q", patterns, got, want)
+		}
+	}
+}
+
+func TestRateLimitIsPerCaller(t *testing.T) {
+	var tk *toolmux.Toolkit
+	tk = openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolSaying("inner", "ok"), toolNamed("outer", func(ctx context.Context) (string, error) {
+		return outcomeOf(tk.Execute(ctx, "inner", nil)), nil
+	})}})
+	var got []string
+	for _, name := range []string{"a", "a", "a", "b"} {
+		got = append(got, outcomeOf(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name, RateLimit: 2}), "outer", nil)))
+	}
+	wantSame(t, got, "[ok ok error: the limit of 2 calls a minute is reached; the tool did not run; try again in 30s ok]")
+}
+
+func BenchmarkRegister(b *testing.B) {
+	for _, n := range []int{1000, 10_000} {
+		tools := make([]toolmux.Tool, n)
+		for i := range tools {
+			tools[i] = bareTool{Name: fmt.Sprint("t", i)}
+		}
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			for b.Loop() {
+				tk, _ := toolmux.New(b.Context(), toolmux.Options{})
+				for _, tool := range tools {
+					if err := tk.Register(tool); err != nil {
+						b.Fatal(err)
+					}
+				}
+				tk.Tools()
+			}
+		})
+	}
+}
