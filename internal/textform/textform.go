@@ -33,18 +33,18 @@ func fieldsOf(schema json.RawMessage) (fields []field) {
 func HasFields(schema json.RawMessage) bool { return fieldsOf(schema) != nil }
 
 // Hint says how to reply to a form, or is empty if any text will do.
-func Hint(schema json.RawMessage) string {
+func Hint(schema json.RawMessage, approval bool) string {
 	fields := fieldsOf(schema)
-	switch len(fields) {
-	case 0:
+	switch {
+	case fields == nil:
 		return "Reply yes or no."
-	case 1:
+	case len(fields) == 1 && !approval:
 		if kind := fields[0].kind(); kind != "text" {
 			return "Reply with " + kind + "."
 		}
 		return ""
 	}
-	hint := "Reply with a line for each field, or with a JSON object:"
+	hint := "Reply no, or with a line for each field:"
 	for _, f := range fields {
 		hint += fmt.Sprintf("\n%s: %s", f.name, f.kind())
 		if !f.required {
@@ -90,26 +90,30 @@ func choices(schema rawjson.Object) (list []string) {
 }
 
 // Read returns the content that text gives the form, which the caller still has to
-// validate. A form with no fields takes only a plain yes, or a plain no, which declines it.
-func Read(schema json.RawMessage, text string) (content json.RawMessage, accepted bool, err error) {
+// validate. A plain no declines a form that could not take it as a value. Free text
+// never accepts a form that has no fields or is an approval.
+func Read(schema json.RawMessage, approval bool, text string) (content json.RawMessage, accepted bool, err error) {
 	fields, text := fieldsOf(schema), strings.TrimSpace(text)
-	if len(fields) == 0 {
-		yes, ok := yesOrNo(text)
-		if !ok {
-			return nil, false, errors.New("it is neither a plain yes nor a plain no")
-		}
-		return nil, yes, nil
-	}
-	if text == "" {
+	approval = approval || fields == nil
+	yes, plain := yesOrNo(text)
+	switch lone := len(fields) == 1 && (!approval || yes && fields[0].schema.Text("type") == "boolean"); {
+	case text == "":
 		return nil, false, errors.New("it has no text")
+	case plain && !yes && !lone:
+		return nil, false, nil
+	case yes && approval && !lone:
+		return nil, true, nil
 	}
 	if o, err := rawjson.ParseObject([]byte(text)); err == nil && slices.ContainsFunc(fields, func(f field) bool { return o.Get(f.name) != nil }) {
 		return json.RawMessage(text), true, nil
 	}
+	if o := readLines(fields, text); o != nil && (approval || len(fields) > 1) {
+		return o.JSON(), true, nil
+	}
+	if approval && !yes {
+		return nil, false, errors.New("it is neither a plain yes nor a plain no")
+	}
 	if len(fields) > 1 {
-		if o := readLines(fields, text); o != nil {
-			return o.JSON(), true, nil
-		}
 		if fields = slices.DeleteFunc(fields, func(f field) bool { return !f.required }); len(fields) != 1 {
 			return nil, false, errors.New("each line must be the name of a field, a colon and a value")
 		}

@@ -39,20 +39,35 @@ var cases = []struct {
 	{form(trip), `{"city": "Oslo"}`, `{"city": "Oslo"}`},
 	{form(trip, "city"), "Oslo", `{"city":"Oslo"}`},
 	{form(trip), "Oslo", "error"},
+	{form(trip, "city"), "no", "declined"},
+}
+
+func check(t *testing.T, schema json.RawMessage, approval bool, text, want string) {
+	t.Helper()
+	content, accepted, err := textform.Read(schema, approval, text)
+	got := string(content)
+	if err != nil {
+		got = "error"
+	} else if !accepted {
+		got = "declined"
+	}
+	if got != want {
+		t.Errorf("%q for %s: got %s, want %s", text, schema, got, want)
+	}
 }
 
 func TestRead(t *testing.T) {
 	for _, c := range cases {
-		content, accepted, err := textform.Read(c.schema, c.text)
-		got := string(content)
-		if err != nil {
-			got = "error"
-		} else if !accepted {
-			got = "declined"
-		}
-		if got != c.want {
-			t.Errorf("%q for %s: got %s, want %s", c.text, c.schema, got, c.want)
-		}
+		check(t, c.schema, false, c.text, c.want)
+	}
+}
+
+func TestFreeTextApprovesNothing(t *testing.T) {
+	for text, want := range map[string]string{"no": "declined", "don't": "error", "yes": "", "note: fine": `{"note":"fine"}`} {
+		check(t, form(`"note":{"type":"string"}`), true, text, want)
+	}
+	for text, want := range map[string]string{"no": "declined", "maybe": "error", "yes": `{"sure":true}`} {
+		check(t, form(`"sure":{"type":"boolean"}`), true, text, want)
 	}
 }
 
@@ -64,9 +79,9 @@ func TestHint(t *testing.T) {
 		`"a":{"enum":["x","y"]}`: "Reply with one of x, y.",
 		`"a":{"type":"array"}`:   "Reply with a list with commas.",
 		`"a":{"type":"array","items":{"enum":["x"]}}`: "Reply with any of x.",
-		trip: "Reply with a line for each field, or with a JSON object:\ncity: text (Where to)\nnights: a number, optional",
+		trip: "Reply no, or with a line for each field:\ncity: text (Where to)\nnights: a number, optional",
 	} {
-		if got := textform.Hint(form(properties, "city")); got != want {
+		if got := textform.Hint(form(properties, "city"), false); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -74,11 +89,11 @@ func TestHint(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	for _, c := range cases {
-		f.Add(string(c.schema), c.text)
+		f.Add(string(c.schema), false, c.text)
 	}
-	f.Fuzz(func(t *testing.T, schema, text string) {
-		textform.Hint([]byte(schema))
-		if content, _, _ := textform.Read([]byte(schema), text); content != nil && (!json.Valid(content) || !strings.HasPrefix(string(content), "{")) {
+	f.Fuzz(func(t *testing.T, schema string, approval bool, text string) {
+		textform.Hint([]byte(schema), approval)
+		if content, _, _ := textform.Read([]byte(schema), approval, text); content != nil && (!json.Valid(content) || !strings.HasPrefix(string(content), "{")) {
 			t.Errorf("the content is %q", content)
 		}
 	})
