@@ -1,0 +1,95 @@
+// Package a2ajs tests toolmux against the official JavaScript A2A SDK, in both directions.
+package a2ajs
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"os/exec"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/interop/internal/agenttest"
+	"github.com/toolmux/toolmux/interop/internal/support"
+)
+
+func TestTheirClient(t *testing.T) {
+	config, _ := agenttest.Config(t)
+	config["a2a"] = map[string]any{"store": "file:./tasks"}
+	out, err := exec.Command(support.Node(t), "client.js", support.Gateway(t, support.Config(t, config))).CombinedOutput()
+	const want = `send COMPLETED|sent
+get COMPLETED|sent
+stream task WORKING
+stream statusUpdate WORKING|Calling echo
+stream artifactUpdate artifact|streamed
+stream statusUpdate COMPLETED
+ask INPUT_REQUIRED|Name?
+answer true COMPLETED|accept Ada
+cancel CANCELED
+subscribe CANCELED
+list 2 of 3
+unknown task not found
+0.3 this agent speaks A2A 1.0, and the request is for 0.3
+`
+	if err != nil || string(out) != want {
+		t.Errorf("%v\n%s\nwant:\n%s", err, out, want)
+	}
+}
+
+func TestTheirServerThroughMCP(t *testing.T) {
+	for _, mode := range []string{"stream", "poll"} {
+		t.Run(mode, func(t *testing.T) {
+			agent := support.Start(t, exec.Command(support.Node(t), "server.js", mode))
+			awaitCounts := func(want string) {
+				t.Helper()
+				mcptest.Eventually(t, "the counts "+want, func() bool {
+					resp, err := http.Get(agent + "/counts")
+					if err != nil {
+						t.Fatal(err)
+					}
+					defer resp.Body.Close()
+					counts, _ := io.ReadAll(resp.Body)
+					return string(counts) == want
+				})
+			}
+			gateway := support.Gateway(t, support.Config(t, map[string]any{"agents": map[string]any{"crier": map[string]any{"card": agent}}}))
+			client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
+				ElicitationHandler: func(_ context.Context, req *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+					return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"answer": "re: " + req.Params.Message}}, nil
+				},
+			})
+			session, err := client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: gateway + "/mcp"}, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer session.Close()
+			call := func(ctx context.Context, task string) string {
+				result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: "crier_shout", Arguments: map[string]any{"task": task}})
+				if err != nil {
+					return err.Error()
+				}
+				data, _ := json.Marshal([]any{result.Content, result.StructuredContent})
+				return string(data)
+			}
+			const image = `{"type":"image","mimeType":"image/png","data":"cG5n"}`
+			for task, want := range map[string]string{
+				"hey": `[[{"type":"text","text":"HEY!"},{"type":"text","text":"{\"length\":3}"},` + image + `],{"length":3}]`,
+				"ask": `[[{"type":"text","text":"RE: SHOUT WHAT?!"},{"type":"text","text":"{\"length\":15}"},` + image + `],{"length":15}]`,
+			} {
+				if got := call(t.Context(), task); got != want {
+					t.Errorf("%s: got %s\nwant %s", task, got, want)
+				}
+			}
+
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			go call(ctx, "hold")
+			awaitCounts(`{"tasks":3,"held":1,"cancelled":0}`)
+			cancel()
+			awaitCounts(`{"tasks":3,"held":1,"cancelled":1}`)
+		})
+	}
+}

@@ -1,0 +1,82 @@
+//go:build unix
+
+package replicas
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/storetest"
+)
+
+func TestStore(t *testing.T) {
+	p := startPostgres(t)
+	storetest.Run(t, func(t *testing.T, opts *toolmux.StoreOptions) toolmux.TaskStore {
+		return must(toolmux.OpenTaskStore(t.Context(), p.newDatabase(t), opts))(t)
+	})
+
+	t.Run("replicas start together and spend an answer once", func(t *testing.T) {
+		db := connect(t, p.newDatabase(t))
+		var wg sync.WaitGroup
+		var firsts atomic.Int32
+		for range 8 {
+			wg.Go(func() {
+				store, err := toolmux.SQLTaskStore(t.Context(), db, nil)
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				defer store.Close()
+				if first, err := store.Spend(t.Context(), "answer", time.Now().Add(time.Minute)); err != nil {
+					t.Error(err)
+				} else if first {
+					firsts.Add(1)
+				}
+			})
+		}
+		if wg.Wait(); firsts.Load() != 1 {
+			t.Errorf("the answer was used %d times", firsts.Load())
+		}
+
+		must(must(toolmux.SQLTaskStore(t.Context(), db, nil))(t).Spend(t.Context(), "old", time.Now().Add(-2*time.Hour)))(t)
+		var kept int
+		if must(0, db.QueryRow(`SELECT count(*) FROM toolmux_ledger`).Scan(&kept))(t); kept != 1 {
+			t.Errorf("the ledger has %d rows, want only the one that has not expired", kept)
+		}
+
+		must(db.Exec(`INSERT INTO toolmux_schema VALUES (99)`))(t)
+		if _, err := toolmux.SQLTaskStore(t.Context(), db, nil); !strings.Contains(fmt.Sprint(err), "version 99") {
+			t.Errorf("with tables of a later version: %v", err)
+		}
+	})
+
+	t.Run("errors hide the password", func(t *testing.T) {
+		for url, want := range map[string]string{
+			p.url("absent"):                          "does not exist",
+			p.url("postgres") + "&connect_timeout=x": "connect_timeout",
+			"postgres://test@" + p.addr + "/postgres?password=hunter2&sslmode=x": "sslmode",
+			"postgres://test:hunter2/x@" + p.addr:                                "malformed",
+		} {
+			_, err := toolmux.OpenTaskStore(t.Context(), url, nil)
+			if got := fmt.Sprint(err); !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
+				t.Errorf("got %s, want %s", got, want)
+			}
+		}
+	})
+}
+
+func BenchmarkStore(b *testing.B) {
+	p := startPostgres(b)
+	for _, n := range []int{100, 100_000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			store := must(toolmux.OpenTaskStore(b.Context(), p.newDatabase(b), nil))(b)
+			defer store.Close()
+			storetest.Benchmark(b, store, n)
+		})
+	}
+}
