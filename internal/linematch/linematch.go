@@ -1,8 +1,9 @@
 // Package linematch finds the lines of a text that match a regular expression, at
 // many times the speed of package regexp alone.
 //
-// A small automaton reads every byte and picks out the lines that may match. It
-// never misses one, and regexp has the last word on each.
+// It skips to where there is some text that every match holds, if the pattern has
+// any. From there a small automaton picks out the lines that may match. It never
+// misses one, and regexp has the last word on each.
 package linematch
 
 import (
@@ -14,8 +15,9 @@ import (
 
 // A Matcher is a compiled pattern. It is safe for concurrent use.
 type Matcher struct {
-	re    *regexp.Regexp
-	table *table
+	re     *regexp.Regexp
+	table  *table
+	needle []byte // in every match; may be empty
 }
 
 // Compile reads a pattern in the syntax of package regexp.
@@ -32,13 +34,18 @@ func Compile(pattern string) (*Matcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Matcher{re, build(prog)}, nil
+	return &Matcher{re, build(prog), []byte(fromRarest(required(parsed)))}, nil
 }
 
 // Lines yields each matching line, without its LF or CRLF, and its offset in text.
 func (m *Matcher) Lines(text []byte) iter.Seq2[int, []byte] {
 	return func(yield func(int, []byte) bool) {
 		for at := 0; at < len(text); {
+			next := bytes.Index(text[at:], m.needle)
+			if next < 0 {
+				return
+			}
+			at += bytes.LastIndexByte(text[at:at+next], '\n') + 1
 			var lanes [laneCount][]byte
 			size := min(laneSize, (len(text)-at)/laneCount)
 			rest := text[at:]

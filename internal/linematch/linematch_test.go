@@ -42,8 +42,8 @@ func TestAgreesWithRegexp(t *testing.T) {
 		}
 		return b.String()
 	}
-	atoms := strings.Fields(`a b k é 世 . . \b \B ^ $ \A \z \s \w \W [^a] [a-é] (?i) (?s) (?m) | * + ? {2} (a|bb) (é|) \x{FFFD} \r \n \pL .{9}`)
-	letters := []string{"a", "a", "b", "k", "K", "\u212a", "é", "É", "世", "😀", " ", "\r", "\n", "\r\n", "\x80", "\xe4", "\xff"}
+	atoms := strings.Fields(`a b abKab k é 世 . . \b \B ^ $ \A \z \s \w \W [^a] [a-é] (?i) (?s) (?m) | * + ? {2} (a|bb) (é|) \x{FFFD} \r \n \pL .{9}`)
+	letters := []string{"a", "ab", "b", "k", "K", "\u212a", "é", "É", "世", "😀", " ", "\r", "\n", "\r\n", "\x80", "\xe4", "\xff"}
 	for i := range 1000 {
 		size := random.IntN(300)
 		if i%100 == 0 {

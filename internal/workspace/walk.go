@@ -122,7 +122,9 @@ func (s *search) addRules(rules []rule, dir string, has func(name string) bool) 
 }
 
 func (s *search) walk(ctx context.Context, dir string, rules []rule, send func(*batch)) {
-	entries, err := fs.ReadDir(s.root.FS(), dir)
+	// A listing through the root would stat each entry. This one need not be trusted:
+	// a name counts only once it has been opened through the root.
+	entries, err := os.ReadDir(s.w.Join(dir))
 	if err != nil {
 		send(&batch{dir: dir, unreadable: 1})
 	}

@@ -20,7 +20,7 @@ const (
 // for concurrent use.
 //
 // Paths are resolved by name, which gives clear errors and one name for each file.
-// Every access then goes through an os.Root, so a link that changes in between
+// Each file is then opened through an os.Root, so a link that changes in between
 // can't lead out either.
 type Workspace struct {
 	given, dir string        // the root as it was named, and without links
