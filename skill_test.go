@@ -116,6 +116,7 @@ func TestSkillFormats(t *testing.T) {
 		{"no description", "---\nname: s\n---\n", "problem: no description"},
 		{"bad YAML", "---\ndescription: x\ndescription: y\n---\n", "problem: line 3"},
 		{"Latin-1", "---\ndescription: caf\xe9\n---\n", "problem: line 2 is not UTF-8"},
+		{"huge front matter", "---\n" + strings.Repeat("a: b\n", 20_000) + "---\n", "problem: larger than 64 KiB"},
 		{"huge", clean + strings.Repeat("x", 1<<20), "problem: larger than 1 MiB"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

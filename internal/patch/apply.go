@@ -43,26 +43,25 @@ func Apply(text string, hunks []Hunk) (string, error) {
 	return text, nil
 }
 
-// A span is where a hunk's old lines are, and the view in which they were found.
+// A span is where a hunk's old lines are.
 type span struct {
 	start int
 	old   []string
-	view  *view
 }
 
 func place(lines []string, hunks []Hunk) ([]span, error) {
-	exact, loose := newView(lines, "\r\n"), newView(lines, " \t\r\n")
+	file, anchors := newView(lines), anchorFinder(lines)
 	spans := make([]span, len(hunks))
 	from := 0
 	for i, h := range hunks {
-		s := span{start: len(lines), view: exact}
+		s := span{start: len(lines)}
 		for _, line := range h.lines {
 			if line[0] != '+' {
 				s.old = append(s.old, line[1:])
 			}
 		}
 		for _, anchor := range h.anchors {
-			if from = findAnchor(lines, from, anchor); from < 0 {
+			if from = anchors(anchor, from); from < 0 {
 				return nil, fmt.Errorf("hunk %d: no line after the hunks before it is %q", i+1, anchor)
 			}
 			if !h.atEnd {
@@ -73,9 +72,7 @@ func place(lines []string, hunks []Hunk) ([]span, error) {
 			from = max(from, len(lines)-len(s.old))
 		}
 		if s.old != nil {
-			if s.start = exact.find(s.old, from, len(lines)); s.start < 0 {
-				s.start, s.view = loose.find(s.old, from, len(lines)), loose
-			}
+			s.start = file.find(s.old, from, len(lines))
 		}
 		if s.start < 0 {
 			return nil, fmt.Errorf("hunk %d: these lines are not in the file, or not in the order of the hunks:\n%.2000s", i+1, strings.Join(s.old, "\n"))
@@ -86,7 +83,7 @@ func place(lines []string, hunks []Hunk) ([]span, error) {
 	until := len(lines)
 	for i, s := range slices.Backward(spans) {
 		if s.old != nil && hunks[i].anchors == nil {
-			if other := s.view.find(s.old, s.start+1, until); other >= 0 {
+			if other := file.find(s.old, s.start+1, until); other >= 0 {
 				return nil, fmt.Errorf("hunk %d fits at line %d and at line %d; give more context, or a line above it after @@", i+1, s.start+1, other+1)
 			}
 		}
@@ -95,46 +92,46 @@ func place(lines []string, hunks []Hunk) ([]span, error) {
 	return spans, nil
 }
 
-// findAnchor prefers a whole line to one that only starts with the anchor.
-func findAnchor(lines []string, from int, anchor string) int {
-	found := -1
-	for i := from; i < len(lines); i++ {
-		line := strings.TrimSpace(lines[i])
-		if line == anchor {
-			return i
-		}
-		if found < 0 && strings.HasPrefix(line, anchor) {
-			found = i
-		}
+// anchorFinder returns a function that finds the next line that is an anchor or, if
+// there is none, that starts with it. It gives -1 for neither.
+func anchorFinder(lines []string) func(anchor string, from int) int {
+	last := make(map[string]int, len(lines)) // counted from 1
+	for i, line := range lines {
+		last[strings.TrimSpace(line)] = i + 1
 	}
-	return found
+	return func(anchor string, from int) int {
+		whole := last[anchor] > from
+		for i := from; i < len(lines); i++ {
+			if rest, ok := strings.CutPrefix(strings.TrimSpace(lines[i]), anchor); ok && (rest == "" || !whole) {
+				return i
+			}
+		}
+		return -1
+	}
 }
 
-// A view is a file's lines without some trailing characters, as one string, so that
-// looking for a run of lines takes one pass.
+// A view is lines without their trailing spaces, as one string, so that looking for
+// a run of lines takes one pass.
 type view struct {
-	trailing string
-	text     string
-	offsets  []int // of the newline before each line, and of the last one
+	text    string
+	offsets []int // of the newline before each line, and of the last one
 }
 
-func newView(lines []string, trailing string) *view {
-	v := &view{trailing: trailing}
+func newView(lines []string) view {
+	var offsets []int
 	var b strings.Builder
 	for _, line := range lines {
-		v.offsets = append(v.offsets, b.Len())
+		offsets = append(offsets, b.Len())
 		b.WriteByte('\n')
-		b.WriteString(strings.TrimRight(line, trailing))
+		b.WriteString(strings.TrimRight(line, " \t\r\n"))
 	}
-	v.offsets = append(v.offsets, b.Len())
-	v.text = b.String() + "\n"
-	return v
+	return view{b.String() + "\n", append(offsets, b.Len())}
 }
 
 // find returns the first line at which run lies within lines [from, until), or -1.
-func (v *view) find(run []string, from, until int) int {
+func (v view) find(run []string, from, until int) int {
 	start := v.offsets[from]
-	i := strings.Index(v.text[start:v.offsets[until]+1], newView(run, v.trailing).text)
+	i := strings.Index(v.text[start:v.offsets[until]+1], newView(run).text)
 	if i < 0 {
 		return -1
 	}

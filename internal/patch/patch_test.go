@@ -28,6 +28,7 @@ func TestApply(t *testing.T) {
 		{"blank line with no mark", "a\n\nb\n", " a\n\n-b\n\n", "a\n\n"},
 		{"anchor", twins, "@@ def b():\n-  x\n+  y", "def a():\n  x\ndef b():\n  y\n"},
 		{"start of an anchor", twins, "@@ def a\n-  x", "def a():\ndef b():\n  x\n"},
+		{"whole anchor first", "ab\nx\na\nx\n", "@@ a\n-x", "ab\nx\na\n"},
 		{"two anchors", twins, "@@ def a():\n@@ def b():\n+  y", "def a():\n  x\ndef b():\n  y\n  x\n"},
 		{"anchor as context", twins, "@@ def b():\n def b():\n-  x", "def a():\n  x\ndef b():\n"},
 		{"unified header", "a\n", "@@ -1,1 +1,1 @@ main\n-a\n+b", "b\n"},

@@ -11,6 +11,8 @@ import (
 	"github.com/toolmux/toolmux/internal/textfile"
 )
 
+const maxFrontMatter = 64 << 10 // YAML compares each key with every other
+
 type frontMatter struct{ Name, Description string }
 
 // parse reads a SKILL.md. The name may be empty.
@@ -25,6 +27,9 @@ func parse(data []byte) (front frontMatter, body string, err error) {
 	head, body, err := split(text)
 	if err != nil {
 		return front, "", err
+	}
+	if len(head) > maxFrontMatter {
+		return front, "", fmt.Errorf("the front matter is larger than %d KiB", maxFrontMatter>>10)
 	}
 	if err := yaml.Unmarshal([]byte(head), &front); err != nil {
 		if front = (frontMatter{}); yaml.Unmarshal([]byte(repair(head)), &front) != nil {

@@ -103,8 +103,13 @@ func convert(body []byte, contentType string, from *url.URL, format Format) (str
 		return "", fmt.Errorf("the content is not text: %s, %d bytes", kind, len(body))
 	case format == HTML || kind != "text/html" && kind != "application/xhtml+xml":
 		return text, nil
-	case format == Markdown:
-		return toMarkdown(text, from)
 	}
-	return toText(text)
+	doc, err := parse(text)
+	if err != nil {
+		return "", fmt.Errorf("%w; the format html gives the page as it is", err)
+	}
+	if format == Markdown {
+		return toMarkdown(doc, from)
+	}
+	return plainText(doc), nil
 }

@@ -28,6 +28,20 @@ func TestGuard(t *testing.T) {
 	}
 }
 
+func TestMarkdownStaysInProportion(t *testing.T) {
+	for page, want := range map[string]string{
+		"<table><tr><th colspan=2>a_b<tr><td>1<!-- --> 2<td>[x]":                        "| a_b |  |\n|---|---|\n| 1 2 | [x] |",
+		"<table><tr><th colspan=9000 rowspan=9000>x":                                    "Here is its text.]\n\nx",
+		"<table><tr>" + strings.Repeat("<th>", 2000) + strings.Repeat("<tr><td>", 2000): "Here is its text.]\n\n",
+		strings.Repeat("<blockquote>", 200) + strings.Repeat("x<br>", 2000):             "x\nx",
+	} {
+		got, err := convert([]byte(page), "text/html", &url.URL{Scheme: "https", Host: "example.com"}, Markdown)
+		if err != nil || !strings.HasSuffix(got, want) {
+			t.Errorf("%.60s: got %.200q, %v", page, got, err)
+		}
+	}
+}
+
 func BenchmarkConvert(b *testing.B) {
 	for name, part := range map[string]string{
 		"prose": `<h2>Title</h2><p>Some <b>bold</b> text, and <a href="/x">a link</a>.</p>`,
