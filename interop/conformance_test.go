@@ -31,14 +31,14 @@ func TestConformance(t *testing.T) {
 						t.Fatalf("the suite scores %d scenarios, want %d", len(faults), total)
 					}
 					for scenario, fault := range faults {
-						limit, limited := fixtureLimits[scenario]
+						limit, limited := fixtureLimits[fixtureEra][scenario]
 						switch limited = limited && suiteEra != fixtureEra; {
 						case fault == "" && limited:
 							t.Errorf("%s passes now: take it out of fixtureLimits", scenario)
 						case fault == "":
 							passed++
 						case limited:
-							t.Run(scenario, func(t *testing.T) { limit(t, fixture, fault) })
+							t.Run(scenario, func(t *testing.T) { limit.show(t, fixture, fixtureEra, fault) })
 						default:
 							t.Errorf("%s: %s", scenario, fault)
 						}

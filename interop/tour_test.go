@@ -47,6 +47,9 @@ func TestTheGatewayChangesNothing(t *testing.T) {
 			for server, steps := range tour {
 				direct[server] = c.visit(t, servers[server], steps)
 				checkExpectations(t, steps, direct[server])
+				if c.name == "TypeScript" && c.era == newEra {
+					dropRemovedFields(direct[server])
+				}
 			}
 			for transport, start := range gateways {
 				t.Run(transport, func(t *testing.T) {
@@ -88,6 +91,20 @@ func checkExpectations(t *testing.T, steps []step, v visit) {
 	for i, s := range steps {
 		if o := v.Outcomes[i]; o.failed() != s.Fails || len(o.Events) != s.Events {
 			t.Errorf("directly, the step %+v gave %+v", s, o)
+		}
+	}
+}
+
+// dropRemovedFields drops two fields that the new era has removed. The gateway
+// sends them on, and the TypeScript client strips them when it speaks that era.
+func dropRemovedFields(v visit) {
+	for _, o := range v.Outcomes {
+		tools, _ := o.Result["tools"].([]any)
+		for _, tool := range tools {
+			delete(tool.(object), "execution")
+		}
+		for _, event := range o.Events {
+			delete(event, "elicitationId")
 		}
 	}
 }
