@@ -127,7 +127,7 @@ func FuzzExport(f *testing.F) {
 }
 
 func BenchmarkExport(b *testing.B) {
-	for _, size := range []int{10, 1000, 100000} {
+	for _, size := range []int{10, 1000, 10000} {
 		var schema strings.Builder
 		for i := range size {
 			fmt.Fprintf(&schema, `"p[%d]":{"type":"array","description":"Some values."},`, i)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -223,6 +224,35 @@ func TestHTTPToolRefusesBadConfigs(t *testing.T) {
 	} {
 		if _, err := toolmux.HTTPTool("t", config); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
+func TestHTTPToolsFromAConfig(t *testing.T) {
+	var open atomic.Int32
+	api := httptest.NewUnstartedServer(http.HandlerFunc(webEcho))
+	api.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		open.Add(map[http.ConnState]int32{http.StateNew: 1, http.StateClosed: -1}[state])
+	}
+	api.Start()
+	defer api.Close()
+	t.Setenv("WEB_URL", api.URL)
+	t.Setenv("WEB_KEY", "${HOME}")
+	config, err := toolmux.ParseConfig([]byte(`{
+		"http": {"user": {"url": "${WEB_URL}/users/{id}", "headers": {"X-Key": "${WEB_KEY}"}, "timeout": 60000}},
+		"openapi": {"shop": {"spec": "` + openAPIPets + `", "baseUrl": "${WEB_URL}", "headers": {"X-Key": "${WEB_KEY}"}}}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	tk, _, _ := searchKit(t, toolmux.Options{Config: config})
+	for _, c := range [][3]string{{"user", `{"id":1}`, "GET /users/1 ${HOME}"}, {"shop_listPets", `{}`, "GET /pets ${HOME}"}} {
+		tool, _ := tk.Get(c[0])
+		webWant(t, c[0], webCall(t, tool, c[1]), c[2])
+	}
+	tk.Close()
+	for deadline := time.Now().Add(10 * time.Second); open.Load() > 0; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d connections outlive Close", open.Load())
 		}
 	}
 }

@@ -174,6 +174,10 @@ func TestOpenAPILoad(t *testing.T) {
 	pets, _ := os.ReadFile(openAPIPets)
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(pets)
 	twoHosts := openAPIDoc(`"/a":{"servers":[{"url":"http://127.0.0.1:1"}],"get":{},"put":{"servers":[{"url":"http://127.0.0.1:2"}]}}`)
+	repeats := "a0: &a0 x\n"
+	for i := range 40 {
+		repeats += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+	}
 	for i, c := range []struct {
 		config config
 		want   string
@@ -190,6 +194,9 @@ func TestOpenAPILoad(t *testing.T) {
 		{config{Data: []byte(`{"swagger":"2.0"}`)}, "error: Swagger 2.0"},
 		{config{Data: []byte(`{"name":"x"}`)}, "error: not an OpenAPI 3 document"},
 		{config{Data: []byte("a: [")}, "error: yaml"},
+		{config{Data: []byte(repeats)}, "error: aliases repeat"},
+		{config{Data: []byte("a: &a [*a]")}, "error: aliases repeat"},
+		{config{Data: []byte("openapi: 3.0.0\npaths: {/a: &a {get: {}}, /b: *a}"), BaseURL: base}, "api_get_a api_get_b"},
 		{config{Data: pets, BaseURL: "example"}, "error: baseUrl"},
 		{config{Spec: "testdata/openapi/none.yaml"}, "error: none.yaml"},
 		{config{}, "error: set either spec"},

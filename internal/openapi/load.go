@@ -4,23 +4,29 @@ package openapi
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/getkin/kin-openapi/openapi3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/toolmux/toolmux/internal/endpoint"
 	"github.com/toolmux/toolmux/internal/safehttp"
 	"github.com/toolmux/toolmux/internal/textfile"
 )
 
-// maxSize is the limit for a document together with those that it refers to.
-const maxSize = 64 << 20
+const (
+	maxSize    = 64 << 20 // of a document with those that it refers to, and of the schemas made from it
+	maxAliased = 500_000
+	maxDepth   = 10_000 // the YAML parser's own limit, so only aliases pass it
+)
 
 // A Document is for one goroutine. What it returns is for any.
 type Document struct {
@@ -30,6 +36,7 @@ type Document struct {
 	baseURL string
 	keyed   *url.URL // the origin that the client's headers are for, once known
 	schemas schemas
+	written int // the size of the schemas so far
 }
 
 // Load reads data or, if that is nil, the file or URL at location.
@@ -48,7 +55,8 @@ func Load(ctx context.Context, client *endpoint.Client, location string, data []
 	case (data == nil) == (location == ""):
 		return nil, errors.New("set either spec, to a file or a URL, or Data")
 	case data != nil:
-		data, externalRefs = []byte(textfile.Decode(data)), false
+		data, err = r.keep(data, nil)
+		externalRefs = false
 	case strings.Contains(location, "://"):
 		if d.remote, err = safehttp.ParseURL(location); err == nil {
 			at = &url.URL{Scheme: d.remote.Scheme, Host: d.remote.Host, Path: d.remote.Path} // errors may show it
@@ -124,7 +132,29 @@ func (r *reader) keep(data []byte, err error) ([]byte, error) {
 	if r.left -= len(data); r.left < 0 || errors.Is(err, safehttp.ErrTooLarge) {
 		return nil, fmt.Errorf("the document is over the limit of %d MiB", maxSize>>20)
 	}
-	return []byte(textfile.Decode(data)), err
+	if err != nil {
+		return nil, err
+	}
+	data = []byte(textfile.Decode(data))
+	var root yaml.Node
+	if json.Valid(data) || yaml.Unmarshal(data, &root) != nil { // the loader reports a syntax error
+		return data, nil
+	}
+	if budget := len(data) + maxAliased; !fitsExpanded(&root, &budget, 0) {
+		return nil, fmt.Errorf("the document's YAML aliases repeat more than %d values", maxAliased)
+	}
+	return data, nil
+}
+
+// fitsExpanded counts the values under n as the loader, which has no limit, would copy them.
+func fitsExpanded(n *yaml.Node, budget *int, depth int) bool {
+	if *budget--; *budget < 0 || depth > maxDepth {
+		return false
+	}
+	if n.Alias != nil {
+		return fitsExpanded(n.Alias, budget, depth+1)
+	}
+	return !slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return !fitsExpanded(child, budget, depth+1) })
 }
 
 func readFile(f *os.File, err error) ([]byte, error) {

@@ -95,7 +95,11 @@ func (d *Document) Endpoint(op *Operation) (*endpoint.Endpoint, json.RawMessage,
 		e.Body, schema = bodyOf(body.Content)
 		args.add("body", schema, body.Description, body.Required)
 	}
-	return e, args.schema(), nil
+	schema := args.schema()
+	if d.written += len(schema); d.written > maxSize {
+		return nil, nil, fmt.Errorf("the tools' schemas are over the limit of %d MiB; choose some with tags or operations", maxSize>>20)
+	}
+	return e, schema, nil
 }
 
 // parameters returns those that a caller may set.

@@ -25,6 +25,10 @@ func Client(base *http.Client) *http.Client {
 		if len(via) >= maxRedirects {
 			return fmt.Errorf("stopped after %d redirects", maxRedirects)
 		}
+		if method := via[len(via)-1].Method; method != req.Method && req.Response.StatusCode == http.StatusMovedPermanently {
+			// net/http would send a GET, whose success would pass for that of the request.
+			return fmt.Errorf("the address has moved (HTTP 301), so the %s did not run; update the URL", method)
+		}
 		req.Header.Del("Referer") // it would hold the query
 		for _, hop := range via {
 			if SameOrigin(hop.URL, req.URL) {

@@ -16,7 +16,7 @@ import (
 func hopper(t *testing.T) string {
 	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/loop" {
-			http.Redirect(w, r, "/loop", http.StatusFound)
+			http.Redirect(w, r, "/loop", http.StatusMovedPermanently)
 		} else if to := r.URL.Query().Get("to"); to != "" {
 			http.Redirect(w, r, to, http.StatusTemporaryRedirect)
 		} else {
@@ -37,6 +37,7 @@ func TestRedirects(t *testing.T) {
 		{"GET", hop(home, away), "key="},
 		{"GET", hop(home, hop(away, home)), "key="},
 		{"POST", hop(home, away), "refused a redirect of a POST to another host, " + strings.TrimPrefix(away, "http://")},
+		{"POST", home + "/loop", "the address has moved (HTTP 301), so the POST did not run; update the URL"},
 		{"GET", home + "/loop", "stopped after 10 redirects"},
 	} {
 		for _, byTransport := range []bool{false, true} {
