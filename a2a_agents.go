@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"net/url"
 	"reflect"
 	"slices"
 	"strings"
@@ -29,13 +30,13 @@ type AgentConfig struct {
 	Headers map[string]string `json:"headers"`
 
 	Disabled    bool          `json:"disabled"`
-	Timeout     time.Duration `json:"timeout"`     // for reading the card; default 30 s
+	Timeout     time.Duration `json:"timeout"`     // for reading the card; default 10 s
 	CallTimeout time.Duration `json:"callTimeout"` // the longest that a task may show no change; default 30 minutes
 	HTTPClient  *http.Client  `json:"-"`
 }
 
 const (
-	agentTimeout     = 30 * time.Second
+	agentTimeout     = 10 * time.Second
 	agentCallTimeout = 30 * time.Minute
 	agentRefresh     = 5 * time.Minute // between readings of a working agent's card
 
@@ -49,9 +50,10 @@ type AgentSource struct {
 	changed   func()
 	transport *http.Transport
 
-	life context.Context
-	stop context.CancelFunc
-	wg   sync.WaitGroup
+	life  context.Context
+	stop  context.CancelFunc
+	wg    sync.WaitGroup
+	first sync.WaitGroup // for each agent's first attempt
 }
 
 // AgentTools reads the agents' cards. Each skill becomes a tool agent_skill, with
@@ -63,6 +65,16 @@ func AgentTools(ctx context.Context, agents map[string]AgentConfig) (*AgentSourc
 
 // loadAgents calls changed, with no lock held, after the tools change.
 func loadAgents(ctx context.Context, agents map[string]AgentConfig, log *slog.Logger, changed func()) (*AgentSource, error) {
+	s := startAgents(agents, log, changed)
+	stop := context.AfterFunc(ctx, s.stop)
+	if s.first.Wait(); !stop() || ctx.Err() != nil {
+		return nil, errors.Join(ctx.Err(), s.Close())
+	}
+	return s, nil
+}
+
+// startAgents is loadAgents that returns at once. Agents join as their cards arrive.
+func startAgents(agents map[string]AgentConfig, log *slog.Logger, changed func()) *AgentSource {
 	s := &AgentSource{log: log, changed: changed, transport: &http.Transport{
 		Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 32, IdleConnTimeout: 90 * time.Second,
 	}}
@@ -70,22 +82,18 @@ func loadAgents(ctx context.Context, agents map[string]AgentConfig, log *slog.Lo
 	for _, name := range slices.Sorted(maps.Keys(agents)) {
 		s.agents = append(s.agents, &remoteAgent{source: s, name: name, config: agents[name], recheck: make(chan struct{}, 1)})
 	}
-	var first sync.WaitGroup
 	for _, a := range s.agents {
 		if a.status = a.prepare(); a.status.State != StateConnecting {
 			continue
 		}
-		first.Add(1)
+		s.first.Add(1)
 		s.wg.Go(func() {
-			a.readCard(ctx)
-			first.Done()
+			a.readCard(s.life)
+			s.first.Done()
 			a.keepUp(s.life)
 		})
 	}
-	if first.Wait(); ctx.Err() != nil {
-		return nil, errors.Join(ctx.Err(), s.Close())
-	}
-	return s, nil
+	return s
 }
 
 // Tools returns a tool for each skill of each agent. An agent that has failed
@@ -123,6 +131,7 @@ type remoteAgent struct {
 	source  *AgentSource
 	name    string
 	config  AgentConfig
+	cardURL *url.URL
 	client  *http.Client
 	recheck chan struct{} // a call has failed
 
@@ -143,6 +152,7 @@ func (a *remoteAgent) prepare() ServerStatus {
 		a.source.log.Warn("agent failed", "error", err)
 		return ServerStatus{State: StateFailed, Err: err}
 	}
+	a.cardURL = origin
 	a.client = safehttp.WithHeaders(cmp.Or(a.config.HTTPClient, &http.Client{Transport: a.source.transport}), origin, a.config.Headers)
 	return ServerStatus{State: StateConnecting}
 }

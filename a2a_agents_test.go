@@ -29,13 +29,14 @@ type a2aPeer struct {
 	*httptest.Server
 	tasks    atomic.Int32
 	held     chan string
+	signedIn chan struct{}
 	down     atomic.Bool
 	keyed    atomic.Int32 // requests that had the header X-Key
 	dropping atomic.Bool  // streams break after their first event
 }
 
 func a2aStartPeer(t testing.TB, streaming bool, binding a2a.TransportProtocol) *a2aPeer {
-	p := &a2aPeer{held: make(chan string, 10)}
+	p := &a2aPeer{held: make(chan string, 10), signedIn: make(chan struct{})}
 	handler := a2asrv.NewHandler(a2asrv.AgentExecutorFunc(p.execute), a2asrv.WithLogger(slog.New(slog.DiscardHandler)))
 	rpc := a2asrv.NewJSONRPCHandler(handler)
 	if binding == a2a.TransportProtocolHTTPJSON {
@@ -107,6 +108,9 @@ func (p *a2aPeer) execute(ctx context.Context, c *a2asrv.ExecutorContext) iter.S
 		case "question":
 			status(a2a.TaskStateInputRequired, "Which city?")
 			return
+		case "login":
+			yield(a2a.NewStatusUpdateEvent(c, a2a.TaskStateAuthRequired, a2a.NewMessage(a2a.MessageRoleAgent, a2a.NewDataPart("at the desk"))), nil)
+			<-p.signedIn // it goes on by itself, and takes no message meanwhile
 		case "hold":
 			p.held <- "started"
 			<-ctx.Done()
@@ -194,6 +198,17 @@ func TestAgentCallSurvivesABrokenStream(t *testing.T) {
 	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"p": {Card: p.URL}})
 	p.dropping.Store(true)
 	a2aEqual(t, fmt.Sprint(a2aCall(t.Context(), t, tk, "p_do_it", "bytes 3").Text(), p.tasks.Load()), "xxx1")
+}
+
+func TestAgentNeedsASignIn(t *testing.T) {
+	t.Parallel()
+	p := a2aStartPeer(t, true, a2a.TransportProtocolJSONRPC)
+	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"p": {Card: p.URL}})
+	pending := a2aCall(t.Context(), t, tk, "p_do_it", "login").Pending()
+	close(p.signedIn)
+	a2aEqual(t, fmt.Sprint(pending.Request.Kind, " ", pending.Request.Message), `authorization "at the desk"`)
+	result, _ := tk.Resume(t.Context(), pending, toolmux.Answer{Action: toolmux.Accept})
+	a2aEqual(t, fmt.Sprint(result.Text(), p.tasks.Load()), "Done.1")
 }
 
 func TestAgentCallTimeout(t *testing.T) {
@@ -347,6 +362,10 @@ func TestAgentsFailAlone(t *testing.T) {
 	a2aEqual(t, a2aToolNames(tk), "connected_ask")
 	a2aEqual(t, a2aCall(t.Context(), t, tk, "connected_ask", "nothing").Text(), "Done.")
 	a2aEqual(t, p.keyed.Load(), 0) // the card named another host
+	p.down.Store(true)
+	if text := a2aCall(t.Context(), t, tk, "connected_ask", "nothing").Text(); !strings.Contains(text, "points at "+p.URL) {
+		t.Errorf("the failure does not say that the headers were kept back: %s", text)
+	}
 
 	ended, end := context.WithCancel(t.Context())
 	end()

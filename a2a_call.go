@@ -7,12 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux/internal/a2alink"
 	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/safehttp"
 )
 
 type agentArgs struct {
@@ -138,6 +140,9 @@ func (c *agentCall) send(ctx context.Context, message *a2a.Message) (*a2a.Task, 
 	select {
 	case c.recheck <- struct{}{}:
 	default:
+	}
+	if at, _ := url.Parse(c.remote.Card.SupportedInterfaces[0].URL); len(c.config.Headers) > 0 && !safehttp.SameOrigin(c.cardURL, at) {
+		err = fmt.Errorf("%w; its card points at %s://%s, which is not sent the headers that are set for the card's own host", err, at.Scheme, at.Host)
 	}
 	return nil, c.failure(err)
 }

@@ -36,7 +36,7 @@ type taskRunner struct {
 
 	mu      sync.Mutex
 	closed  bool
-	working int
+	working int // goroutines, which may outlast their runs
 	runs    map[runKey]*taskRun
 }
 
@@ -146,7 +146,7 @@ func (r *taskRunner) add(key runKey, run *taskRun) error {
 		return errShuttingDown
 	case r.runs[key] != nil:
 		return ErrTaskChanged
-	case r.working >= r.maxRunning:
+	case len(r.runs) >= r.maxRunning:
 		return fmt.Errorf("%w: the agent is at its limit of %d running tasks; try again later", a2a.ErrServerError, r.maxRunning)
 	}
 	r.runs[key] = run

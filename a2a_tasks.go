@@ -212,9 +212,11 @@ func (m *taskMethods) taskFor(ctx context.Context, message *a2a.Message) (*serve
 		return nil, invalidParams("the task belongs to another context")
 	case t.State != stateWaiting:
 		return nil, fmt.Errorf("%w: the task is %s, and takes no message; send one with its contextId alone", a2a.ErrUnsupportedOperation, t.State)
-	case slices.ContainsFunc(t.Task.History, func(old *a2a.Message) bool { return old.ID == message.ID }):
+	case slices.ContainsFunc(t.Task.History, func(old *a2a.Message) bool {
+		return old.ID == message.ID && a2alink.Text(old) == a2alink.Text(message)
+	}):
 		// A reply that is sent twice must not answer the next question too.
-		return nil, invalidParams("the task has had a message with this messageId already")
+		return nil, invalidParams("the task has had this message already; a new one needs a new messageId")
 	}
 	return t, nil
 }

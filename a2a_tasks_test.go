@@ -15,6 +15,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/mcptest"
 )
 
 // a2aFollow reads the first event of a stream, and returns a function that reads the rest.
@@ -140,6 +141,17 @@ func TestA2AQuestions(t *testing.T) {
 	}
 	if _, err := a.SendMessage(ctx, reply); !errors.Is(err, a2a.ErrInvalidParams) {
 		t.Errorf("a reply that was sent twice: %v", err)
+	}
+}
+
+func TestA2AQuestionsOfMCPServers(t *testing.T) {
+	t.Parallel()
+	servers := map[string]toolmux.ServerConfig{"old": {URL: mcptest.Options{Era: mcptest.Old}.Serve(t)}, "new": {URL: mcptest.Options{Era: mcptest.New}.Serve(t)}}
+	a, ctx := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}}), t.Context()
+	for name := range servers {
+		first, second := a.send(ctx, a2aSay(name+"_elicit Name?"), "input_required|Name?"), a.send(ctx, a2aSay(name+"_elicit City?"), "input_required|City?")
+		a.send(ctx, a2aSay("Oslo", second), "completed|accept Oslo")
+		a.send(ctx, a2aSay("Ada", first), "completed|accept Ada")
 	}
 }
 
