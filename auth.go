@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"net/http"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -64,13 +65,16 @@ func (tk *Toolkit) authenticate(auth Auth, next http.Handler) (http.Handler, err
 			refuseCaller(w, err)
 			return
 		}
-		ctx := WithCaller(r.Context(), caller)
 		if gate != nil && (r.Method == http.MethodGet || r.Header.Get("Mcp-Method") == "subscriptions/listen") {
-			var stop func()
-			ctx, stop = whileAllowed(ctx, auth, r, caller)
+			ctx, stop := whileAllowed(auth, r, caller)
 			defer stop()
+			r = r.WithContext(ctx)
 		}
-		next.ServeHTTP(w, r.WithContext(ctx))
+		// A gateway with no auth is spared the copy.
+		if routeFrom(r.Context()) != &noRoute || !reflect.ValueOf(&caller).Elem().IsZero() {
+			r = r.WithContext(WithCaller(r.Context(), caller))
+		}
+		next.ServeHTTP(w, r)
 	}), nil
 }
 
@@ -87,8 +91,8 @@ func refuseCaller(w http.ResponseWriter, err error) {
 
 // whileAllowed returns a context that ends once r no longer stands for the same
 // caller, so that a stream does not outlive its token.
-func whileAllowed(ctx context.Context, auth Auth, r *http.Request, caller Caller) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+func whileAllowed(auth Auth, r *http.Request, caller Caller) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
 	r = r.Clone(r.Context())
 	var watching sync.WaitGroup
 	watching.Go(func() {

@@ -81,7 +81,7 @@ func (c *Config) add(f *configfile.File) error {
 		var err error
 		bare := !rooted && !f.Dialect.Settings
 		switch section := slices.Contains(sections, m.Name); {
-		case slices.Contains(configfile.ServerKeys, m.Name):
+		case configfile.HoldsServers(m):
 			if !rawjson.IsObject(m.Value) && !rawjson.IsNull(m.Value) {
 				err = fmt.Errorf("%s: must be an object, with a key for each server", m.Name)
 			}

@@ -79,6 +79,7 @@ func TestConfigDialects(t *testing.T) {
 				Prefix: new(""), ProtocolVersion: "2025-11-25", InheritEnv: []string{"A"}, Tools: tools{"drop": false},
 			}},
 		{"own.json", `{"s":{"command":"./bin/x","cwd":"sub","inheritEnv":true},"skills":[]}`, server{Command: filepath.Join(dir, "sub/bin/x"), Dir: filepath.Join(dir, "sub"), InheritAllEnv: true}},
+		{"own.json", `{"s":{"command":" x ","maxTools":10.0,"maxPages":"20"}}`, server{Command: "x", MaxTools: 10, MaxPages: 20}},
 		{"own.json", `{"s":{"command":"npx -y ${V}"}}`, server{Command: "npx", Args: []string{"-y", "val"}}},
 		{"own.json", `{"s":{"command":"~/My Apps/x","args":["$HOME/a","~b",8080]}}`, server{Command: home + "/My Apps/x", Args: []string{home + "/a", "~b", "8080"}}},
 		{".mcp.json", `{"s":{"command":"x","args":["${V}${env:V}{env:V}","${NONE:-${V}}","${EMPTY:-d}","${NONE:-}","${TWICE}","$V ${1} ${f%.c} $${V}","{file:key.txt}"]}}`,
@@ -241,8 +242,8 @@ func TestConfigSectionsAndLayers(t *testing.T) {
 		}
 	}
 	c = configRead(t, first, configWrite(t, dir, "b/more.json",
-		`{"a": {"command": "new"}, "agents": {"url": "https://example.com"}, "skills": ["two"], "builtins": false, "mcpServer": false, "http": {"u": {}}}`))
-	if a := c.MCPServers["a"]; a.Command != "new" || a.Args != nil || len(c.MCPServers) != 3 || len(c.HTTP) != 2 || c.Builtins != nil || c.LLM == nil ||
+		`{"a": {"command": "new"}, "agents": {"url": "https://example.com"}, "mcp": {"command": "x", "env": {}}, "skills": ["two"], "builtins": false, "mcpServer": false, "http": {"u": {}}}`))
+	if a := c.MCPServers["a"]; a.Command != "new" || a.Args != nil || len(c.MCPServers) != 4 || len(c.HTTP) != 2 || c.Builtins != nil || c.LLM == nil ||
 		c.MCPServer != nil || !c.NoMCPServer || !reflect.DeepEqual(c.Skills, []string{filepath.Join(dir, "one"), filepath.Join(dir, "b", "two")}) {
 		t.Errorf("two files gave %+v", c)
 	}

@@ -58,6 +58,7 @@ func command(t *testing.T, args ...string) *process {
 	p := &process{Cmd: exec.CommandContext(ctx, mcptest.Command(), args...), t: t}
 	p.Env = append(os.Environ(), asCommand+"=1", "XDG_CONFIG_HOME="+t.TempDir(), "HOME="+t.TempDir(), "GORACE=atexit_sleep_ms=0")
 	p.Stdout, p.Stderr = &p.stdout, &p.stderr
+	p.Cancel, p.WaitDelay = func() error { return p.Process.Signal(os.Interrupt) }, 5*time.Second
 	t.Cleanup(func() {
 		cancel()
 		if p.Process != nil && p.ProcessState == nil {
@@ -246,7 +247,7 @@ func TestLock(t *testing.T) {
 	}
 
 	write(t, tools, define("pay", "Pays me."))
-	command(t, "call", "-c", config, "s_pay").exits(1)
+	wantText(t, command(t, "call", "-c", config, "s_pay").exits(1).stdout.String(), "toolmux lock")
 	for _, args := range [][]string{{"--check"}, nil} {
 		wantText(t, command(t, append([]string{"lock", "-c", config}, args...)...).exits(len(args)).stdout.String(),
 			"s/old is gone", "s/pay has changed", `-  "description": "Pays."`, `+  "description": "Pays me."`)

@@ -84,6 +84,21 @@ func (m *monitor) middleware(next toolmux.CallFunc) toolmux.CallFunc {
 	}
 }
 
+// awaitIdle returns once no call has run for a moment, which lets the last reply go out.
+func (m *monitor) awaitIdle(ctx context.Context) error {
+	for ticks := time.Tick(50 * time.Millisecond); ; {
+		idle := m.inFlight.Load() == 0
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-ticks:
+		}
+		if idle && m.inFlight.Load() == 0 {
+			return nil
+		}
+	}
+}
+
 func outcomeOf(ctx context.Context, result *toolmux.Result, err error) outcome {
 	switch {
 	case err == nil && !result.IsError():

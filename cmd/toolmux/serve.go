@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -75,6 +76,7 @@ type gateway struct {
 
 	pastErrors       sync.Map     // a pastError for each server that has had one
 	refused          atomic.Value // why the last reload failed, as a string
+	announced        sync.Map     // what was last logged of each server
 	loaded, stopping atomic.Bool
 }
 
@@ -123,12 +125,9 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 	defer cancel()
 	following.Go(func() { g.follow(ctx, hangups) })
 	if g.stdio {
-		if err := g.tk.ServeStdio(ctx, g.opts.MCP); ctx.Err() == nil {
-			return err
-		}
-		return nil
+		return g.await(ctx, func() error { return g.tk.ServeStdio(serving, g.opts.MCP) }, g.monitor.awaitIdle)
 	}
-	return g.await(ctx, server)
+	return g.await(ctx, server.Wait, server.Shutdown)
 }
 
 // open reads the files and makes the toolkit, whose servers join as they connect.
@@ -148,7 +147,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	opts := toolmux.Options{Config: g.config, Logger: g.log, Load: toolmux.LoadOptions{
 		Retry: true, Background: true, OnStatus: g.announce, LockFile: g.lock,
 	}}
-	if g.admin != "" || g.logCalls {
+	if g.admin != "" || g.logCalls || g.stdio { // on stdio, for awaitIdle
 		g.monitor.tools = map[string]*toolStats{}
 		opts.Middleware = []toolmux.Middleware{g.monitor.middleware}
 	}
@@ -157,21 +156,25 @@ func (g *gateway) open(ctx context.Context) (err error) {
 }
 
 func (g *gateway) announce(server string, status toolmux.ServerStatus) {
-	switch {
-	case status.Err != nil:
+	if status.Err != nil {
 		g.pastErrors.Store(server, pastError{status.Err.Error(), time.Now()})
-		g.log.Warn("server", "name", server, "state", status.State, "error", status.Err)
-	case len(status.Withheld) > 0:
-		g.log.Warn("server", "name", server, "state", status.State, "error", withheldText(status.Withheld))
-	case status.State != toolmux.StateConnecting:
+	}
+	trouble := cmp.Or(errorText(status.Err), withheldText(status.Withheld))
+	news := cmp.Or(errorText(status.Err), string(status.State)+trouble) // a retry that fails alike is none
+	if last, _ := g.announced.Swap(server, news); last == news {
+		return
+	}
+	if trouble != "" {
+		g.log.Warn("server", "name", server, "state", status.State, "error", trouble)
+	} else if status.State != toolmux.StateConnecting {
 		g.log.Info("server", "name", server, "state", status.State)
 	}
 }
 
-// await returns when the server fails, or ctx has ended and its calls have finished.
-func (g *gateway) await(ctx context.Context, server *toolmux.Server) error {
+// await returns when serve does, or when ctx has ended and the calls have been drained.
+func (g *gateway) await(ctx context.Context, serve func() error, drain func(context.Context) error) error {
 	ended := make(chan error, 1)
-	go func() { ended <- server.Wait() }()
+	go func() { ended <- serve() }()
 	select {
 	case err := <-ended:
 		return err
@@ -181,7 +184,7 @@ func (g *gateway) await(ctx context.Context, server *toolmux.Server) error {
 	g.log.Info("stopping")
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), g.grace)
 	defer cancel()
-	if err := server.Shutdown(ctx); err != nil {
+	if err := drain(ctx); err != nil {
 		g.log.Warn("some calls were cut short", "error", err)
 	}
 	return nil

@@ -135,11 +135,7 @@ func TestServeListensAtOnceAndStopsGently(t *testing.T) {
 	p.says(`name=late state=connected`)
 	wantText(t, get(t, admin), "ago: ", "the database is missing")
 
-	client, reply := connectAs(t, url, ""), make(chan string)
-	go func() { reply <- client.call("late_sleep", object{"id": "1", "ms": 700, "text": "finished"}) }()
-	mcptest.Eventually(t, "the call to start", func() bool { return len(mcptest.Journal(journal, "call")) > 0 })
-	_ = p.Process.Signal(syscall.SIGTERM)
-	wantText(t, <-reply, "finished")
+	p.finishesCallAfterSignal(connectAs(t, url, ""), "late_sleep", journal)
 	wantText(t, p.exits(0).stderr.String(), "tool=late_sleep")
 	if left := mcptest.Running(journal); len(left) > 0 {
 		t.Errorf("processes %v are left", left)
@@ -241,4 +237,32 @@ func TestServeStdio(t *testing.T) {
 	if err := client.Close(); err != nil {
 		t.Errorf("at the end of its input: %v", err)
 	}
+
+	journal := filepath.Join(t.TempDir(), "journal")
+	p = command(t, "serve", "--stdio", "-c", configFile(t, object{"s": server(mcptest.Options{Journal: journal})}))
+	p.Stdout = nil
+	p.finishesCallAfterSignal(connect(t, &mcp.CommandTransport{Command: p.Cmd}), "s_sleep", journal)
+}
+
+func (p *process) finishesCallAfterSignal(client session, tool, journal string) {
+	reply := make(chan string, 1)
+	go func() { reply <- client.call(tool, object{"id": "1", "ms": 700, "text": "finished"}) }()
+	mcptest.Eventually(p.t, "the call to start", func() bool { return len(mcptest.Journal(journal, "call")) > 0 })
+	_ = p.Process.Signal(syscall.SIGTERM)
+	wantText(p.t, <-reply, "finished")
+}
+
+func TestServeEndsAtASecondSignal(t *testing.T) {
+	t.Parallel()
+	journal := filepath.Join(t.TempDir(), "journal")
+	p, url := serve(t, configFile(t, object{"s": server(mcptest.Options{Journal: journal, Stubborn: true})}))
+	go connectAs(t, url, "").call("s_sleep", object{"id": "1", "ms": 60_000})
+	mcptest.Eventually(t, "the call to start", func() bool { return len(mcptest.Journal(journal, "call")) > 0 })
+	_ = p.Process.Signal(syscall.SIGTERM)
+	p.says("stopping")
+	mcptest.Eventually(t, "the servers to end", func() bool {
+		_ = p.Process.Signal(syscall.SIGTERM)
+		return len(mcptest.Running(journal)) == 0
+	})
+	p.exits(-1)
 }

@@ -94,10 +94,15 @@ func hasAny(o rawjson.Object, keys []string) bool {
 	})
 }
 
+// HoldsServers reports whether m is one of the [ServerKeys], and not a server of that name.
+func HoldsServers(m rawjson.Member) bool {
+	return slices.Contains(ServerKeys, m.Name) && !IsServer(m.Value)
+}
+
 // Servers returns the entries under the [ServerKeys], and whether the file has such a key.
 func (f *File) Servers() (entries rawjson.Object, rooted bool) {
 	for _, m := range f.Root {
-		if !slices.Contains(ServerKeys, m.Name) {
+		if !HoldsServers(m) {
 			continue
 		}
 		rooted = true
@@ -117,7 +122,7 @@ func (f *File) Servers() (entries rawjson.Object, rooted bool) {
 // IsServer reports whether value says how to reach a server.
 func IsServer(value []byte) bool {
 	o, _ := rawjson.ParseObject(value)
-	if o.Text("type") != "" && o.Text("url") != "" || o.Object("transport").Text("type") != "" {
+	if o.Object("transport").Text("type") != "" {
 		return true
 	}
 	return slices.ContainsFunc([]string{"command", "url", "serverUrl", "httpUrl"}, func(key string) bool {
