@@ -3,7 +3,6 @@ package toolmux
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -81,11 +80,11 @@ func (l *taskLoop) prepare(ctx context.Context, t *servedTask, m *a2a.Message) (
 			state.Skill = name
 		}
 	}
-	id, contextID := t.Task.ID, t.Task.ContextID
+	contextID := t.Task.ContextID
 	return func(ctx context.Context, progress func(string)) taskOutcome {
-		// With a client on the route no WaitFor is asked, and a question stops the run.
+		// On a remote route no WaitFor is asked, and a question stops the run.
 		ctx = withRoute(ctx, func(rt *route) {
-			*rt = route{caller: rt.caller, client: id, capabilities: json.RawMessage(`{"elicitation":{"form":{},"url":{}}}`)}
+			*rt = route{caller: rt.caller, remote: true}
 		})
 		return l.run(ctx, contextID, in, state, progress)
 	}, nil

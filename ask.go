@@ -142,7 +142,7 @@ func (a Answer) reply() (json.RawMessage, error) {
 
 // withWaitFor lets f answer for a Go caller that has no other way to.
 func withWaitFor(ctx context.Context, f WaitFor) context.Context {
-	if rt := routeFrom(ctx); f == nil || rt.ask != nil || rt.client != nil {
+	if rt := routeFrom(ctx); f == nil || rt.ask != nil || rt.remote {
 		return ctx
 	}
 	return withRoute(ctx, func(rt *route) {

@@ -41,6 +41,7 @@ type frame struct {
 	entry *entry
 	// checked is the arguments that are known to be one well-formed object.
 	checked json.RawMessage
+	nested  bool // inside another call of the same toolkit
 }
 
 type frameKey struct{}
@@ -80,12 +81,7 @@ func (tk *Toolkit) call(ctx context.Context, name string, args json.RawMessage, 
 		args = restoreArgs(&e.info, args)
 	}
 	outer := frameFrom(ctx)
-	if outer == nil || outer.entry.tk != tk { // a tool that calls another is one call
-		if err := tk.rates.take(&rt.caller); err != nil {
-			return ErrorResult(err), nil
-		}
-	}
-	f := &frame{ctx, Call{e.info, args, rt.meta, rt.caller}, e, args}
+	f := &frame{ctx, Call{e.info, args, rt.meta, rt.caller}, e, args, outer != nil && outer.entry.tk == tk}
 	result, err := tk.contain(f, &f.call, tk.chain)
 	if err == nil && result.pause != nil {
 		result = result.pausedIn(name, args)
@@ -99,8 +95,14 @@ func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
 	if f == nil {
 		return nil, errors.New("a middleware passed on a context that does not come from the call's")
 	}
+	// The limit is here so that middleware sees a refusal. A tool that calls another is one call.
+	if f.call.Caller.RateLimit > 0 && !f.nested {
+		if err := tk.rates.take(&f.call.Caller); err != nil {
+			return ErrorResult(err), nil
+		}
+	}
 	if call != &f.call {
-		ctx = &frame{ctx, *call, f.entry, f.checked}
+		ctx = &frame{ctx, *call, f.entry, f.checked, f.nested}
 	}
 	return tk.contain(ctx, call, func(ctx context.Context, call *Call) (*Result, error) {
 		return f.entry.tool.Execute(ctx, call.Args)

@@ -73,9 +73,6 @@ func wildcard(pattern, s string) bool {
 type rateLimits struct{ buckets sync.Map }
 
 func (r *rateLimits) take(c *Caller) error {
-	if c.RateLimit <= 0 {
-		return nil
-	}
 	type key struct {
 		name  string
 		limit int

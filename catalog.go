@@ -11,6 +11,7 @@ import (
 
 // A catalog is the tools of a toolkit at one moment. It never changes.
 type catalog struct {
+	config  *Config
 	entries []*entry
 	byName  map[string]*entry
 	search  searchIndex
@@ -51,7 +52,7 @@ func (tk *Toolkit) catalog() *catalog {
 // newCatalog names the tools, which come in order of precedence. Of two with one
 // name, a later builtin gives way and any other gets a hash of its origin.
 func (tk *Toolkit) newCatalog(tools []Tool) *catalog {
-	c := &catalog{byName: make(map[string]*entry, len(tools))}
+	c := &catalog{config: tk.sources.config, byName: make(map[string]*entry, len(tools))}
 	for _, tool := range tools {
 		e := &entry{tk: tk, tool: tool, info: tool.Info()}
 		info := &e.info

@@ -17,7 +17,8 @@ import (
 // ServeOptions configures [Toolkit.Serve] and [Toolkit.Handler].
 type ServeOptions struct {
 	// MCP is served at /mcp, and A2A at / with its card. Each defaults to its section
-	// of the config, and is not mounted if there is none.
+	// of the config, and is not mounted if there is none. The section's choice of tools
+	// follows [Toolkit.Reload].
 	MCP *MCPServeConfig
 	A2A *A2AConfig
 
@@ -123,7 +124,7 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 		s.close()
 		return nil, err
 	}
-	s.gateway = newGateway(tk, mcp, ledger)
+	s.gateway = newGateway(tk, opts.MCP, ledger)
 	s.unfollow = s.gateway.follow(func() {})
 	s.mcp = s.gateway.server.HTTP(inbound.HTTPOptions{
 		Caller:          func(ctx context.Context) string { return routeFrom(ctx).caller.Name },

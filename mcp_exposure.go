@@ -1,6 +1,7 @@
 package toolmux
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -10,13 +11,16 @@ import (
 // An exposure is the part of a toolkit that an MCPServeConfig lets out.
 type exposure struct {
 	tk     *Toolkit
+	cfg    *MCPServeConfig
 	only   map[string]bool // nil for every tool
 	search []Tool          // the tools that stand in for the list, if any
 	always map[string]bool
 }
 
 func newExposure(tk *Toolkit, cfg *MCPServeConfig) *exposure {
-	x := &exposure{tk: tk, always: setOf(cfg.AlwaysShow)}
+	x := &exposure{tk: tk, cfg: cfg}
+	cfg = cmp.Or(cfg, &MCPServeConfig{})
+	x.always = setOf(cfg.AlwaysShow)
 	if cfg.Tools != nil {
 		x.only = setOf(cfg.Tools)
 	}

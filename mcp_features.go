@@ -23,10 +23,10 @@ func relay(ctx context.Context, r *inbound.Request, server *mcpServer, target, p
 	return forward(ctx, server, r.Method, target, params, routeFrom(ctx).meta)
 }
 
-func (v *view) prompt(name string) (exposedPrompt, error) {
-	i := slices.IndexFunc(v.prompts(), func(p exposedPrompt) bool { return p.name == name })
+func (v *view) prompt(name string) (mcpItem, error) {
+	i := slices.IndexFunc(v.prompts(), func(p mcpItem) bool { return p.name == name })
 	if i < 0 {
-		return exposedPrompt{}, badParams("unknown prompt %q", name)
+		return mcpItem{}, badParams("unknown prompt %q", name)
 	}
 	return v.prompts()[i], nil
 }
@@ -78,7 +78,7 @@ func (g *gateway) readResource(ctx context.Context, r *inbound.Request) (result 
 func (g *gateway) Subscribe(ctx context.Context, uri string, updated func(rawjson.Object)) (stop func(), err error) {
 	err = tryResource(g.view(ctx), uri, func(server *mcpServer, place resources.Place) (err error) {
 		stop, err = server.link.Subscribe(ctx, place.URI, func(params rawjson.Object) {
-			updated(place.Expose(params).Without("_meta"))
+			updated(place.Expose(params))
 		})
 		return err
 	})

@@ -38,23 +38,26 @@ func mcpTool(server *mcpServer, name string, definition rawjson.Object, waitFor 
 
 func sameBytes(a, b []byte) bool { return len(a) == len(b) && len(a) > 0 && &a[0] == &b[0] }
 
+var personOnly = json.RawMessage(`{"elicitation":{"form":{},"url":{}}}`)
+
 // forward sends a request about target to a server, for the caller on the route
 // of ctx. The error is a *pause if the server wants input that can't be waited for.
 func forward(ctx context.Context, server *mcpServer, method, target string, params rawjson.Object, meta json.RawMessage) (rawjson.Object, error) {
 	rt := routeFrom(ctx)
-	call := &upstream.Call{
-		Method: method, Params: params,
-		Owner: rt.client, Capabilities: rt.capabilities,
-		Progress: rt.progress, Log: rt.log, LogLevel: rt.logLevel, Ask: rt.ask,
+	call := &upstream.Call{Method: method, Params: params, Progress: rt.progress, Ask: rt.ask}
+	if r := rt.request; r != nil {
+		call.Owner, call.Capabilities, call.Completed = r.Client(), r.Capabilities(), r.Completed
+		if call.LogLevel = r.LogLevel(); call.LogLevel != "" {
+			call.Log = r.Log
+		}
+	} else { // each call is its own owner, and only people can answer
+		call.Owner, call.Capabilities = call, personOnly
 	}
 	if meta != nil {
 		var err error
 		if call.Meta, err = rawjson.ParseObject(meta); err != nil {
 			return nil, fmt.Errorf("invalid Meta: %w", err)
 		}
-	}
-	if rt.client == nil { // a Go caller: each call is its own owner, and only people can answer
-		call.Owner, call.Capabilities = call, json.RawMessage(`{"elicitation":{"form":{},"url":{}}}`)
 	}
 	var unanswered error
 	if rt.ask == nil && !rt.resumes {
@@ -77,7 +80,7 @@ func forward(ctx context.Context, server *mcpServer, method, target string, para
 	case err != nil:
 		return nil, err
 	case string(result.Get("resultType")) == `"input_required"`:
-		return nil, rt.replay.pause(pauseState{Requests: result.Object("inputRequests"), Origin: origin(), OriginState: result.Get("requestState")})
+		return nil, rt.replay.pause(pauseState{Requests: result.Object("inputRequests"), Origin: origin(), OriginState: result.Get("requestState"), relayed: true})
 	}
 	return withoutHop(result), nil
 }

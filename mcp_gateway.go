@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -23,7 +24,9 @@ import (
 // A gateway answers MCP requests from a toolkit, whatever transport they came by.
 // It is the backend of its inbound server.
 type gateway struct {
-	*exposure
+	tk     *Toolkit
+	cfg    *MCPServeConfig // nil follows the toolkit's config
+	latest atomic.Pointer[exposure]
 	server *inbound.Server
 	onCall func(CallEvent)
 	box    *seal.Box
@@ -37,14 +40,25 @@ type gateway struct {
 // newGateway uses the config's StateKey only with a ledger, without which an answer
 // would work once in each process.
 func newGateway(tk *Toolkit, cfg *MCPServeConfig, ledger Ledger) *gateway {
+	g := &gateway{tk: tk, cfg: cfg, box: seal.New("", nil)}
 	cfg = cmp.Or(cfg, tk.configured().config.MCPServer, &MCPServeConfig{})
-	g := &gateway{exposure: newExposure(tk, cfg), onCall: cfg.OnCall, box: seal.New("", nil)}
+	g.onCall = cfg.OnCall
 	if ledger != nil {
 		g.box = seal.New(cfg.StateKey, ledger.Spend)
 	}
 	impl := &mcp.Implementation{Name: cmp.Or(cfg.Name, "toolmux"), Version: cmp.Or(cfg.Version, libraryVersion())}
 	g.server = inbound.NewServer(impl, g, tk.log)
 	return g
+}
+
+// exposure returns what is let out now. A reload that narrows it holds at once.
+func (g *gateway) exposure() *exposure {
+	cfg, x := cmp.Or(g.cfg, g.tk.catalog().config.MCPServer), g.latest.Load()
+	if x == nil || x.cfg != cfg {
+		x = newExposure(g.tk, cfg)
+		g.latest.Store(x)
+	}
+	return x
 }
 
 func (g *gateway) close() { g.server.Close() }
@@ -77,11 +91,11 @@ func (g *gateway) InputSchema(ctx context.Context, tool string) json.RawMessage 
 // await finds a tool, which may be on its way if the toolkit is still loading.
 func (g *gateway) await(ctx context.Context, name string) *entry {
 	caller := &routeFrom(ctx).caller
-	if e := g.find(caller, name); e != nil {
+	if e := g.exposure().find(caller, name); e != nil {
 		return e
 	}
 	g.tk.mcp.awaitLoad(ctx)
-	return g.find(caller, name)
+	return g.exposure().find(caller, name)
 }
 
 // Handle implements [inbound.Backend].
@@ -134,15 +148,9 @@ func badParams(format string, args ...any) *jsonrpc.Error {
 // old-era client is asked while the request waits. A new-era one gets the questions
 // as the result, and sends the request again with the answers.
 func (g *gateway) converse(ctx context.Context, r *inbound.Request, run func(context.Context, *inbound.Request) (rawjson.Object, error)) (rawjson.Object, error) {
-	rt := &route{
-		caller: routeFrom(ctx).caller, meta: r.Meta(),
-		client: r.Client(), capabilities: r.Capabilities(), logLevel: r.LogLevel(), resumes: r.NewEra,
-	}
+	rt := &route{caller: routeFrom(ctx).caller, meta: r.Meta(), remote: true, request: r, resumes: r.NewEra}
 	if r.WantsProgress() {
 		rt.progress = r.Progress
-	}
-	if rt.logLevel != "" {
-		rt.log = r.Log
 	}
 	var err error
 	if !r.NewEra {
@@ -161,12 +169,8 @@ func (g *gateway) converse(ctx context.Context, r *inbound.Request, run func(con
 func (g *gateway) suspend(r *inbound.Request, caller *Caller, p *pause) (rawjson.Object, error) {
 	state := p.pauseState
 	state.Args = nil                              // the client sends them again
-	if key, request := p.next(); p.Origin == "" { // an MCP server has seen the capabilities itself
-		if err := r.CanAnswer(methodElicit, p.Requests.Object(key).Get("params")); err != nil {
-			return ErrorResult(fmt.Errorf("%w: %s", err, request.Message)).object(), nil
-		}
-	} else {
-		state.Requests = nil // the server knows what it asked
+	if p.Origin != "" {
+		state.Requests = nil // it knows what it asked
 	}
 	text, err := json.Marshal(state)
 	if err != nil {
@@ -218,7 +222,7 @@ func (g *gateway) callTool(ctx context.Context, r *inbound.Request) (rawjson.Obj
 	var result *Result
 	var err error
 	source := SourceBuiltin
-	if tool := g.findSearch(name); tool != nil {
+	if tool := g.exposure().findSearch(name); tool != nil {
 		result, err = g.tk.contain(ctx, &Call{Tool: tool.Info()}, func(ctx context.Context, _ *Call) (*Result, error) { return tool.Execute(ctx, args) })
 	} else if e := g.await(ctx, name); e != nil {
 		source = e.info.Source
@@ -227,7 +231,12 @@ func (g *gateway) callTool(ctx context.Context, r *inbound.Request) (rawjson.Obj
 		return nil, badParams("unknown tool %q", name)
 	}
 	if err == nil && result.pause != nil && r.NewEra {
-		return nil, result.pause // the call is not over, so OnCall waits
+		key, request := result.pause.next()
+		refusal := r.CanAnswer(methodElicit, result.pause.Requests.Object(key).Get("params"))
+		if refusal == nil || result.pause.relayed {
+			return nil, result.pause // the call is not over, so OnCall waits
+		}
+		result = ErrorResult(fmt.Errorf("%w: %s", refusal, request.Message))
 	}
 	if g.onCall != nil {
 		g.report(CallEvent{name, source, time.Since(start), err != nil || result.IsError()})

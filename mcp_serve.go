@@ -1,7 +1,6 @@
 package toolmux
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -60,7 +59,7 @@ func BuildMCPServer(tools []Tool, cfg *MCPServeConfig) *mcp.Server {
 
 // ExposedMCPTools returns the tools that [BuildMCPServer] would list.
 func ExposedMCPTools(tools []Tool, cfg *MCPServeConfig) []Tool {
-	return newExposure(toolkitOf(tools), cmp.Or(cfg, &MCPServeConfig{})).tools(&Caller{})
+	return newExposure(toolkitOf(tools), cfg).tools(&Caller{})
 }
 
 // toolkitOf returns a toolkit that holds nothing to close. There is no error to

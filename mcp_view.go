@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/inbound"
-	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/rawjson"
 	"github.com/toolmux/toolmux/internal/resources"
 )
@@ -21,7 +20,7 @@ import (
 type view struct {
 	oldTools, newTools func() json.RawMessage
 	servers            func() []*mcpServer
-	prompts            func() []exposedPrompt
+	prompts            func() []mcpItem
 	resources          func() *resources.Index
 }
 
@@ -53,12 +52,12 @@ func (g *gateway) viewFor(caller Caller) *view {
 
 func (g *gateway) newView(caller *Caller) *view {
 	v := &view{
-		oldTools: sync.OnceValue(func() json.RawMessage { return encodeTools(g.tools(caller), false) }),
-		newTools: sync.OnceValue(func() json.RawMessage { return encodeTools(g.tools(caller), true) }),
-		servers:  sync.OnceValue(func() []*mcpServer { return g.servers(caller) }),
+		oldTools: sync.OnceValue(func() json.RawMessage { return encodeTools(g.exposure().tools(caller), false) }),
+		newTools: sync.OnceValue(func() json.RawMessage { return encodeTools(g.exposure().tools(caller), true) }),
+		servers:  sync.OnceValue(func() []*mcpServer { return g.exposure().servers(caller) }),
 	}
-	v.prompts = sync.OnceValue(func() []exposedPrompt {
-		return slices.DeleteFunc(g.allPrompts(), func(p exposedPrompt) bool { return v.server(p.server.name) == nil })
+	v.prompts = sync.OnceValue(func() []mcpItem {
+		return slices.DeleteFunc(slices.Clone(g.tk.mcp.prompts()), func(p mcpItem) bool { return v.server(p.server.name) == nil })
 	})
 	v.resources = sync.OnceValue(func() *resources.Index {
 		index := resources.NewIndex(&g.links)
@@ -152,19 +151,4 @@ func (g *gateway) follow(onClose func()) (stop func()) {
 			timer.Stop()
 		}
 	}
-}
-
-type exposedPrompt struct {
-	name       string
-	server     *mcpServer
-	definition rawjson.Object
-}
-
-func (g *gateway) allPrompts() (all []exposedPrompt) {
-	for _, s := range g.tk.mcp.servers() {
-		for _, d := range s.link.Listing().Prompts {
-			all = append(all, exposedPrompt{names.Derive(s.prefix, d.Text("name"), s.name, d.Text("name")), s, d})
-		}
-	}
-	return all
 }

@@ -87,7 +87,7 @@ func TestNativeValuesSurvive(t *testing.T) {
 		checkStructured(t, tool, result)
 	}
 	wantPart(t, string(tool.Info().InputSchema), `"required":["id"]`, `"id":{"type":"integer","description":"the record"}`, `"format":"date-time"`)
-	wantPart(t, string(nativeMirror[*nativeNode]().Info().InputSchema), `"type":"object"`, `"$ref":"#"`)
+	wantPart(t, string(nativeMirror[*nativeNode]().Info().InputSchema), `"type":"object"`, `"$ref":"#/$defs/nativeNode1"`)
 }
 
 // Models often write a whole number with a point, and its schema allows that.

@@ -64,10 +64,12 @@ type pauseState struct {
 	Responses rawjson.Object `json:"responses,omitempty"` // those that are in, as MCP's inputResponses
 	Answers   rawjson.Object `json:"answers,omitempty"`   // to the earlier Asks of the call, by key
 
-	// If the requests come from an MCP server, these say which of its tools,
-	// prompts or resources made them, and what it wants back with the responses.
+	// If the requests come from an MCP server or an agent, these say which of its
+	// tools, prompts or resources made them, and what it wants back with the responses.
 	Origin      string          `json:"origin,omitempty"`
 	OriginState json.RawMessage `json:"originState,omitempty"`
+
+	relayed bool // the requests come from an MCP server, which knows what the client can answer
 }
 
 // next returns the first request that has no response.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/toolmux/toolmux/internal/inbound"
 	"github.com/toolmux/toolmux/internal/rawjson"
 	"github.com/toolmux/toolmux/internal/typeschema"
 )
@@ -15,11 +16,8 @@ type route struct {
 	caller Caller
 	meta   json.RawMessage
 
-	// These come from an MCP client.
-	client       any // the same for the calls of one session, and unique without one
-	capabilities json.RawMessage
-	logLevel     string
-	log          func(params rawjson.Object)
+	remote  bool             // the caller is a client of ours, whose questions no WaitFor may answer
+	request *inbound.Request // set for an MCP client
 
 	progress func(params rawjson.Object)
 

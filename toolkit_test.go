@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/toolmux/toolmux"
 )
@@ -267,5 +268,14 @@ func BenchmarkRegister(b *testing.B) {
 				tk.Tools()
 			}
 		})
+	}
+}
+
+func waitUntil(t testing.TB, done func() bool) {
+	t.Helper()
+	for end := time.Now().Add(20 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatal("it did not happen")
+		}
 	}
 }

@@ -192,6 +192,17 @@ func (r *Request) Log(params rawjson.Object) {
 	}
 }
 
+// Completed tells an old-era client that an elicitation by URL is over. It does not
+// block, and works after the request has been answered.
+func (r *Request) Completed(params rawjson.Object) {
+	if r.session == nil {
+		return
+	}
+	if standing := r.session.standing.Load(); standing != nil {
+		go standing.notify("notifications/elicitation/complete", params)
+	}
+}
+
 // Ask sends an old-era client a request, such as an elicitation, and waits for its result.
 func (r *Request) Ask(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
 	if err := r.CanAnswer(method, params); err != nil {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -17,7 +18,8 @@ import (
 // A session is what both the lane and the SDK's path know of an old-era session,
 // or of a stdio connection of either era. The SDK keeps its own record private.
 type session struct {
-	began func(*mcp.ServerSession) // called at the handshake, if not nil
+	began    func(*mcp.ServerSession) // called at the handshake, if not nil
+	standing atomic.Pointer[sdkPeer]  // for messages that belong to no request
 
 	mu           sync.Mutex
 	version      string // "" before the handshake
@@ -45,6 +47,7 @@ func (s *Server) begin(ctx context.Context, ss *mcp.ServerSession, version strin
 	if sess == nil {
 		sess = newSession()
 	}
+	sess.standing.Store(&sdkPeer{s.life, s, ss})
 	sess.mu.Lock()
 	sess.version = version
 	if c := ss.InitializeParams().Capabilities; c != nil {

@@ -22,8 +22,11 @@ import (
 // encoding/json on []byte, on marshalers and on embedded fields with a tag.
 func For(t reflect.Type) (*jsonschema.Schema, error) {
 	t = indirect(t)
-	d := deriver{root: t, open: map[reflect.Type]bool{}, refs: map[reflect.Type]string{}, defs: map[string]*jsonschema.Schema{}}
-	s, err := d.schema(t, t.String())
+	d := deriver{open: map[reflect.Type]bool{}, refs: map[reflect.Type]string{}, defs: map[string]*jsonschema.Schema{}}
+	if s := special(t); s != nil {
+		return s, nil
+	}
+	s, err := d.describe(t, t.String()) // never a $ref, which clients refuse at the root
 	if err == nil && len(d.defs) > 0 {
 		s.Defs = d.defs
 	}
@@ -31,7 +34,6 @@ func For(t reflect.Type) (*jsonschema.Schema, error) {
 }
 
 type deriver struct {
-	root reflect.Type
 	open map[reflect.Type]bool   // the types being described
 	refs map[reflect.Type]string // the names in defs of those that contain themselves
 	defs map[string]*jsonschema.Schema
@@ -45,9 +47,6 @@ func (d *deriver) schema(t reflect.Type, path string) (*jsonschema.Schema, error
 	if s := special(t); s != nil {
 		return s, nil
 	}
-	if t == d.root && d.open[t] {
-		return &jsonschema.Schema{Ref: "#"}, nil
-	}
 	if d.open[t] && d.refs[t] == "" {
 		name, _, _ := strings.Cut(t.Name(), "[")
 		d.refs[t] = fmt.Sprintf("%s%d", name, len(d.refs)+1)
@@ -59,7 +58,9 @@ func (d *deriver) schema(t reflect.Type, path string) (*jsonschema.Schema, error
 		if err != nil || d.refs[t] == "" {
 			return s, err
 		}
-		d.defs[d.refs[t]] = s
+		// Null is allowed here, not by an anyOf at each pointer, for which the
+		// validator's time grows with the square of the depth.
+		d.defs[d.refs[t]] = nullable(s)
 	}
 	return &jsonschema.Schema{Ref: "#/$defs/" + d.refs[t]}, nil
 }
@@ -135,11 +136,7 @@ func special(t reflect.Type) *jsonschema.Schema {
 }
 
 func nullable(s *jsonschema.Schema) *jsonschema.Schema {
-	switch {
-	case s == nil:
-	case s.Ref != "":
-		return &jsonschema.Schema{AnyOf: []*jsonschema.Schema{s, {Type: "null"}}}
-	case s.Type != "":
+	if s != nil && s.Type != "" {
 		s.Type, s.Types = "", []string{s.Type, "null"}
 	}
 	return s

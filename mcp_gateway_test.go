@@ -1,0 +1,376 @@
+//nolint:staticcheck // MCP has deprecated logging and sampling, and clients still use them
+package toolmux_test
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/mcptest"
+)
+
+func gatewayUpstream(o mcptest.Options) toolmux.ServerConfig {
+	return toolmux.ServerConfig{Command: mcptest.Command(), Args: o.Args()}
+}
+
+// eachPairing runs f with a gateway to the server "up", for each era of client and
+// of server, on stdio and on HTTP.
+func eachPairing(t *testing.T, o mcptest.Options, f func(t *testing.T, url, era string)) {
+	for _, o.Era = range bothEras {
+		for _, transport := range []string{"stdio", "http"} {
+			t.Run(o.Era+" "+transport, func(t *testing.T) {
+				server := gatewayUpstream(o)
+				if transport == "http" {
+					server = toolmux.ServerConfig{URL: o.Serve(t)}
+				}
+				tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": server}}})
+				url := serveToolkit(t, tk, toolmux.ServeOptions{}).URL()
+				for _, era := range bothEras {
+					t.Run("client "+era, func(t *testing.T) { f(t, url, era) })
+				}
+			})
+		}
+	}
+}
+
+func TestGatewayChangesNothing(t *testing.T) {
+	const odd = `{"zeta":1,"name":"%sodd","inputSchema":{"type":"object","properties":{"b":{"maximum":9007199254740993},"a":{"const":1.0}}},` +
+		`"outputSchema":{"type":"object"},"annotations":{"readOnlyHint":true,"x":"<&>"},"_meta":{"n":9007199254740993}}`
+	const result = `"isError":false,"structuredContent":{"z":9007199254740993,"a":1.50},"content":[{"type":"hologram","b":1,"a":"\u00e9<"}],"extra":[],"_meta":{"z":9007199254740993`
+	o := mcptest.Options{RawTools: []string{fmt.Sprintf(odd, ""), `{"name":"bare"}`, `{"name":"list","inputSchema":{"type":["object","null"]},"outputSchema":{"type":"array"}}`}}
+	eachPairing(t, o, func(t *testing.T, url, era string) {
+		list := postMCP(t, url, era, "tools/list", "", "", "")
+		wantPart(t, list, fmt.Sprintf(odd, "up_"), `{"name":"up_bare","inputSchema":{"type":"object"}}`, `"name":"up_list","inputSchema":{"type":"object"}`)
+		if got := strings.Contains(list, `"outputSchema":{"type":"array"}`); got != (era == mcptest.New) {
+			t.Errorf("an array's output schema is listed: %v", got)
+		}
+		wantPart(t, postMCP(t, url, era, "tools/call", "up_raw", "\"arguments\":{\n\"data\":{"+result+"}}}", ""), `"result":{`+result)
+		wantPart(t, postMCP(t, url, era, "tools/call", "up_raw", `"arguments":{"data":{"content":[],"structuredContent":[1]}}`, ""),
+			map[string]string{mcptest.New: `{"content":[],"structuredContent":[1],`, mcptest.Old: `{"content":[{"type":"text","text":"[1]"}]}`}[era])
+		wantPart(t, postMCP(t, url, era, "tools/call", "up_fail", `"arguments":{"code":-32050,"text":"no","data":{"n":9007199254740993}}`, ""),
+			`"error":{"code":-32050,"message":"no","data":{"n":9007199254740993}}`)
+
+		seen := postMCP(t, url, era, "tools/call", "up_inspect", `"arguments":{"z":9007199254740993,"region":"eu"}`, `"traceparent":"00-abc"`, "Mcp-Param-Region: eu", "Authorization: Bearer callers-own")
+		if wantPart(t, seen, `{\"z\":9007199254740993,\"region\":\"eu\"}`, `\"traceparent\":\"00-abc\"`); strings.Contains(seen, "callers-own") {
+			t.Errorf("the caller's token went upstream: %s", seen)
+		}
+		if era == mcptest.New {
+			wantPart(t, postMCP(t, url, era, "tools/call", "up_inspect", `"arguments":{"region":"eu"}`, "", "Mcp-Param-Region: us"), "400 ", "header mismatch")
+			wantPart(t, seen, `"io.modelcontextprotocol/serverInfo":{"name":"toolmux"`)
+		}
+	})
+}
+
+func TestGatewayKeepsEachCallersProgressInOrder(t *testing.T) {
+	progress := regexp.MustCompile(`"progressToken":"same","message":"(\w+)","progress":(\d+)|"text":"(\w+)"`)
+	eachPairing(t, mcptest.Options{}, func(t *testing.T, url, era string) {
+		var wg sync.WaitGroup
+		for _, who := range []string{"a", "b", "c", "d"} { // all with one id and one token
+			wg.Go(func() {
+				got := ""
+				for _, m := range progress.FindAllStringSubmatch(postMCP(t, url, era, "tools/call", "up_progress", `"arguments":{"count":3,"text":"`+who+`"}`, `"progressToken":"same"`), -1) {
+					got += m[1] + m[2] + m[3] + " "
+				}
+				wantSame(t, got, fmt.Sprintf("%[1]s1 %[1]s2 %[1]s3 %[1]s ", who))
+			})
+		}
+		wg.Wait()
+		logs := postMCP(t, url, era, "tools/call", "up_log", `"arguments":{"text":"note"}`, `"io.modelcontextprotocol/logLevel":"info"`)
+		wantSame(t, regexp.MustCompile(`"level":"\w+"|"result"`).FindAllString(logs, -1), `["level":"info" "level":"error" "result"]`)
+	})
+}
+
+// answering returns a client that signs each answer.
+func answering(who string) *mcp.ClientOptions {
+	return &mcp.ClientOptions{
+		Capabilities: &mcp.ClientCapabilities{Elicitation: &mcp.ElicitationCapabilities{Form: &mcp.FormElicitationCapabilities{}, URL: &mcp.URLElicitationCapabilities{}}},
+		ElicitationHandler: func(_ context.Context, req *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+			if req.Params.URL != "" {
+				return &mcp.ElicitResult{Action: "decline"}, nil
+			}
+			return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"answer": who + ":" + req.Params.Message}}, nil
+		},
+		CreateMessageHandler: func(_ context.Context, req *mcp.CreateMessageRequest) (*mcp.CreateMessageResult, error) {
+			return &mcp.CreateMessageResult{Role: "assistant", Model: "scripted", Content: req.Params.Messages[0].Content}, nil
+		},
+	}
+}
+
+func TestGatewayCarriesQuestionsAcrossEras(t *testing.T) {
+	journal, calls := filepath.Join(t.TempDir(), "journal"), 0
+	eachPairing(t, mcptest.Options{Journal: journal}, func(t *testing.T, url, era string) {
+		calls++
+		session := dialMCP(t, url, era, "", answering("ann"))
+		wantSame(t, callMCP(t.Context(), session, "up_elicit", map[string]any{"text": "Name?", "count": 3, "id": "asks"}), "accept ann:Name?")
+		wantSame(t, callMCP(t.Context(), session, "up_elicit", map[string]any{"url": "https://example.com/"}), "decline")
+		wantSame(t, callMCP(t.Context(), session, "up_sample", textArgs{"a poem"}), "a poem")
+		wantPart(t, callMCP(t.Context(), dialMCP(t, url, era, "", nil), "up_elicit", nil), "error: ", "elicitation")
+	})
+	wantSame(t, len(mcptest.Journal(journal, "call")), fmt.Sprint(calls))
+}
+
+func TestGatewayPassesOnTheEndOfAVisit(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": gatewayUpstream(mcptest.Options{Era: mcptest.Old})}}})
+	opts, completed := answering("ann"), make(chan string, 1)
+	opts.ElicitationCompleteHandler = func(_ context.Context, req *mcp.ElicitationCompleteNotificationRequest) {
+		completed <- req.Params.ElicitationID
+	}
+	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.Old, "", opts)
+	callMCP(t.Context(), session, "up_elicit", map[string]any{"url": "https://example.com/"})
+	callMCP(t.Context(), session, "up_visited", nil)
+	wantSame(t, receiveSoon(t, completed), "visit")
+}
+
+func TestMiddlewareAndToolAskOnEveryTransport(t *testing.T) {
+	var acted, reported atomic.Int64
+	tk := openToolkit(t, toolmux.Options{
+		Tools: []toolmux.Tool{askTwiceTool(&acted)}, Middleware: []toolmux.Middleware{approveFirst},
+		Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": gatewayUpstream(mcptest.Options{Era: mcptest.Old})}},
+		WaitFor: func(context.Context, toolmux.Request) (toolmux.Answer, error) {
+			t.Error("a client's question went to the host")
+			return toolmux.Answer{}, nil
+		},
+	})
+	cfg := &toolmux.MCPServeConfig{OnCall: func(toolmux.CallEvent) {
+		reported.Add(1)
+		panic("in OnCall")
+	}}
+	url := serveToolkit(t, tk, toolmux.ServeOptions{MCP: cfg}).URL()
+	inMemory := func(server *mcp.Server, era string) *mcp.ClientSession {
+		near, far := mcp.NewInMemoryTransports()
+		if _, err := server.Connect(t.Context(), far, nil); err != nil {
+			t.Fatal(err)
+		}
+		return connectMCP(t, near, era, answering("ann"))
+	}
+	for _, era := range bothEras {
+		for _, session := range []*mcp.ClientSession{dialMCP(t, url, era, "", answering("ann")), inMemory(tk.MCPServer(cfg), era), inMemory(toolmux.BuildMCPServer(tk.Tools(), cfg), era)} {
+			wantSame(t, callMCP(t.Context(), session, "pay", nil), `{"answer":"ann:Who?"}{"answer":"ann:Who?"}`)
+			wantSame(t, callMCP(t.Context(), session, "up_elicit", textArgs{"Name?"}), "accept ann:Name?")
+		}
+		wantPart(t, callMCP(t.Context(), dialMCP(t, url, era, "", nil), "pay", nil), "error: there is nobody to ask")
+	}
+	wantSame(t, fmt.Sprint(acted.Load(), reported.Load()), "6 14")
+}
+
+func TestApprovalWorksOnceForItsCallerAndItsCall(t *testing.T) {
+	var acted atomic.Int64
+	act := func(context.Context, map[string]int) (int64, error) { return acted.Add(1), nil }
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("pay", "", act), toolmux.NativeTool("other", "", act)}, Middleware: []toolmux.Middleware{approveFirst}})
+	url := serveToolkit(t, tk, toolmux.ServeOptions{Auth: userIs}).URL()
+	post := func(user, tool, params string) string {
+		return postMCP(t, url, mcptest.New, "tools/call", tool, params, "", "User: "+user)
+	}
+	var asked struct {
+		Result struct {
+			InputRequests map[string]any
+			RequestState  string
+		}
+	}
+	if err := json.Unmarshal([]byte(post("ann", "pay", `"arguments":{"sum":9007199254740993,"to":2}`)[4:]), &asked); err != nil || len(asked.Result.InputRequests) != 1 {
+		t.Fatalf("got %+v, %v", asked, err)
+	}
+	var answer string
+	for key := range asked.Result.InputRequests {
+		answer = fmt.Sprintf(`,"inputResponses":{%q:{"action":"accept"}}`, key)
+	}
+	args, state := `"arguments": {"to":2, "sum":9007199254740993}`, fmt.Sprintf(`,"requestState":%q`, asked.Result.RequestState)
+	for _, c := range [][4]string{
+		{"ann", "pay", args + answer, "input_required"}, // an answer with no state
+		{"bob", "pay", args + answer + state, "invalid requestState"},
+		{"ann", "other", args + answer + state, "invalid requestState"},
+		{"ann", "pay", `"arguments":{"sum":9007199254740992,"to":2}` + answer + state, "invalid requestState"},
+		{"ann", "pay", args + answer + state, `"text":"1"`},
+		{"ann", "pay", args + answer + state, "used already"},
+	} {
+		wantPart(t, post(c[0], c[1], c[2]), c[3])
+	}
+	wantSame(t, acted.Load(), "1")
+}
+
+func TestGatewayCancelsUpstream(t *testing.T) {
+	journal := filepath.Join(t.TempDir(), "journal")
+	eachPairing(t, mcptest.Options{Journal: journal}, func(t *testing.T, url, era string) {
+		ctx, cancel := context.WithCancel(t.Context())
+		go callMCP(ctx, dialMCP(t, url, era, "", nil), "up_sleep", map[string]any{"ms": 60_000, "id": t.Name()})
+		waitUntil(t, func() bool { return slices.Contains(mcptest.Journal(journal, "call"), t.Name()) })
+		cancel()
+		waitUntil(t, func() bool { return slices.Contains(mcptest.Journal(journal, "cancelled"), t.Name()) })
+	})
+}
+
+func readMCP(t *testing.T, session *mcp.ClientSession, uri string) string {
+	result, err := session.ReadResource(t.Context(), &mcp.ReadResourceParams{URI: uri})
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	wantSame(t, result.Contents[0].URI, uri)
+	return result.Contents[0].Text
+}
+
+func promptMCP(t *testing.T, session *mcp.ClientSession, name string) string {
+	result, err := session.GetPrompt(t.Context(), &mcp.GetPromptParams{Name: name, Arguments: map[string]string{"who": "you"}})
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	return result.Messages[0].Content.(*mcp.TextContent).Text
+}
+
+func completeMCP(t *testing.T, session *mcp.ClientSession, ref mcp.CompleteReference) string {
+	ref.Type = cmp.Or(ref.Type, "ref/prompt")
+	result, err := session.Complete(t.Context(), &mcp.CompleteParams{Ref: &ref, Argument: mcp.CompleteParamsArgument{Name: "who", Value: "x"}})
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	return result.Completion.Values[0]
+}
+
+func featuresOfMCP(t *testing.T, session *mcp.ClientSession) (all []string) {
+	resources, err1 := session.ListResources(t.Context(), nil)
+	templates, err2 := session.ListResourceTemplates(t.Context(), nil)
+	prompts, err3 := session.ListPrompts(t.Context(), nil)
+	if err := cmp.Or(err1, err2, err3); err != nil {
+		t.Fatal(err)
+	}
+	for _, r := range resources.Resources {
+		all = append(all, r.URI)
+	}
+	for _, r := range templates.ResourceTemplates {
+		all = append(all, r.URITemplate)
+	}
+	for _, p := range prompts.Prompts {
+		all = append(all, p.Name)
+	}
+	return all
+}
+
+func twoServers(t *testing.T) *toolmux.Toolkit {
+	return openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}, Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{
+		"a":   gatewayUpstream(mcptest.Options{Name: "A", Era: mcptest.Old}),
+		"a b": gatewayUpstream(mcptest.Options{Name: "B", Era: mcptest.New}),
+	}}})
+}
+
+func TestGatewayMergesResourcesAndPrompts(t *testing.T) {
+	url := serveToolkit(t, twoServers(t), toolmux.ServeOptions{}).URL()
+	for _, era := range bothEras {
+		updated, opts := make(chan string, 100), &mcp.ClientOptions{}
+		opts.ResourceUpdatedHandler = func(_ context.Context, req *mcp.ResourceUpdatedNotificationRequest) { updated <- req.Params.URI }
+		session := dialMCP(t, url, era, "", opts)
+		wantSame(t, session.InitializeResult().Instructions, "# Server \"a\"\n\nUse A well.\n\n# Server \"a b\"\n\nUse B well.")
+		wantSame(t, featuresOfMCP(t, session), "[test://readme toolmux:a+b:test://readme test://items/{id} toolmux:a+b:test://items/{id} a_greet a_b_greet]")
+		wantSame(t, readMCP(t, session, "test://readme"), "A test://readme")
+		wantSame(t, readMCP(t, session, "toolmux:a+b:test://items/7"), "B test://items/7")
+		wantPart(t, readMCP(t, session, "test://absent"), "error: ", "not found")
+		for tool, want := range map[string]string{"a_link": "A test://items/8", "a_b_link": "B test://items/8"} {
+			wantSame(t, readMCP(t, session, callMCP(t.Context(), session, tool, map[string]any{"url": "test://items/8"})), want)
+		}
+		wantSame(t, promptMCP(t, session, "a_b_greet"), "B greets you")
+		wantPart(t, promptMCP(t, session, "greet"), `unknown prompt "greet"`)
+		wantSame(t, completeMCP(t, session, mcp.CompleteReference{Name: "a_greet"}), "x-A")
+		wantSame(t, completeMCP(t, session, mcp.CompleteReference{Type: "ref/resource", URI: "toolmux:a+b:test://items/{id}"}), "x-B")
+
+		for tool, uri := range map[string]string{"a_touch": "test://readme", "a_b_touch": "toolmux:a+b:test://readme"} {
+			if err := session.Subscribe(t.Context(), &mcp.SubscribeParams{URI: uri}); err != nil {
+				t.Fatal(err)
+			}
+			waitUntil(t, func() bool { // a new-era client subscribes in the background
+				callMCP(t.Context(), session, tool, map[string]any{"url": "test://readme"})
+				return len(updated) > 0 && <-updated == uri
+			})
+			if err := session.Unsubscribe(t.Context(), &mcp.UnsubscribeParams{URI: uri}); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+}
+
+func TestGatewayAnnouncesListChanges(t *testing.T) {
+	eachPairing(t, mcptest.Options{}, func(t *testing.T, url, era string) {
+		var tools, prompts, resources atomic.Bool
+		session := dialMCP(t, url, era, "", &mcp.ClientOptions{
+			ToolListChangedHandler:     func(context.Context, *mcp.ToolListChangedRequest) { tools.Store(true) },
+			PromptListChangedHandler:   func(context.Context, *mcp.PromptListChangedRequest) { prompts.Store(true) },
+			ResourceListChangedHandler: func(context.Context, *mcp.ResourceListChangedRequest) { resources.Store(true) },
+		})
+		grown := 0
+		waitUntil(t, func() bool { // streams open in the background, so one change may not be enough
+			if grown++; grown%20 == 1 {
+				callMCP(t.Context(), session, "up_grow", textArgs{fmt.Sprint(era, "-", grown)})
+			}
+			return tools.Load() && prompts.Load() && resources.Load()
+		})
+		wantPart(t, listMCP(t, session), "up_"+era+"-1")
+		wantPart(t, featuresOfMCP(t, session), "up_"+era+"-1", "test://"+era+"-1")
+	})
+}
+
+func TestCallerFindsNoWayToWhatIsNotTheirs(t *testing.T) {
+	tk := twoServers(t)
+	plain := serveToolkit(t, tk, toolmux.ServeOptions{Auth: userIs}).URL()
+	search := serveToolkit(t, tk, toolmux.ServeOptions{Auth: userIs, MCP: &toolmux.MCPServeConfig{Search: true, AlwaysShow: []string{"a_echo", "a_b_echo"}}}).URL()
+	narrowed := serveToolkit(t, tk, toolmux.ServeOptions{Auth: userIs, MCP: &toolmux.MCPServeConfig{Tools: []string{"a_b_echo"}}}).URL()
+	for _, era := range bothEras {
+		featuresOfMCP(t, dialMCP(t, plain, era, "root *", nil)) // a wider view is cached first
+		for _, c := range [][3]string{{plain, "bob *b/echo", "[a_b_echo]"}, {search, "bob *b/echo", "[search_tools call_tool a_b_echo]"}, {narrowed, "root *", "[a_b_echo]"}} {
+			session := dialMCP(t, c[0], era, c[1], nil)
+			wantSame(t, listMCP(t, session), c[2])
+			wantSame(t, callMCP(t.Context(), session, "a_b_echo", textArgs{"hi"}), "hi")
+			for _, tool := range []string{"echo", "a_echo", "a_b_pid"} {
+				wantPart(t, callMCP(t.Context(), session, tool, nil), "unknown tool")
+				wantPart(t, callMCP(t.Context(), session, "call_tool", map[string]any{"name": tool}), "unknown tool")
+			}
+			if found := callMCP(t.Context(), session, "search_tools", map[string]any{"query": "echo pid"}); strings.Contains(found, `"a_echo"`) || strings.Contains(found, "a_b_pid") {
+				t.Errorf("search found %s", found)
+			}
+			wantSame(t, session.InitializeResult().Instructions, "Use B well.")
+			wantSame(t, featuresOfMCP(t, session), "[test://readme test://items/{id} a_b_greet]")
+			wantSame(t, readMCP(t, session, "test://readme"), "B test://readme")
+			wantPart(t, readMCP(t, session, "toolmux:a:test://readme"), "not found")
+			wantPart(t, promptMCP(t, session, "a_greet"), "unknown prompt")
+			wantPart(t, completeMCP(t, session, mcp.CompleteReference{Name: "a_greet"}), "unknown prompt")
+			if era == mcptest.Old {
+				wantPart(t, session.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "toolmux:a:test://readme"}), "not found")
+			}
+		}
+	}
+	// In a session, each request has the rights of its own credential, also on the SDK's path.
+	session := dialMCP(t, plain, mcptest.Old, "bob *", nil).ID()
+	for _, request := range []string{`"tools/call","params":{"name":"echo"}`, `"tools/call","params":{"name":"\u0065cho"}`} {
+		got, _ := sendHTTP(t, "POST", plain+"/mcp", strings.NewReader(`{"jsonrpc":"2.0","id":9,"method":`+request+`}`), "User: bob nothing", "Mcp-Session-Id: "+session)
+		wantPart(t, got, "unknown tool")
+	}
+}
+
+func TestReloadNarrowsWhatIsServed(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool, boomTool}, Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}})
+	server, err := tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	session := dialMCP(t, server.URL(), mcptest.Old, "", nil)
+	wantSame(t, listMCP(t, session), "[echo boom]")
+	if err := tk.Reload(t.Context(), &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{Tools: []string{"echo"}}}); err != nil {
+		t.Fatal(err)
+	}
+	wantSame(t, listMCP(t, session), "[echo]")
+	wantPart(t, callMCP(t.Context(), session, "boom", nil), "unknown tool")
+}
+
+func TestExposedMCPTools(t *testing.T) {
+	tools := []toolmux.Tool{echoTool, echoTool, toolSaying("1 odd", "")}
+	wantPart(t, namesOfTools(toolmux.ExposedMCPTools(tools, nil)), "[echo echo_", " _1_odd]")
+	wantSame(t, namesOfTools(toolmux.ExposedMCPTools(tools, &toolmux.MCPServeConfig{Tools: []string{"echo", "unknown"}})), "[echo]")
+	wantSame(t, namesOfTools(toolmux.ExposedMCPTools(tools, &toolmux.MCPServeConfig{Tools: []string{}})), "[]")
+}
