@@ -39,7 +39,7 @@ func drawChart(lines []line) []byte {
 		bars = fmt.Appendf(bars, `<text x="%d" y="%d" text-anchor="end" fill="#666">%s</text>`, plotLeft-8, y+12, l.era)
 		bars = fmt.Appendf(bars, `<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`, from, y+1, to-from, barPitch-4, eraColors[l.era])
 		bars = fmt.Appendf(bars, `<path d="M%.1f %dv%d" stroke="#d9480f" stroke-width="2"/>`, target, y-1, barPitch)
-		bars = fmt.Appendf(bars, `<text x="%.1f" y="%d">%.1fx</text>`+"\n", max(to, target)+6, y+12, l.cpuRatio())
+		bars = fmt.Appendf(bars, `<text x="%.1f" y="%d">%s</text>`+"\n", max(to, target)+6, y+12, times(l.cpuRatio(), 1))
 		y += barPitch
 	}
 	for _, ratio := range []float64{0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500} {

@@ -95,7 +95,7 @@ func (p *plan) measure() ([]line, error) {
 		programs = append(programs, process.Command)
 	}
 	var err error
-	p.bin, err = process.Build(p.profiles != "", programs...)
+	p.bin, err = process.Build("bench", p.profiles != "", programs...)
 	if err == nil && p.profiles != "" {
 		err = os.MkdirAll(p.profiles, 0o755)
 	}
@@ -109,7 +109,7 @@ func (p *plan) measure() ([]line, error) {
 			if err != nil {
 				return nil, err
 			}
-			log.Printf("%s, %s era: %.1fx", r.name, era, l.cpuRatio())
+			log.Printf("%s, %s era: %s", r.name, era, times(l.cpuRatio(), 2))
 			lines = append(lines, l)
 		}
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"debug/buildinfo"
 	"fmt"
+	"math"
 	"path"
 	"path/filepath"
 	"runtime"
@@ -70,7 +71,13 @@ func verdict(ratio, target float64) []string {
 	if ratio < target {
 		word = "missed"
 	}
-	return []string{fmt.Sprintf("%.2fx", ratio), fmt.Sprintf("%gx, %s", target, word)}
+	return []string{times(ratio, 2), fmt.Sprintf("%gx, %s", target, word)}
+}
+
+// times rounds down, so that a target that is just missed does not look met.
+func times(ratio float64, decimals int) string {
+	scale := math.Pow10(decimals)
+	return fmt.Sprintf("%.*fx", decimals, math.Floor(ratio*scale)/scale)
 }
 
 // details has every figure.

@@ -32,11 +32,10 @@ var fixtureLimits = map[string]map[string]limit{
 			`missing expected key "user_name"`, object{"name": "test_input_required_result_elicitation"},
 			func(o outcome) bool { return len(o.Events) == 1 && !mentions(o.Events, "user_name") },
 		},
-		// The suite wants a call refused for lack of a capability. In the old era the fixture
-		// goes by the session's capabilities, even for a call that declares none.
+		// The suite wants a call refused for lack of a capability. An old-era call declares
+		// none: the fixture goes by those of the session, which all callers share.
 		"server-stateless": {
-			"executed 'test_missing_capability'",
-			object{"name": "test_missing_capability", "_meta": object{"io.modelcontextprotocol/clientCapabilities": object{}}},
+			"executed 'test_missing_capability'", object{"name": "test_missing_capability"},
 			func(o outcome) bool { return mentions(o.Result, "tool executed") },
 		},
 	},

@@ -58,7 +58,7 @@ func (c *crowd) start(ctx context.Context, group *errgroup.Group) {
 	}
 	both, image := []string{work.New, work.Old}, load.Image("bulky_image")
 	each("a regular client", c.connections, c.pace(5*time.Second), both, c.callRegularly)
-	each("abandoning a session", abandoners, abandoners*c.duration/time.Duration(c.sessions), []string{work.Old}, c.abandon)
+	each("abandoning a session", abandoners, abandoners*time.Second/time.Duration(c.sessions), []string{work.Old}, c.abandon)
 	each("a slow reader", slowReaders, c.pace(5*time.Second), both, c.readAtMost(image, 16<<10))
 	each("a client that doesn't read", nonReaders, c.pace(5*time.Second), both, c.readAtMost(image, 0))
 	each("a stalled call", stalledCalls, c.pace(time.Second), both, failing(doomedCall("slow_stall"), &c.stalled))

@@ -24,7 +24,7 @@ import (
 type plan struct {
 	duration    time.Duration
 	connections int
-	sessions    int           // how many are abandoned in all
+	sessions    int           // how many are abandoned each second
 	p99         time.Duration // the bound on the watched client's latency
 }
 
@@ -33,7 +33,7 @@ func main() {
 	var p plan
 	flag.DurationVar(&p.duration, "duration", 10*time.Minute, "how long the load lasts")
 	flag.IntVar(&p.connections, "connections", 1000, "clients that each call once a second")
-	flag.IntVar(&p.sessions, "sessions", 60_000, "sessions to abandon; the gateway's cap must be reached in the first third")
+	flag.IntVar(&p.sessions, "sessions", 100, "sessions to abandon each second; the gateway's cap must be reached in the first third")
 	flag.DurationVar(&p.p99, "p99", 100*time.Millisecond, "the most that the watched client's 99th percentile may be")
 	flag.Parse()
 	if p.duration < time.Second || p.sessions < 1 {
@@ -50,7 +50,7 @@ func main() {
 }
 
 func (p plan) run(out io.Writer) (*record, error) {
-	bin, err := process.Build(false, process.Command, "upstream")
+	bin, err := process.Build("soak", false, process.Command, "upstream")
 	if err != nil {
 		return nil, err
 	}

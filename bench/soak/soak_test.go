@@ -13,7 +13,7 @@ import (
 // upstreams must recover, and the files must be closed.
 func TestShortSoak(t *testing.T) {
 	var out strings.Builder
-	r, err := plan{duration: 3 * time.Second, connections: 50, sessions: 200}.run(&out)
+	r, err := plan{duration: 3 * time.Second, connections: 50, sessions: 50}.run(&out)
 	if err != nil {
 		t.Fatalf("%v\n%s", err, &out)
 	}

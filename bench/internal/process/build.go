@@ -13,11 +13,12 @@ import (
 const Command = "command"
 
 // Build builds programs, each a folder in programs/ or [Command], and returns the
-// folder that holds them. With profile, toolmux and the command can take a CPU profile.
-func Build(profile bool, programs ...string) (string, error) {
+// folder that holds them. Each user has its own, since their tests run side by
+// side. With profile, toolmux and the command can take a CPU profile.
+func Build(user string, profile bool, programs ...string) (string, error) {
 	_, file, _, _ := runtime.Caller(0)
 	bench := filepath.Join(file, "..", "..", "..")
-	root, bin := filepath.Dir(bench), filepath.Join(bench, ".bin")
+	root, bin := filepath.Dir(bench), filepath.Join(bench, ".bin", user)
 	flags := []string{"build", "-buildvcs=false"}
 	if profile {
 		bin = filepath.Join(bin, "profile")
