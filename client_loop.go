@@ -68,6 +68,10 @@ func (l *modelLoop) run(ctx context.Context, in *Input) (StopReason, error) {
 	if err := l.prepare(ctx); err != nil {
 		return "", err
 	}
+	if remote, ok := l.model.(*remoteModel); ok && l.Model == nil { // made for this run
+		closeAll := remote.endpoint.OwnConnections()
+		defer closeAll()
+	}
 	if err := l.start(ctx, in); err != nil {
 		return "", err
 	}

@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -15,6 +18,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/mcptest"
 	"github.com/toolmux/toolmux/internal/modeltest"
 )
 
@@ -261,6 +265,22 @@ func TestClientTakesModelAndSkillsFromTheConfig(t *testing.T) {
 	if r := server.Requests()[2]; r.System != "Be brief." || !slices.Equal(r.Tools, []string{"add"}) {
 		t.Errorf("a caller without the skill tool saw %q and %q", r.System, r.Tools)
 	}
+}
+
+func TestClientClosesTheConnectionsOfTheConfigsModel(t *testing.T) {
+	var opened, closed atomic.Int32
+	scripted := modeltest.Start(t, "anthropic", modeltest.Turns(llmTurn{Calls: llmCalls("add", `{"a":1,"b":1}`)}, llmTurn{Text: "2"}))
+	server := httptest.NewUnstartedServer(scripted.Config.Handler)
+	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if count := map[http.ConnState]*atomic.Int32{http.StateNew: &opened, http.StateClosed: &closed}[state]; count != nil {
+			count.Add(1)
+		}
+	}
+	server.Start()
+	defer server.Close()
+	config := &toolmux.Config{LLM: &toolmux.LLMConfig{Style: "anthropic", BaseURL: server.URL, Model: "m"}}
+	loopRun(t, &toolmux.Client{Toolkit: loopNew(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{loopAdd()}})}, toolmux.Input{Prompt: "Add."})
+	mcptest.Eventually(t, "the connections close", func() bool { return closed.Load() == opened.Load() })
 }
 
 func TestClientSearch(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/mcptest"
 	"github.com/toolmux/toolmux/internal/modeltest"
 )
 
@@ -48,6 +49,22 @@ func TestConversationResumesFromJSONWithoutRunningFinishedCalls(t *testing.T) {
 		requests := server.Requests()
 		if m := requests[1].Messages; len(requests) != 2 || looks.Load() != 1 || m[2].Text != "payment 1" || m[3].Text != "look 1" || m[4].Text != "payment 2" {
 			t.Errorf("%s: %d looks, and the model read %+v", style, looks.Load(), m)
+		}
+	}
+}
+
+func TestConversationResumesAnMCPServersQuestion(t *testing.T) {
+	for _, era := range []string{mcptest.Old, mcptest.New} {
+		servers := map[string]toolmux.ServerConfig{"s": {Command: mcptest.Command(), Args: mcptest.Options{Era: era}.Args()}}
+		tk := loopNew(t, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}})
+		client := &toolmux.Client{Toolkit: tk, Model: loopModel(`s_elicit {"text":"who"}`)}
+		_, result, err := loopStream(t.Context(), client, toolmux.Input{Prompt: "Go."})
+		if err != nil || result.Stop != toolmux.StopPending {
+			t.Fatalf("%s: %+v, %v", era, result, err)
+		}
+		answer := &toolmux.Answer{Action: toolmux.Accept, Content: []byte(`{"answer":"me"}`)}
+		if got := loopRun(t, client, toolmux.Input{Conversation: loopReload(t, result.Conversation), Answer: answer}).Text; got != "accept me" {
+			t.Errorf("%s: the server said %q", era, got)
 		}
 	}
 }

@@ -33,7 +33,7 @@ type LLMConfig struct {
 
 	Timeout    time.Duration `json:"timeout"`    // the server's longest silence; 0 means 10 minutes
 	MaxRetries int           `json:"maxRetries"` // 0 means 2, and a negative number none
-	HTTPClient *http.Client  `json:"-"`
+	HTTPClient *http.Client  `json:"-"`          // nil means http.DefaultTransport
 }
 
 // NewModel returns the model that config describes. It contacts nothing.

@@ -39,7 +39,7 @@ func (e *encodedRequest) update(m *remoteModel, req *ModelRequest) (json.RawMess
 		n < len(req.Messages) && req.Messages[n].Role == RoleTool {
 		e.style, e.messages, e.transcript, n = m.style, nil, nil, 0
 	}
-	m.encode(&e.transcript, req.Messages[n:])
+	m.encode(&e.transcript, req.Messages, n)
 	e.messages = append(e.messages, req.Messages[n:]...)
 	return e.definitions, e.transcript
 }
@@ -55,17 +55,19 @@ func sameMessage(a, b Message) bool {
 		bytes.Equal(a.Raw, b.Raw) && slices.EqualFunc(a.Images, b.Images, sameImage) && slices.EqualFunc(a.Calls, b.Calls, sameCall)
 }
 
-// encode adds messages to a transcript. The results of one turn go together.
-func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message) {
+// encode adds messages, from start on, to a transcript. The results of one turn go together.
+func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message, start int) {
 	var results []modelwire.Result
-	foreign := false // the last turn is another provider's, whose ids this one may refuse
+	// Another provider's ids may be too long for this one, or repeat from turn to turn.
+	turn, foreign := 0, false
 	id := func(id string) string {
 		if foreign {
-			return fmt.Sprintf("call_%.12x", sha256.Sum256([]byte(id)))
+			return fmt.Sprintf("call_%d_%.8x", turn, sha256.Sum256([]byte(id)))
 		}
 		return id
 	}
-	for i, message := range messages {
+	for i := start; i < len(messages); i++ {
+		message := &messages[i]
 		images := make([][]byte, len(message.Images))
 		for i, image := range message.Images {
 			images[i] = image
@@ -78,7 +80,8 @@ func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message) {
 				results = nil
 			}
 		case RoleAssistant:
-			if foreign = message.Style != "" && message.Style != m.style; message.Style == m.style && message.Raw != nil {
+			turn, foreign = i, message.Style != "" && message.Style != m.style
+			if message.Style == m.style && message.Raw != nil {
 				t.Add(message.Raw)
 				continue
 			}

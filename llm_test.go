@@ -183,6 +183,7 @@ func TestLLMConversationMovesBetweenStyles(t *testing.T) {
 		{Role: toolmux.RoleAssistant, Style: "another", Raw: []byte(`[1]`), Calls: []toolmux.ToolCall{{ID: odd, Name: "add"}}},
 		{Role: toolmux.RoleTool, CallID: odd, Text: "0"},
 	}}
+	conv.Messages = append(conv.Messages, conv.Messages[1:]...) // and it repeats
 	for _, style := range modeltest.Styles {
 		model, server := llmModel(t, toolmux.LLMConfig{Style: style}, llmTurn{Reasoning: "Hmm.", Text: "Adding.", Calls: llmCalls("add", `{"a":1,"b":2}`)}, llmTurn{Text: "3"})
 		conv = loopRun(t, &toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model}, toolmux.Input{Prompt: "More.", Conversation: conv}).Conversation

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/modelrules"
@@ -55,6 +56,9 @@ func (a anthropic) readMessage(r *Request, o object) error {
 		case "tool_use":
 			if !toolUseID.MatchString(text(block, "id")) || child(block, "input") == nil {
 				return errors.New("a tool_use block has a bad id or input")
+			}
+			if slices.ContainsFunc(r.Messages, func(m Message) bool { return slices.Contains(m.calls, text(block, "id")) }) {
+				return errors.New("tool_use ids must be unique")
 			}
 			m.calls = append(m.calls, text(block, "id"))
 		case "tool_result":

@@ -81,6 +81,17 @@ func New(config Config) (*Endpoint, error) {
 	return e, nil
 }
 
+// OwnConnections takes a new endpoint off the process's shared connections, so that
+// its own can be closed. One with a transport of the user's stays on it.
+func (e *Endpoint) OwnConnections() (closeAll func()) {
+	shared, ok := http.DefaultTransport.(*http.Transport)
+	if !ok || e.client.Transport != nil {
+		return func() {}
+	}
+	e.client.Transport = shared.Clone()
+	return e.client.CloseIdleConnections
+}
+
 func (e *Endpoint) setMembers(config *Config, api *api) error {
 	var params rawjson.Object
 	if err := params.UnmarshalJSON(config.Params); err != nil {
