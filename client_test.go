@@ -224,7 +224,10 @@ func TestClientLeavingAStreamStopsEverything(t *testing.T) {
 		client := &toolmux.Client{Toolkit: tk, Model: loopModel("slow", "late"), Store: loopStore()}
 		func() {
 			defer func() { _ = recover() }()
-			for e := range client.Stream(t.Context(), toolmux.Input{Prompt: "Go.", ConversationID: "c"}) {
+			for e, err := range client.Stream(t.Context(), toolmux.Input{Prompt: "Go.", ConversationID: "c"}) {
+				if err != nil {
+					t.Error(err)
+				}
 				if e.Call.Name == "late" {
 					if <-started; leave == "panic" {
 						panic("in the body")

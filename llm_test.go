@@ -105,7 +105,7 @@ func TestLLMServersRefuseWhatProvidersRefuse(t *testing.T) {
 				return nil
 			}}
 			_, err := client.Run(t.Context(), toolmux.Input{Prompt: "Add."})
-			if failure, _ := errors.AsType[*toolmux.ModelError](err); failure == nil || failure.StatusCode != 400 || !strings.Contains(failure.Message, want) {
+			if failure, _ := errors.AsType[*toolmux.ModelError](err); failure == nil || failure.StatusCode != http.StatusBadRequest || !strings.Contains(failure.Message, want) {
 				t.Errorf("%s: got %v, want a 400 with %q", style, err, want)
 			}
 		}
@@ -260,7 +260,10 @@ func TestLLMStopsWaiting(t *testing.T) {
 	// Neither a stream nor a backoff outlasts its listener.
 	for _, turn := range []llmTurn{hang, {Status: 503, Header: http.Header{"Retry-After": {"100"}}}} {
 		model, server := llmModel(t, toolmux.LLMConfig{Style: "anthropic"}, turn)
-		for range (&toolmux.Client{Model: model}).Stream(t.Context(), toolmux.Input{Prompt: "Hi."}) {
+		for _, err := range (&toolmux.Client{Model: model}).Stream(t.Context(), toolmux.Input{Prompt: "Hi."}) {
+			if err != nil {
+				t.Error(err)
+			}
 			break
 		}
 		if n := len(server.Requests()); n != 1 {
