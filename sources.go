@@ -16,7 +16,8 @@ type sources struct {
 	agents *AgentSource // nil likewise
 }
 
-func (tk *Toolkit) loadSources(ctx context.Context, config *Config) (*sources, error) {
+// loadSources does not wait for the agents if background is set.
+func (tk *Toolkit) loadSources(ctx context.Context, config *Config, background bool) (*sources, error) {
 	if err := config.Auth.check(); err != nil {
 		return nil, err
 	}
@@ -57,7 +58,9 @@ func (tk *Toolkit) loadSources(ctx context.Context, config *Config) (*sources, e
 		}
 		s.fixed = append(s.fixed, tools...)
 	}
-	if len(config.Agents) > 0 {
+	if len(config.Agents) > 0 && background {
+		s.agents = startAgents(config.Agents, tk.log, tk.changed)
+	} else if len(config.Agents) > 0 {
 		var err error
 		if s.agents, err = loadAgents(ctx, config.Agents, tk.log, tk.changed); err != nil {
 			return nil, err

@@ -77,7 +77,7 @@ func New(ctx context.Context, opts Options) (*Toolkit, error) {
 	if load.Logger = cmp.Or(load.Logger, tk.log); load.WaitFor == nil {
 		load.WaitFor = opts.WaitFor
 	}
-	sources, err := tk.loadSources(ctx, config)
+	sources, err := tk.loadSources(ctx, config, load.Background)
 	if err != nil {
 		return nil, err
 	}
@@ -204,7 +204,7 @@ func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
 		return ErrClosed
 	}
 	config = cmp.Or(config, &Config{})
-	sources, err := tk.loadSources(ctx, config)
+	sources, err := tk.loadSources(ctx, config, false)
 	if err != nil {
 		return err
 	}
