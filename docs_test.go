@@ -55,7 +55,7 @@ func TestGoSnippetsCompile(t *testing.T) {
 		if !strings.Contains(code, "package main") {
 			source = "func _(ctx context.Context, tk *toolmux.Toolkit) error {\n" + position + code + "return nil\n}\n"
 			for _, pkg := range known {
-				if regexp.MustCompile(`(?m)^[^/"]*(^|[^\w.])`+path.Base(pkg)+`\.[A-Z]|[({,] ?`+path.Base(pkg)+`\.[A-Z]`).MatchString(source) {
+				if regexp.MustCompile(`(?m)^[^/"]*(^|[^\w.])` + path.Base(pkg) + `\.[A-Z]|[({,] ?` + path.Base(pkg) + `\.[A-Z]`).MatchString(source) {
 					source = fmt.Sprintf("import %q\n%s", pkg, source)
 				}
 			}
@@ -94,8 +94,10 @@ func TestConfigSnippetsParse(t *testing.T) {
 		}
 	})
 	eachSnippet(t, "json", func(page string, line int, code string) {
-		if !json.Valid([]byte(code)) {
-			t.Errorf("%s:%d is not JSON", page, line)
+		for values := json.NewDecoder(strings.NewReader(code)); values.More(); { // a file may be several
+			if err := values.Decode(new(any)); err != nil {
+				t.Fatalf("%s:%d: %v", page, line, err)
+			}
 		}
 	})
 }

@@ -94,7 +94,7 @@ func (g *gateway) await(ctx context.Context, name string) *entry {
 	if e := g.exposure().find(caller, name); e != nil {
 		return e
 	}
-	g.tk.mcp.awaitLoad(ctx)
+	g.tk.awaitLoad(ctx)
 	return g.exposure().find(caller, name)
 }
 
@@ -168,7 +168,7 @@ func (g *gateway) converse(ctx context.Context, r *inbound.Request, run func(con
 // suspend returns the input_required result for a pause.
 func (g *gateway) suspend(r *inbound.Request, caller *Caller, p *pause) (rawjson.Object, error) {
 	state := p.pauseState
-	state.Args = nil                              // the client sends them again
+	state.Args = nil // the client sends them again
 	if p.Origin != "" {
 		state.Requests = nil // it knows what it asked
 	}

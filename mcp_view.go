@@ -29,7 +29,7 @@ const maxViews = 256
 
 // view returns the view of the caller of ctx. Early requests wait here for the first load.
 func (g *gateway) view(ctx context.Context) *view {
-	g.tk.mcp.awaitLoad(ctx)
+	g.tk.awaitLoad(ctx)
 	return g.viewFor(routeFrom(ctx).caller)
 }
 

@@ -30,16 +30,11 @@ func NativeTool[In, Out any](name, description string, fn func(context.Context, 
 
 // nativeTool is NativeTool with the rest of info kept. It derives the schemas.
 func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, error)) (*funcTool, error) {
-	in, err := typeschema.For(reflect.TypeFor[In]())
+	reader, err := typeschema.NewReader(reflect.TypeFor[In]())
 	if err != nil {
 		return nil, err
 	}
-	if in.Type = cmp.Or(in.Type, "object"); in.Type != "object" {
-		return nil, fmt.Errorf("the input type %s is not a struct or a map", reflect.TypeFor[In]())
-	}
-	if info.InputSchema, err = json.Marshal(in); err != nil {
-		return nil, err
-	}
+	info.Source, info.InputSchema = cmp.Or(info.Source, SourceNative), reader.Schema
 	out, err := typeschema.For(reflect.TypeFor[Out]())
 	if err == nil && out.Type == "object" {
 		info.OutputSchema, err = json.Marshal(out)
@@ -47,9 +42,9 @@ func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, e
 	if err != nil {
 		return nil, err
 	}
-	return checkedTool(info, func(ctx context.Context, args json.RawMessage) (*Result, error) {
+	return &funcTool{info, func(ctx context.Context, args json.RawMessage) (*Result, error) {
 		var in In
-		if err := typeschema.Decode(args, &in); err != nil {
+		if err := reader.Read(args, &in); err != nil {
 			return nil, fmt.Errorf("invalid arguments: %w", err)
 		}
 		out, err := fn(ctx, in)
@@ -57,7 +52,7 @@ func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, e
 			return nil, err
 		}
 		return resultOf(out, info.OutputSchema != nil)
-	})
+	}}, nil
 }
 
 func resultOf(out any, promisedObject bool) (*Result, error) {

@@ -10,10 +10,11 @@ import (
 
 // sources is what a config gives besides its MCP servers.
 type sources struct {
-	config *Config
-	fixed  []Tool
-	skills *Skills      // nil if there are none
-	agents *AgentSource // nil likewise
+	config  *Config
+	fixed   []Tool
+	skills  *Skills         // nil if there are none
+	agents  *AgentSource    // nil likewise
+	loading context.Context // ends when the agents have been tried; nil if they were waited for
 }
 
 // loadSources does not wait for the agents if background is set.
@@ -60,6 +61,12 @@ func (tk *Toolkit) loadSources(ctx context.Context, config *Config, background b
 	}
 	if len(config.Agents) > 0 && background {
 		s.agents = startAgents(config.Agents, tk.log, tk.changed)
+		var tried context.CancelFunc
+		s.loading, tried = context.WithTimeout(context.Background(), loadWait)
+		go func() {
+			defer tried()
+			s.agents.first.Wait()
+		}()
 	} else if len(config.Agents) > 0 {
 		var err error
 		if s.agents, err = loadAgents(ctx, config.Agents, tk.log, tk.changed); err != nil {
@@ -98,4 +105,15 @@ func (tk *Toolkit) AgentStatus() map[string]ServerStatus {
 		return agents.Status()
 	}
 	return nil
+}
+
+// awaitLoad lets an early request wait, briefly, for what is loading in the background.
+func (tk *Toolkit) awaitLoad(ctx context.Context) {
+	tk.mcp.awaitLoad(ctx)
+	if loading := tk.configured().loading; loading != nil {
+		select {
+		case <-loading.Done():
+		case <-ctx.Done():
+		}
+	}
 }

@@ -34,6 +34,10 @@ func Decode(data json.RawMessage, v any) error {
 	if !hasLongNumber(data) && jsonv2.Unmarshal(data, v, codec) == nil {
 		return nil
 	}
+	return decodeCarefully(data, v)
+}
+
+func decodeCarefully(data json.RawMessage, v any) error {
 	reflect.ValueOf(v).Elem().SetZero()
 	if err := jsonv2.Unmarshal(data, v, carefulCodec); err != nil {
 		return explain(err)
