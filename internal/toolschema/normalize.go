@@ -3,6 +3,7 @@ package toolschema
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"math"
 	"net/url"
 	"slices"
@@ -21,7 +22,7 @@ const defsPrefix = "#/$defs/"
 // Normalize returns schema as valid draft 2020-12, whichever draft or OpenAPI
 // dialect it is in. Each $ref of the result names an entry of the root's $defs.
 // A malformed keyword, or a reference that leads outside the schema, is dropped.
-func Normalize(schema raw) raw {
+func Normalize(schema json.RawMessage) json.RawMessage {
 	schema = bytes.TrimSpace(bytes.ToValidUTF8(schema, []byte("\uFFFD")))
 	n := &normalizer{root: &place{value: schema}, names: map[*place]string{}, taken: map[string]bool{}}
 	root := members(n.schema(schema, 0))

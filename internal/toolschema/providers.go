@@ -1,6 +1,7 @@
 package toolschema
 
 import (
+	"encoding/json"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -11,7 +12,7 @@ import (
 )
 
 // ForOpenAI returns schema as OpenAI takes it outside strict mode.
-func ForOpenAI(schema raw) raw {
+func ForOpenAI(schema json.RawMessage) json.RawMessage {
 	return rewrite(loosen(plainRoot(schema), func(s object) object { return keepPatterns(s, plainPattern) }), withItems)
 }
 
@@ -34,7 +35,7 @@ func withItems(s object) object {
 }
 
 // ForAnthropic returns schema as Anthropic takes it. [Restore] undoes its renaming.
-func ForAnthropic(schema raw) raw {
+func ForAnthropic(schema json.RawMessage) json.RawMessage {
 	aliases := aliasesIn(schema)
 	if schema = plainRoot(schema); len(aliases) == 0 {
 		return schema
@@ -43,7 +44,7 @@ func ForAnthropic(schema raw) raw {
 }
 
 // ForGemini returns schema as Gemini takes it in parametersJsonSchema.
-func ForGemini(schema raw) raw {
+func ForGemini(schema json.RawMessage) json.RawMessage {
 	return rewrite(withoutCycles(plainRoot(schema)), func(s object) object {
 		if ref := s.Get("$ref"); ref != nil && len(s) > 1 { // a $ref must stand alone
 			alone, keyword := object{{Name: "$ref", Value: ref}}.JSON(), "anyOf"
@@ -108,7 +109,7 @@ func withoutCycles(schema raw) raw {
 
 // ForValidator returns schema less what jsonschema-go refuses or gets wrong, so
 // that it never rejects valid arguments.
-func ForValidator(schema raw) raw {
+func ForValidator(schema json.RawMessage) json.RawMessage {
 	schema = rewrite(Normalize(schema), func(s object) object {
 		return s.Drop(func(m rawjson.Member) bool { return shapeOf(m.Name) == unknown })
 	})

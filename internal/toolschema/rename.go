@@ -2,6 +2,7 @@ package toolschema
 
 import (
 	"bytes"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -12,11 +13,11 @@ import (
 )
 
 // Renames reports whether [ForAnthropic] may rename a property of schema.
-func Renames(schema raw) bool { return len(aliasesIn(schema)) > 0 }
+func Renames(schema json.RawMessage) bool { return len(aliasesIn(schema)) > 0 }
 
 // Restore returns args with the names that [ForAnthropic] gave to the properties
 // of schema changed back. No other byte changes.
-func Restore(schema, args raw) raw {
+func Restore(schema, args json.RawMessage) json.RawMessage {
 	originals := map[string]string{}
 	for name, alias := range aliasesIn(schema) {
 		originals[alias] = name

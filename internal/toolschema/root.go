@@ -1,6 +1,7 @@
 package toolschema
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -8,7 +9,9 @@ import (
 )
 
 // Properties returns the arguments that schema declares, in any branch of its root.
-func Properties(schema raw) object { return members(plainRoot(schema)).Object("properties") }
+func Properties(schema json.RawMessage) rawjson.Object {
+	return members(plainRoot(schema)).Object("properties")
+}
 
 // plainRoot normalizes schema and makes its root an object with properties and no
 // combinator, which is the only root that every provider takes.
