@@ -138,6 +138,20 @@ func TestBuiltinWriteAndEdit(t *testing.T) {
 	}
 }
 
+func TestBuiltinRespectsPermissions(t *testing.T) {
+	if os.Geteuid() <= 0 {
+		t.Skip("needs a Unix user other than root")
+	}
+	k, root := newFilesKit(t, map[string]string{"locked": "a", "hidden": "a"})
+	for name, mode := range map[string]fs.FileMode{"locked": 0o444, "hidden": 0} {
+		if err := os.Chmod(filepath.Join(root, name), mode); err != nil {
+			t.Fatal(err)
+		}
+	}
+	k.fails("write", builtinArgs{"path": "locked", "content": "b"}, "locked: permission denied")
+	k.gives("grep", builtinArgs{"pattern": "a"}, "locked:1:a\n[Files or folders that could not be read: 1.]")
+}
+
 func TestBuiltinConcurrentEdits(t *testing.T) {
 	const letters = "abcdefghijklmnop"
 	k, root := newFilesKit(t, map[string]string{"file": letters, "link": "-> file"})
@@ -170,6 +184,7 @@ func TestBuiltinPatch(t *testing.T) {
 		"*** Delete File: gone":                  "gone: file does not exist",
 		"*** Add File: a\n+x":                    "a exists already",
 		"*** Update File: new/b\n*** Move to: a": "a exists already",
+		"*** Update File: link\n+x":              "link is a link that this patch deletes",
 		"nonsense":                               "line 17 of the patch",
 		"*** Add File: new\n+x":                  "new: ", // fails only on disk, after all the rest
 	} {

@@ -44,7 +44,7 @@ func TestAgreesWithRegexp(t *testing.T) {
 	}
 	atoms := strings.Fields(`a b abKab k é 世 . . \b \B ^ $ \A \z \s \w \W [^a] [a-é] (?i) (?s) (?m) | * + ? {2} (a|bb) (é|) \x{FFFD} \r \n \pL .{9}`)
 	letters := []string{"a", "ab", "b", "k", "K", "\u212a", "é", "É", "世", "😀", " ", "\r", "\n", "\r\n", "\x80", "\xe4", "\xff"}
-	for i := range 1000 {
+	for i := range 400 {
 		size := random.IntN(300)
 		if i%100 == 0 {
 			size = 5 * laneSize

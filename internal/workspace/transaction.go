@@ -64,6 +64,9 @@ func (tx *transaction) file(path string) (*file, error) {
 	if err != nil {
 		return nil, err
 	}
+	if given, _ := tx.w.local(path); given != name && tx.byName[strings.ToLower(given)] != nil {
+		return nil, fmt.Errorf("%s is a link that this patch deletes; use the name in another patch", path)
+	}
 	return tx.entry(name)
 }
 
