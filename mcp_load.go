@@ -3,18 +3,14 @@ package toolmux
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/signin"
 	"github.com/toolmux/toolmux/internal/upstream"
 )
 
@@ -86,24 +82,7 @@ type MCPSource struct {
 	toolNames, promptNames map[mcpOrigin]string // as last given
 }
 
-// An mcpServer is one configured server of a source.
-type mcpServer struct {
-	name   string
-	prefix string           // as configured, or the name
-	link   *upstream.Server // nil if it is disabled, or its config is wrong
-
-	config  ServerConfig
-	locked  *lockedServer // nil without a lock file
-	err     error
-	account *signin.Account
-	release func() // closes its HTTP connections
-}
-
-const (
-	loadWait = 5 * time.Second
-	// minSecret is the length under which hiding a value would garble an error, and protect nothing.
-	minSecret = 4
-)
+const loadWait = 5 * time.Second
 
 // LoadMCP connects to servers, all at once, and returns when each has connected or
 // failed. A server's failure is no error: see [MCPSource.Status].
@@ -145,7 +124,7 @@ func (s *MCPSource) reload(ctx context.Context, servers map[string]ServerConfig)
 	s.listingChanged()
 	for _, server := range added {
 		if server.link == nil {
-			s.report(server)
+			s.report(server, false)
 		}
 	}
 	for _, server := range added {
@@ -207,73 +186,6 @@ func (s *MCPSource) retire(server *mcpServer) {
 	})
 }
 
-func (s *MCPSource) newServer(name string, config ServerConfig, locked *lockedServer, old *mcpServer) *mcpServer {
-	// The caller may edit its config for the next reload.
-	config.Args, config.InheritEnv = slices.Clone(config.Args), slices.Clone(config.InheritEnv)
-	config.Env, config.Headers, config.Tools = maps.Clone(config.Env), maps.Clone(config.Headers), maps.Clone(config.Tools)
-	server := &mcpServer{name: name, prefix: name, config: config, locked: locked, release: func() {}}
-	if config.Prefix != nil {
-		server.prefix, server.config.Prefix = *config.Prefix, new(*config.Prefix)
-	}
-	if config.OAuth != nil {
-		server.config.OAuth = new(*config.OAuth)
-	}
-	if config.Disabled {
-		return server
-	}
-	link, err := config.link(&s.opts)
-	if err != nil {
-		if server.err = err; !strings.Contains(err.Error(), fmt.Sprintf("server %q", name)) {
-			server.err = fmt.Errorf("server %q: %w", name, err)
-		}
-		return server
-	}
-	link.Name, link.ClientVersion, link.Secrets = name, libraryVersion(), conceal(config.secrets(minSecret))
-	link.Logger = cmp.Or(s.opts.Logger, slog.New(slog.DiscardHandler))
-	link.OnState = func() { s.report(server) }
-	var withheld []string
-	link.OnListing = func() {
-		s.listingChanged()
-		s.reporting.Lock()
-		before := withheld
-		withheld = server.link.Listing().Withheld
-		changed := !slices.Equal(before, withheld)
-		if s.reporting.Unlock(); changed {
-			s.report(server)
-		}
-	}
-	if link.URL != nil {
-		link.Client, server.release = upstream.NewClient()
-		server.account = s.opts.account(&link, config.OAuth)
-		link.Account = server.account
-	}
-	if old != nil && old.link != nil {
-		link.Replaces, link.Known = old.link, old.link.Listing()
-	}
-	shown, approved := config.toolFilter(), func(rawjson.Object) bool { return true }
-	if link.Locked = locked != nil; link.Locked {
-		recorded := locked.listing(&config)
-		approved = lockApprover(recorded.Tools)
-		if link.Lazy = locked.startsLazily(); link.Lazy {
-			link.Known = recorded
-		}
-	}
-	link.Select = func(tools []rawjson.Object) (kept []rawjson.Object, withheld []string) {
-		for _, tool := range tools {
-			switch name := tool.Text("name"); {
-			case !shown(name):
-			case approved(tool):
-				kept = append(kept, tool)
-			default:
-				withheld = append(withheld, name)
-			}
-		}
-		return kept, withheld
-	}
-	server.link = upstream.New(link)
-	return server
-}
-
 func (s *MCPSource) listingChanged() {
 	s.mu.Lock()
 	s.named = nil
@@ -281,31 +193,6 @@ func (s *MCPSource) listingChanged() {
 	if s.changed != nil {
 		s.changed()
 	}
-}
-
-func (s *MCPSource) report(server *mcpServer) {
-	if s.opts.OnStatus == nil {
-		return
-	}
-	s.reporting.Lock()
-	defer s.reporting.Unlock()
-	s.mu.Lock()
-	current := s.entries[server.name] == server && !s.closed
-	s.mu.Unlock()
-	if current {
-		s.opts.OnStatus(server.name, server.status())
-	}
-}
-
-func (m *mcpServer) status() ServerStatus {
-	switch {
-	case m.config.Disabled:
-		return ServerStatus{State: StateDisabled}
-	case m.link == nil:
-		return ServerStatus{State: StateFailed, Err: m.err}
-	}
-	state, err := m.link.Status()
-	return ServerStatus{ServerState(state), err, slices.Clone(m.link.Listing().Withheld)}
 }
 
 // Tools returns the servers' tools as they are now: by the server's name, and then in

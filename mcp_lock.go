@@ -70,6 +70,10 @@ func ReadLock(path string) (*Lock, error) {
 		return nil, fmt.Errorf("lock file %s is damaged; restore it, or delete it and run `toolmux lock`: %w", path, err)
 	}
 	maps.DeleteFunc(file.Servers, func(_ string, s *lockedServer) bool { return s == nil })
+	nameless := func(item rawjson.Object) bool { return item.Text("name") == "" }
+	for _, s := range file.Servers {
+		s.Tools, s.Prompts = slices.DeleteFunc(s.Tools, nameless), slices.DeleteFunc(s.Prompts, nameless)
+	}
 	return &Lock{file.Servers}, nil
 }
 
@@ -103,6 +107,7 @@ func RecordLock(ctx context.Context, servers map[string]ServerConfig, opts *Load
 	for name, server := range source.entries {
 		if state := status[name].State; state == StateConnected || state == StateIdle {
 			lock.servers[name] = lockServer(server.link.Listing(), &server.config)
+			lock.servers[name].keepSpelling(cmp.Or(old.server(name), &lockedServer{}))
 		} else if old != nil && old.servers[name] != nil {
 			lock.servers[name] = old.servers[name]
 		}
@@ -114,7 +119,7 @@ func lockServer(l *upstream.Listing, config *ServerConfig) *lockedServer {
 	hide := conceal(config.secrets(minLockSecret))
 	sorted := func(items []rawjson.Object) []rawjson.Object {
 		items = replaceInAll(items, hide)
-		slices.SortStableFunc(items, func(a, b rawjson.Object) int { return strings.Compare(a.Text("name"), b.Text("name")) })
+		sortByName(items)
 		return items
 	}
 	s := &lockedServer{Capabilities: replaceIn(l.Capabilities, hide), Tools: sorted(l.Tools), Prompts: sorted(l.Prompts), Templates: sorted(l.Templates)}
@@ -122,6 +127,20 @@ func lockServer(l *upstream.Listing, config *ServerConfig) *lockedServer {
 		s.Instructions = rawjson.Quote(hide.Replace(l.Instructions))
 	}
 	return s
+}
+
+func sortByName(items []rawjson.Object) {
+	slices.SortStableFunc(items, func(a, b rawjson.Object) int { return strings.Compare(a.Text("name"), b.Text("name")) })
+}
+
+// keepSpelling takes the old record of each tool that differs only in the order of its keys.
+func (s *lockedServer) keepSpelling(old *lockedServer) {
+	recorded := byName(old.Tools)
+	for i, tool := range s.Tools {
+		if then := recorded[tool.Text("name")]; sameRecord(then, tool) {
+			s.Tools[i] = then
+		}
+	}
 }
 
 // Write replaces the file at path. The same tools always give the same bytes.
@@ -179,16 +198,18 @@ func (s *lockedServer) listing(config *ServerConfig) *upstream.Listing {
 	}
 }
 
-// lockApprover returns the test of whether a tool's definition is the recorded one, but for the order of keys.
-func lockApprover(known []rawjson.Object) func(tool rawjson.Object) bool {
-	recorded := make(map[string]json.RawMessage, len(known))
-	for _, tool := range known {
-		recorded[tool.Text("name")] = tool.JSON()
+func byName(items []rawjson.Object) map[string]rawjson.Object {
+	named := make(map[string]rawjson.Object, len(items))
+	for _, item := range items {
+		named[item.Text("name")] = item
 	}
-	return func(tool rawjson.Object) bool {
-		then, now, sorted := recorded[tool.Text("name")], tool.JSON(), jsontext.ReorderRawObjects(true)
-		return then != nil && (bytes.Equal(then, now) || bytes.Equal(formatted(then, sorted), formatted(now, sorted)))
-	}
+	return named
+}
+
+// sameRecord reports whether two objects are equal, but for the order of keys and the spelling of strings.
+func sameRecord(a, b rawjson.Object) bool {
+	x, y, sorted := a.JSON(), b.JSON(), jsontext.ReorderRawObjects(true)
+	return bytes.Equal(x, y) || bytes.Equal(formatted(x, sorted), formatted(y, sorted))
 }
 
 // formatted returns valid JSON with its strings spelled one way, and its numbers as they are.

@@ -17,7 +17,7 @@ import (
 //
 // opts.WaitFor gets a [RequestAuthorization] with the URL to open in a browser. It may
 // accept at once. If it waits, its context ends when the browser has come back.
-// Login reports false, and no error, if the server let it in without a person.
+// Login reports false, and no error, if the server has no sign-in for a person.
 func Login(ctx context.Context, name string, server ServerConfig, opts *LoadOptions) (signedIn bool, err error) {
 	once := *cmp.Or(opts, &LoadOptions{})
 	once.freshSignIn, once.Background, once.Retry, once.LockFile, server.Disabled = true, false, false, "", false
@@ -37,8 +37,10 @@ func Login(ctx context.Context, name string, server ServerConfig, opts *LoadOpti
 	if err := source.Status()[name].Err; err != nil {
 		return false, err
 	}
-	account := source.servers()[0].account
-	return account != nil && account.SignedIn(), nil
+	if account := source.servers()[0].account; account != nil {
+		return account.SignIn(ctx)
+	}
+	return false, nil
 }
 
 func (o *LoadOptions) tokenDir() string {
@@ -61,7 +63,12 @@ func (o *LoadOptions) account(link *upstream.Config, oauth *OAuthConfig) *signin
 		ClientCredentials: oauth.ClientCredentials, Scopes: oauth.Scopes, RedirectURL: oauth.RedirectURL,
 	}
 	if o.WaitFor != nil {
-		config.Open = func(ctx context.Context, url string) error {
+		config.Open = func(ctx context.Context, url string) (err error) {
+			defer func() { // it runs on a goroutine of the link's, where a panic would end the program
+				if v := recover(); v != nil {
+					err = fmt.Errorf("WaitFor panicked: %v", v)
+				}
+			}()
 			answer, err := o.WaitFor(ctx, Request{Kind: RequestAuthorization, Message: fmt.Sprintf("Sign in to the MCP server %q.", name), URL: url})
 			if err == nil && answer.Action != Accept {
 				err = errors.New("the sign-in was declined")

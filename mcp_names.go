@@ -44,21 +44,28 @@ func (s *MCPSource) names() *mcpNames {
 //
 // A name belongs to the servers with the longest prefix that it starts with, and any
 // other server's item gets a hash. So the config alone settles a clash between different
-// prefixes. Among servers with one prefix, the first has the name. live holds the names
-// given last time: an item keeps its name for as long as it is listed.
+// prefixes. Among servers with one prefix, the first has the name, so the items of the
+// others wait while it starts. live holds the names given last time: an item keeps its
+// name for as long as it is listed.
 func nameItems(servers []*mcpServer, live *map[mcpOrigin]string, list func(*upstream.Listing) []rawjson.Object) []mcpItem {
 	prefixes := map[string]bool{}
 	for _, server := range servers {
-		prefixes[server.stem()] = true
+		prefixes[server.stem] = true
 	}
 	var (
 		items   []mcpItem
 		origins []mcpOrigin
 		taken   = map[string]bool{}
+		awaited = map[string]bool{}
 	)
 	for _, server := range servers {
+		held := awaited[server.stem]
+		awaited[server.stem] = held || server.awaited
 		for _, definition := range list(server.link.Listing()) {
 			origin := mcpOrigin{server.name, server.prefix, definition.Text("name")}
+			if held && (*live)[origin] == "" {
+				continue
+			}
 			items, origins = append(items, mcpItem{(*live)[origin], server, definition}), append(origins, origin)
 			taken[(*live)[origin]] = true
 		}
@@ -83,7 +90,7 @@ func nameItems(servers []*mcpServer, live *map[mcpOrigin]string, list func(*upst
 		return strings.Compare(rank(origins[i]), rank(origins[j]))
 	})
 	for _, i := range order {
-		o, stem := origins[i], items[i].server.stem()
+		o, stem := origins[i], items[i].server.stem
 		name := names.Derive(o.prefix, o.name, o.server, o.name)
 		for clash := taken[name] || hasLongerStem(name, stem, prefixes); clash; clash = taken[name] {
 			name = names.Hashed(name, o.server, o.name, name)
@@ -95,14 +102,6 @@ func nameItems(servers []*mcpServer, live *map[mcpOrigin]string, list func(*upst
 		(*live)[origins[i]] = item.name
 	}
 	return items
-}
-
-// stem returns what the names of the server's tools start with.
-func (m *mcpServer) stem() string {
-	if m.prefix == "" {
-		return ""
-	}
-	return names.Clean(m.prefix + "_")
 }
 
 func hasLongerStem(name, stem string, stems map[string]bool) bool {

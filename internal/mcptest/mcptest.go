@@ -61,6 +61,7 @@ type Options struct {
 	Probe      string        // what server/discover does to it: "ignore" or "exit"
 	StartDelay time.Duration // how long it takes to start
 	Needs      string        // a file without which it exits at once, with status 3
+	Deaf       string        // once a message holds this text, it reads no more
 	Banner     bool          // write lines to stdout that are no messages
 	Flood      bool          // write to stderr without end
 	Stubborn   bool          // outlive SIGTERM and the end of stdin, with a child that does too
@@ -129,6 +130,9 @@ func (o Options) serveStdio() {
 			line, err := lines.ReadBytes('\n')
 			switch {
 			case err != nil:
+				return
+			case o.Deaf != "" && bytes.Contains(line, []byte(o.Deaf)):
+				time.Sleep(time.Minute)
 				return
 			case o.Probe == "" || !bytes.Contains(line, []byte(`"server/discover"`)):
 				_, _ = feed.Write(line)

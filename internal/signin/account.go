@@ -41,26 +41,32 @@ type Config struct {
 
 // An Account holds the token for a server. It is safe for concurrent use.
 type Account struct {
-	cfg   Config
-	path  string
-	grant atomic.Pointer[grant]
+	cfg    Config
+	path   string
+	grant  atomic.Pointer[grant]
+	opened atomic.Bool // a person has been sent to a page
+	life   context.Context
+	end    context.CancelFunc
 
-	turn    chan struct{} // held while the grant is renewed; it guards the rest
-	stored  string        // the access token last seen in the file
-	triedAt time.Time     // when a refresh last failed for a passing reason
-	machine oauth2.TokenSource
-	met     atomic.Bool
+	turn      chan struct{} // held while the grant is renewed; it guards the rest
+	stored    string        // the access token last seen in the file
+	triedAt   time.Time     // when a refresh last failed for a passing reason
+	machine   oauth2.TokenSource
+	refused   error // why a person last failed to sign in
+	refusedAt time.Time
 }
 
 const (
 	earlyRefresh = 10 * time.Second
-	refreshPause = 5 * time.Second
+	retryPause   = 5 * time.Second // after a refresh or a sign-in has failed
+	closeWait    = 250 * time.Millisecond
 	pollInterval = 500 * time.Millisecond
 )
 
 // New returns the account, with the token that is stored for it.
 func New(cfg Config) *Account {
 	a := &Account{cfg: cfg, path: cfg.path(), turn: make(chan struct{}, 1)}
+	a.life, a.end = context.WithCancel(context.Background())
 	a.grant.Store(&grant{})
 	if a.reload(); cfg.Fresh {
 		a.grant.Store(&grant{Scopes: a.grant.Load().Scopes})
@@ -68,16 +74,50 @@ func New(cfg Config) *Account {
 	return a
 }
 
-// SignedIn reports whether the account has got a token by signing in.
-func (a *Account) SignedIn() bool { return a.met.Load() }
+// Close ends a renewal that is under way. A nil Account has none.
+func (a *Account) Close() {
+	if a != nil {
+		a.end()
+		ctx, cancel := context.WithTimeout(context.Background(), closeWait) // Open may be deaf to its context
+		defer cancel()
+		_ = a.locked(ctx, func() error { return nil })
+	}
+}
 
-func (a *Account) lock(ctx context.Context) (unlock func(), err error) {
+// locked runs f in its turn. If ctx ends first, f goes on alone: to stop a refresh
+// halfway could lose a token that has been rotated.
+func (a *Account) locked(ctx context.Context, f func() error) error {
 	select {
 	case a.turn <- struct{}{}:
-		return func() { <-a.turn }, nil
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
+	done := make(chan error, 1)
+	go func() {
+		defer func() { <-a.turn }()
+		done <- f()
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// SignIn has a person sign in, unless one has, and reports whether one has. It is for a
+// server that lets a client connect without a token, and may want one for some calls.
+func (a *Account) SignIn(ctx context.Context) (bool, error) {
+	err := a.locked(ctx, func() error {
+		if a.opened.Load() || a.cfg.ClientCredentials {
+			return nil
+		}
+		if err := a.signInAsPerson(ctx, &Challenge{Status: http.StatusUnauthorized}); a.opened.Load() {
+			return err
+		}
+		return nil // it has no authorization server
+	})
+	return err == nil && a.opened.Load(), err
 }
 
 // Token returns the access token, or "". It refreshes one that is about to expire.
@@ -86,12 +126,12 @@ func (a *Account) Token(ctx context.Context) string {
 	if !g.due() {
 		return g.AccessToken
 	}
-	if unlock, err := a.lock(ctx); err == nil {
-		defer unlock()
-		if a.reload(); a.grant.Load().due() && time.Since(a.triedAt) > refreshPause {
-			_ = a.refresh(ctx) // if the old token is refused, Meet says why
+	_ = a.locked(ctx, func() error { // if the old token is refused, Meet says why
+		if a.reload(); a.grant.Load().due() && time.Since(a.triedAt) > retryPause {
+			return a.refresh()
 		}
-	}
+		return nil
+	})
 	return a.grant.Load().AccessToken
 }
 
@@ -139,11 +179,10 @@ func (a *Account) Needed(cause error) error {
 // Meet gets a token for which the request is worth making again. Concurrent calls cause
 // one refresh or sign-in. It calls asking before it turns to a person.
 func (a *Account) Meet(ctx context.Context, c *Challenge, asking func()) error {
-	unlock, err := a.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
+	return a.locked(ctx, func() error { return a.meet(ctx, c, asking) })
+}
+
+func (a *Account) meet(ctx context.Context, c *Challenge, asking func()) error {
 	a.reload()
 	g := a.grant.Load()
 	switch {
@@ -152,7 +191,7 @@ func (a *Account) Meet(ctx context.Context, c *Challenge, asking func()) error {
 	case a.cfg.ClientCredentials:
 		return a.signInAsClient(ctx, c)
 	case c.Status == http.StatusUnauthorized && g.RefreshToken != "":
-		if err := a.refresh(ctx); err == nil || a.grant.Load().RefreshToken != "" {
+		if err := a.refresh(); err == nil || a.grant.Load().RefreshToken != "" {
 			return err
 		}
 	}
@@ -164,15 +203,20 @@ func (a *Account) Meet(ctx context.Context, c *Challenge, asking func()) error {
 		}
 		return a.Needed(c)
 	}
-	asking()
-	if err := a.signInAsPerson(ctx, c); err != nil {
-		return a.Needed(err)
+	if time.Since(a.refusedAt) < retryPause { // one refusal goes for all the calls that were waiting
+		return a.refused
 	}
-	return nil
+	asking()
+	err := a.signInAsPerson(ctx, c)
+	if err != nil && ctx.Err() == nil {
+		a.refused, a.refusedAt = a.Needed(err), time.Now()
+		return a.refused
+	}
+	return err
 }
 
 // refresh trades the refresh token, at the issuer that gave it. One that is refused is dropped.
-func (a *Account) refresh(ctx context.Context) error {
+func (a *Account) refresh() error {
 	next := *a.grant.Load()
 	if a.machine != nil {
 		return a.nextClientToken()
@@ -182,8 +226,7 @@ func (a *Account) refresh(ctx context.Context) error {
 		ClientID: next.ClientID, ClientSecret: a.secretFor(&next), TokenURL: next.TokenURL, AuthStyle: next.AuthStyle,
 		EndpointParams: url.Values{"grant_type": {"refresh_token"}, "refresh_token": {next.RefreshToken}, "resource": {next.Resource}},
 	}
-	// To stop halfway could lose a token that has been rotated.
-	token, err := request.Token(context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, a.cfg.Client))
+	token, err := request.Token(context.WithValue(a.life, oauth2.HTTPClient, a.client(new(string))))
 	if err == nil {
 		next.take(token)
 		return a.keep(&next)
@@ -206,13 +249,15 @@ func (a *Account) secretFor(g *grant) string {
 
 // AwaitSignIn returns when another process has stored a new token, or ctx ends.
 func (a *Account) AwaitSignIn(ctx context.Context) {
-	for ticks := time.Tick(pollInterval); ; {
-		unlock, err := a.lock(ctx)
-		if err != nil {
-			return
+	refused := a.grant.Load().AccessToken
+	check := func() error {
+		if a.reload(); a.grant.Load().AccessToken == refused {
+			return ErrNeeded
 		}
-		changed := a.reload()
-		if unlock(); changed {
+		return nil
+	}
+	for ticks := time.Tick(pollInterval); ; {
+		if !errors.Is(a.locked(ctx, check), ErrNeeded) {
 			return
 		}
 		select {

@@ -24,7 +24,7 @@ import (
 
 const (
 	personWait  = 10 * time.Minute
-	maxMetadata = 1 << 20
+	maxResponse = 1 << 20
 )
 
 // authorize runs one of the SDK's flows. The server's URL is its resource, less any key in it.
@@ -50,7 +50,7 @@ func (a *Account) signInAsClient(ctx context.Context, c *Challenge) error {
 		wanted := fmt.Sprintf("Bearer scope=%q", strings.Join(scopes, " "))
 		c = &Challenge{Status: c.Status, header: http.Header{"Www-Authenticate": append([]string{wanted}, c.header["Www-Authenticate"]...)}}
 	}
-	flow, err := extauth.NewClientCredentialsHandler(&extauth.ClientCredentialsHandlerConfig{Credentials: a.cfg.credentials(next.Issuer), HTTPClient: a.watchIssuer(&next.Issuer)})
+	flow, err := extauth.NewClientCredentialsHandler(&extauth.ClientCredentialsHandlerConfig{Credentials: a.cfg.credentials(next.Issuer), HTTPClient: a.client(&next.Issuer)})
 	if err == nil {
 		err = a.authorize(ctx, flow, c)
 	}
@@ -77,6 +77,7 @@ func (a *Account) nextClientToken() error {
 func (a *Account) signInAsPerson(ctx context.Context, c *Challenge) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, personWait, fmt.Errorf("nobody signed in within %v", personWait))
 	defer cancel()
+	defer context.AfterFunc(a.life, cancel)()
 	listener, redirect, err := listen(a.cfg.RedirectURL)
 	if err != nil {
 		return err
@@ -84,7 +85,7 @@ func (a *Account) signInAsPerson(ctx context.Context, c *Challenge) error {
 	defer listener.Close()
 	last, next := a.grant.Load(), &grant{}
 	config := &auth.AuthorizationCodeHandlerConfig{
-		RedirectURL: redirect.String(), Client: a.watchIssuer(&next.Issuer), RequestRefreshToken: true, AcceptUnadvertisedIss: true,
+		RedirectURL: redirect.String(), Client: a.client(&next.Issuer), RequestRefreshToken: true, AcceptUnadvertisedIss: true,
 		ScopeFilter: func(discovered []string) []string {
 			if a.cfg.Scopes != nil && c.Status == http.StatusUnauthorized {
 				discovered = a.cfg.Scopes
@@ -128,7 +129,6 @@ func (a *Account) signInAsPerson(ctx context.Context, c *Challenge) error {
 	if err == nil {
 		err = a.keep(next)
 	}
-	a.met.Store(err == nil)
 	return err
 }
 
@@ -177,6 +177,7 @@ func (a *Account) fetchCode(ctx context.Context, listener net.Listener, page *ur
 		_ = server.Shutdown(ctx)
 		server.Close()
 	}()
+	a.opened.Store(true)
 	if err := a.cfg.Open(away, page.String()); err != nil && away.Err() == nil {
 		return nil, err
 	}
@@ -190,22 +191,25 @@ func (a *Account) fetchCode(ctx context.Context, listener net.Listener, page *ur
 	return &auth.AuthorizationResult{Code: reply.Get("code"), State: reply.Get("state"), Iss: reply.Get("iss")}, nil
 }
 
-// watchIssuer returns a client that notes the issuer in the metadata that it fetches.
-// The SDK checks that issuer, but does not hand it out.
-func (a *Account) watchIssuer(issuer *string) *http.Client {
+// client returns a client whose requests end at Close. It notes the issuer in the
+// metadata that it fetches, which the SDK checks but does not hand out.
+func (a *Account) client(issuer *string) *http.Client {
 	client := *a.cfg.Client
 	client.Transport = roundTripper(func(req *http.Request) (*http.Response, error) {
-		resp, err := a.cfg.Client.Transport.RoundTrip(req)
-		if err != nil || req.Method != http.MethodGet || resp.StatusCode != http.StatusOK {
-			return resp, err
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		defer context.AfterFunc(a.life, cancel)()
+		resp, err := a.cfg.Client.Transport.RoundTrip(req.WithContext(ctx))
+		if err != nil {
+			return nil, err
 		}
 		defer resp.Body.Close()
-		data, err := safehttp.ReadAll(resp.Body, maxMetadata)
+		data, err := safehttp.ReadAll(resp.Body, maxResponse)
 		if err != nil {
 			return nil, err
 		}
 		var metadata struct{ Issuer string }
-		if json.Unmarshal(data, &metadata) == nil && metadata.Issuer != "" {
+		if req.Method == http.MethodGet && resp.StatusCode == http.StatusOK && json.Unmarshal(data, &metadata) == nil && metadata.Issuer != "" {
 			*issuer = metadata.Issuer
 		}
 		read := *resp

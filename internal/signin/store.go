@@ -55,16 +55,15 @@ func (c *Config) path() string {
 	return filepath.Join(c.Dir, fmt.Sprintf("%x.json", sum[:16]))
 }
 
-// reload takes up a token that another process has stored, and reports whether there was one.
-func (a *Account) reload() bool {
+// reload takes up a token that another process has stored.
+func (a *Account) reload() {
 	var g grant
 	data, err := os.ReadFile(a.path)
 	if err != nil || json.Unmarshal(data, &g) != nil || g.Version != grantVersion || g.AccessToken == a.stored {
-		return false
+		return
 	}
 	a.stored = g.AccessToken
 	a.grant.Store(&g)
-	return true
 }
 
 // keep puts a grant to use, and stores it where only this user can read it.

@@ -60,7 +60,8 @@ type conn struct {
 	habits    map[string]*habit
 	visits    map[string]func(rawjson.Object) // by elicitationId
 	lists     [listKinds]listState
-	watched   map[string]context.CancelFunc // resource subscriptions, by URI
+
+	watched map[string]context.CancelFunc // resource subscriptions, by URI; guarded by their turn
 }
 
 // An exchange is one request and its reply.

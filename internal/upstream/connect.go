@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -35,11 +36,11 @@ func (s *Server) connect() (*conn, error) {
 		if signIns == maxSignIns {
 			return nil, s.cfg.Account.Needed(challenge)
 		}
-		asking := func() { s.set(func() { s.state, s.err = NeedsAuth, s.cfg.Account.Needed(challenge) }) }
+		asking := func() { s.set(func() { s.state, s.err, s.asking = NeedsAuth, s.cfg.Account.Needed(challenge), true }) }
 		if err := s.cfg.Account.Meet(s.ctx, challenge, asking); err != nil {
 			return nil, err
 		}
-		s.set(func() { s.state, s.err = Connecting, nil })
+		s.set(func() { s.state, s.err, s.asking = Connecting, nil, false })
 	}
 }
 
@@ -118,18 +119,19 @@ func (c *conn) handshake(ctx context.Context, probe bool) error {
 		hello    rawjson.Object
 		probeErr error
 		probed   = make(chan struct{})
+		isNew    atomic.Bool // it has said so, and the probe goes on
 	)
 	probeCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c.tasks.run(func() {
 		defer close(probed)
-		hello, probeErr = c.discover(probeCtx)
+		hello, probeErr = c.discover(probeCtx, &isNew)
 	})
 	pinned, wait := c.cfg.Version != "", min(probeWait, c.cfg.Timeout/2)
 	if pinned {
 		wait = forever
 	}
-	if !pause(ctx, wait, probed) {
+	if !pause(ctx, wait, probed) || isNew.Load() && !pause(ctx, forever, probed) {
 		return ctx.Err()
 	}
 	if !isClosed(probed) || probeErr != nil && !pinned && !errors.As(probeErr, new(notRun)) {
@@ -145,7 +147,7 @@ func (c *conn) handshake(ctx context.Context, probe bool) error {
 	return probeErr
 }
 
-func (c *conn) discover(ctx context.Context) (rawjson.Object, error) {
+func (c *conn) discover(ctx context.Context, isNew *atomic.Bool) (rawjson.Object, error) {
 	ask := func() (rawjson.Object, error) {
 		return c.roundTrip(ctx, &exchange{method: "server/discover", version: newVersion})
 	}
@@ -161,6 +163,7 @@ func (c *conn) discover(ctx context.Context) (rawjson.Object, error) {
 	hello, err := ask()
 	if e := rpcError(err); e != nil && e.Code == mcp.CodeUnsupportedProtocolVersion {
 		if data, _ := rawjson.ParseObject(e.Data); offers(data.Get("supported")) {
+			isNew.Store(true)
 			hello, err = ask()
 		}
 	}

@@ -92,6 +92,12 @@ func (call *Call) ask(ctx context.Context, method string, params json.RawMessage
 func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object) (rawjson.Object, error) {
 	for try, signIns := 1, 0; ; try++ {
 		c, err := s.ready(ctx)
+		if errors.Is(err, errReplaced) {
+			if s, err = s.enter(); err == nil {
+				defer s.leave()
+				return s.deliver(ctx, call, params)
+			}
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -106,7 +112,10 @@ func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object)
 				continue
 			}
 			if errors.Is(err, signin.ErrNeeded) && challenge.Status == http.StatusUnauthorized {
-				c.lose(err)
+				// The state follows if the whole server wants a sign-in, and not just this tool.
+				if c.refresh(toolList); !c.awaitRefreshFor(ctx, lastWords, toolList) && c.lost.Err() != nil && try < maxTries {
+					continue
+				}
 			}
 		} else if status, ok := errors.AsType[*statusError](err); ok && status.mismatch() && try == 1 {
 			c.refresh(toolList) // its x-mcp-header annotations may have changed

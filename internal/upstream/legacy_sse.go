@@ -44,7 +44,7 @@ func (w *legacySSE) listen(opened chan struct{}) error {
 		return fmt.Errorf("the URL is no MCP endpoint: it serves %q", resp.Header.Get("Content-Type"))
 	}
 	err = w.readEvents(resp.Body, &cursor{}, func(name string, data []byte) {
-		if name == "message" {
+		if name == "message" && w.endpoint != nil {
 			c.receive(data, nil)
 		} else if name == "endpoint" && w.endpoint == nil {
 			u, err := resp.Request.URL.Parse(string(data))

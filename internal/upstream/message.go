@@ -107,7 +107,7 @@ func (c *conn) receive(data []byte, via *exchange) {
 	}
 	id, method := m.Members.Get("id"), m.Members.Text("method")
 	switch {
-	case m.Members.Get("jsonrpc") == nil && m.Result == nil:
+	case m.Members.Get("jsonrpc") == nil:
 		c.debug("output that is no message", data)
 	case method == "":
 		c.replied(idOf(id), &m, via)

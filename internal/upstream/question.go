@@ -49,7 +49,7 @@ type question struct {
 type habit struct {
 	target     string
 	asks       bool
-	trialUntil time.Duration // the end of the first call's head start
+	trialUntil time.Duration // the end of the first call's head start; 0 once a call has had its reply
 }
 
 func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, via *exchange) {
@@ -139,7 +139,9 @@ func (c *conn) refuse(q *question) {
 
 // acquit updates the open questions for a call that has ended.
 func (c *conn) acquit(ex *exchange) {
-	ex.habit.trialUntil = 0
+	if ex.err == nil || rpcError(ex.err) != nil {
+		ex.habit.trialUntil = 0
+	}
 	if len(c.questions) == 0 && !ex.refused {
 		return
 	}
@@ -298,15 +300,18 @@ func (c *conn) awaitTurn(ctx context.Context, ex *exchange) {
 	if ex.habit = h; !h.asks && h.trialUntil == 0 {
 		return
 	}
-	for limit := clock() + min(turnWait, c.cfg.CallTimeout); ctx.Err() == nil && c.lost.Err() == nil; {
+	began := clock()
+	for limit := began + min(turnWait, c.cfg.CallTimeout); (h.asks || h.trialUntil != 0) && ctx.Err() == nil && c.lost.Err() == nil; {
 		var until time.Duration
 		for _, other := range c.pending {
 			switch {
 			case other.habit == nil || other.owner == ex.owner:
-			case !h.asks && other.habit == h:
-				until = h.trialUntil
 			case h.asks && other.abandoned != 0:
 				until = max(until, other.abandoned+lastWords)
+			case other.abandoned != 0:
+				until = max(until, min(other.abandoned, began)+headStart)
+			case !h.asks && other.habit == h:
+				until = max(until, h.trialUntil)
 			case h.asks && other.habit.asks:
 				until = limit
 			}

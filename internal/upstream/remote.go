@@ -23,7 +23,13 @@ import (
 )
 
 // NewClient returns the HTTP client for one server, and a function that closes its connections.
-func NewClient() (*http.Client, func()) {
+func NewClient(u *url.URL) (*http.Client, func()) {
+	// A call that meets a connection as the server closes it has an unknown outcome, so we close
+	// first. Node and uvicorn wait 5 s, and the proxies that usually serve TLS a minute or more.
+	idle := 4 * time.Second
+	if u.Scheme == "https" {
+		idle = 50 * time.Second
+	}
 	life, cancel := context.WithCancel(context.Background())
 	transport := &http.Transport{
 		Proxy: http.ProxyFromEnvironment,
@@ -38,9 +44,7 @@ func NewClient() (*http.Client, func()) {
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: time.Minute},
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: 256,
-		// Just under Node's and uvicorn's 5 s. A call that meets a connection as the
-		// server closes it has an unknown outcome, and can't be sent again.
-		IdleConnTimeout: 4 * time.Second,
+		IdleConnTimeout:     idle,
 	}
 	return safehttp.Client(&http.Client{Transport: transport}), func() {
 		transport.CloseIdleConnections()

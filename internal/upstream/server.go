@@ -70,6 +70,7 @@ type Server struct {
 	err      error
 	attempts int  // those that have failed
 	wasUp    bool // it is coming back, not starting
+	asking   bool // a person is signing in
 	final    bool // it will not be tried again
 	changed  signal
 }
@@ -100,7 +101,10 @@ func New(cfg Config) *Server {
 func (s *Server) Start() {
 	old := s.cfg.Replaces
 	if s.cfg.Replaces = nil; old != nil {
+		old.mu.Lock()
 		old.next.Store(s)
+		old.changed.broadcast()
+		old.mu.Unlock()
 	}
 	go func() {
 		defer close(s.done)
@@ -212,7 +216,7 @@ func (s *Server) run(replaced *Server) {
 		}
 		persist := s.wasUp || s.cfg.Retry || overlaps
 		s.set(func() {
-			s.state, s.err, s.final = Failed, err, !persist && !s.cfg.Lazy
+			s.state, s.err, s.asking, s.final = Failed, err, false, !persist && !s.cfg.Lazy
 			if s.attempts++; errors.Is(err, signin.ErrNeeded) {
 				s.state, s.final = NeedsAuth, false
 			}
@@ -272,7 +276,9 @@ func (s *Server) serve(c *conn) error {
 func (s *Server) set(edit func()) {
 	s.mu.Lock()
 	before, errBefore := s.state, fmt.Sprint(s.err)
-	edit()
+	if !errors.Is(s.err, errClosed) { // that is its last state
+		edit()
+	}
 	select {
 	case <-s.wanted: // those who still wait will say so again
 	default:
@@ -307,7 +313,9 @@ func (s *Server) ready(ctx context.Context) (*conn, error) {
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case s.final || s.state == NeedsAuth || triedInVain || waited >= bound && s.err != nil:
+		case s.next.Load() != nil:
+			return nil, errReplaced
+		case s.final || s.state == NeedsAuth && !s.asking || triedInVain || waited >= bound && s.err != nil:
 			return nil, fmt.Errorf("the call did not run: %w", s.err)
 		case waited >= bound:
 			return nil, fmt.Errorf("the call did not run: still connecting after %v", bound)

@@ -55,6 +55,10 @@ func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params 
 	})
 	for try := 1; ; try++ {
 		c, err := s.ready(ctx)
+		if errors.Is(err, errReplaced) {
+			s = s.next.Load()
+			continue
+		}
 		if err == nil {
 			if err = c.reconcile(ctx, uri); err == nil {
 				return stop, nil

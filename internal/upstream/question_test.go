@@ -1,0 +1,197 @@
+package upstream
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/rawjson"
+)
+
+// A script is a wire on which the test plays an old server, for orders of events that a real one can't be made to keep.
+type script struct {
+	conn *conn
+	sent chan rawjson.Object
+}
+
+func scripted(t testing.TB, cfg Config) (*Server, *script) {
+	cfg.Known = &Listing{Tools: []rawjson.Object{object(`{"name":"a"}`), object(`{"name":"b"}`)}}
+	s := New(withDefaults(cfg))
+	w := &script{newConn(s), make(chan rawjson.Object, 2*maxPosts)}
+	w.conn.wire = w
+	w.conn.greeted(oldVersion, nil)
+	s.conn.Store(w.conn)
+	t.Cleanup(func() { w.conn.close(0) })
+	return s, w
+}
+
+func (w *script) send(ctx context.Context, ex *exchange, msg []byte) {
+	ex.claim()
+	_ = w.post(ctx, msg)
+}
+
+func (w *script) post(_ context.Context, msg []byte) error {
+	select {
+	case w.sent <- object(string(msg)):
+	default:
+	}
+	return nil
+}
+
+func (w *script) close(time.Duration) {}
+
+func (w *script) say(format string, args ...any) {
+	w.conn.receive(object(fmt.Sprintf(format, args...)).With("jsonrpc", jsonrpcMember.Value).JSON(), nil)
+}
+
+func (w *script) reply(id string) { w.say(`{"id":%s,"result":{}}`, id) }
+func (w *script) ask()            { w.say(`{"id":"q","method":"elicitation/create","params":{}}`) }
+func (w *script) next() string    { return string((<-w.sent).JSON()) }
+
+// call starts a call, and returns once it has been sent.
+func (w *script) call(ctx context.Context, s *Server, call *Call) (done chan string, id string) {
+	done = make(chan string, 1)
+	go func() { done <- text(s.Do(ctx, call)) }()
+	return done, string((<-w.sent).Get("id"))
+}
+
+// by returns a call whose owner answers with its own name.
+func by(owner, tool string) *Call {
+	call := toolCall(owner, tool, `{}`)
+	call.Ask = func(context.Context, string, json.RawMessage) (json.RawMessage, error) {
+		return fmt.Appendf(nil, `{"by":%q}`, owner), nil
+	}
+	return call
+}
+
+func TestWhoseQuestion(t *testing.T) {
+	t.Parallel()
+	const refused = "does not say whose it is"
+	for name, test := range map[string]func(t *testing.T, s *Server, w *script){
+		"with no call": func(t *testing.T, _ *Server, w *script) {
+			w.ask()
+			want(t, w.next(), "no call is in flight")
+			w.say(`{"id":1,"method":"roots/list"}`)
+			want(t, w.next(), "-32601")
+		},
+		"two calls of one owner": func(t *testing.T, s *Server, w *script) {
+			w.call(t.Context(), s, by("ann", "a"))
+			w.call(t.Context(), s, by("ann", "b"))
+			w.ask()
+			want(t, w.next(), `"by":"ann"`)
+		},
+		"the other succeeds": func(t *testing.T, s *Server, w *script) {
+			_, ann := w.call(t.Context(), s, by("ann", "a"))
+			w.call(t.Context(), s, by("bob", "b"))
+			w.ask()
+			w.call(t.Context(), s, by("too late to be a suspect", "a"))
+			w.reply(ann)
+			want(t, w.next(), `"by":"bob"`)
+		},
+		"the other fails, as if it had given up asking": func(t *testing.T, s *Server, w *script) {
+			_, ann := w.call(t.Context(), s, by("ann", "a"))
+			w.call(t.Context(), s, by("bob", "b"))
+			w.ask()
+			w.say(`{"id":%s,"result":{"isError":true}}`, ann)
+			want(t, w.next(), refused)
+		},
+		"neither ends": func(t *testing.T, s *Server, w *script) {
+			w.call(t.Context(), s, by("ann", "a"))
+			w.call(t.Context(), s, by("bob", "b"))
+			w.ask()
+			w.conn.mu.Lock()
+			w.conn.expireQuestions(clock() + holdWait)
+			w.conn.mu.Unlock()
+			want(t, w.next(), refused)
+		},
+		"after a cancel": func(t *testing.T, s *Server, w *script) {
+			ctx, cancel := context.WithCancel(t.Context())
+			_, ann := w.call(ctx, s, by("ann", "a"))
+			bob := by("bob", "b")
+			bob.Log = func(params rawjson.Object) { want(t, params.Text("data"), "for bob") }
+			done, id := w.call(t.Context(), s, bob)
+			cancel()
+			want(t, w.next(), "notifications/cancelled")
+			w.say(`{"method":"notifications/message","params":{"data":"for ann"}}`)
+			w.ask()
+			want(t, w.next(), refused)
+			w.reply(ann)
+			w.say(`{"method":"notifications/message","params":{"data":"for bob"}}`)
+			w.ask()
+			want(t, w.next(), `"by":"bob"`)
+			w.reply(id)
+			<-done
+		},
+		"beside a parked call": func(t *testing.T, s *Server, w *script) {
+			done, _ := w.call(t.Context(), s, toolCall("ann", "a", `{}`))
+			w.ask()
+			want(t, <-done, "input_required")
+			defer s.parked.drop(s)
+			_, bob := w.call(t.Context(), s, by("bob", "b"))
+			w.say(`{"id":"q2","method":"elicitation/create","params":{}}`)
+			if w.reply(bob); len(w.sent) > 0 {
+				t.Errorf("the parked call's second question got %s", w.next())
+			}
+		},
+		"taken back": func(t *testing.T, s *Server, w *script) {
+			call, asked := toolCall("ann", "a", `{}`), make(chan struct{})
+			call.Ask = func(ctx context.Context, _ string, _ json.RawMessage) (json.RawMessage, error) {
+				asked <- struct{}{}
+				<-ctx.Done()
+				return nil, ctx.Err()
+			}
+			done, _ := w.call(t.Context(), s, call)
+			w.ask()
+			<-asked
+			w.say(`{"method":"notifications/cancelled","params":{"requestId":"q"}}`)
+			w.ask()
+			<-asked
+			w.conn.abort(errClosed)
+			want(t, <-done, "unknown")
+		},
+		"its caller panics": func(t *testing.T, s *Server, w *script) {
+			call := toolCall("ann", "a", `{}`)
+			call.Ask = func(context.Context, string, json.RawMessage) (json.RawMessage, error) { panic("oops") }
+			go func() {
+				defer func() { _ = recover() }()
+				_, _ = s.Do(t.Context(), call)
+			}()
+			w.next()
+			w.ask()
+			want(t, w.next(), "the call is over")
+			want(t, w.next(), "notifications/cancelled")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, w := scripted(t, Config{})
+			test(t, s, w)
+		})
+	}
+}
+
+func TestCallersWhoAskTakeTurns(t *testing.T) {
+	t.Parallel()
+	s := start(t, overStdio(mcptest.Options{Era: mcptest.Old}))
+	ask := func(owner int) {
+		call := toolCall(owner, "elicit", fmt.Sprintf(`{"text":"for %d.","count":2}`, owner))
+		call.Ask = func(_ context.Context, _ string, params json.RawMessage) (json.RawMessage, error) {
+			want(t, string(params), fmt.Sprintf("for %d.", owner))
+			return fmt.Appendf(nil, `{"action":"accept","content":{"answer":"%d."}}`, owner), nil
+		}
+		want(t, text(s.Do(t.Context(), call)), fmt.Sprintf("accept %d.", owner))
+	}
+	ask(0)
+	var calls sync.WaitGroup
+	for owner := range 30 {
+		calls.Go(func() { ask(owner) })
+		calls.Go(func() {
+			want(t, text(s.Do(t.Context(), toolCall(100+owner, "sleep", `{"ms":5,"text":"slept"}`))), "slept")
+		})
+	}
+	calls.Wait()
+}
