@@ -58,6 +58,9 @@ func (s *MCPSource) newServer(name string, config ServerConfig, locked *lockedSe
 	}
 	link.Name, link.ClientVersion, link.Secrets = name, libraryVersion(), conceal(config.secrets(minSecret))
 	link.Logger = cmp.Or(s.opts.Logger, slog.New(slog.DiscardHandler))
+	if link.StateLevel = slog.LevelWarn; s.opts.OnStatus != nil {
+		link.StateLevel = slog.LevelDebug
+	}
 	link.OnState = func() {
 		if server.status().State != StateConnecting {
 			s.stopAwaiting(server)

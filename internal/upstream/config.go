@@ -46,10 +46,11 @@ type Config struct {
 	// Locked makes a call wait for a list that is known to have changed.
 	Locked bool
 
-	Secrets   *strings.Replacer // applied to errors and to what is logged
-	Logger    *slog.Logger
-	OnState   func() // both are called with no lock held
-	OnListing func()
+	Secrets    *strings.Replacer // applied to errors and to what is logged
+	Logger     *slog.Logger
+	StateLevel slog.Level // of the log lines that repeat what OnState and OnListing tell
+	OnState    func()     // both are called with no lock held
+	OnListing  func()
 }
 
 const (

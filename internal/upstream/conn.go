@@ -80,12 +80,13 @@ type exchange struct {
 
 	// The conn's mutex guards the rest.
 	owner     any
+	parkedAt  time.Duration // 0 unless it is parked
 	habit     *habit
 	deadline  time.Duration // 0 for none
 	stop      func()        // closes its HTTP stream
 	events    []event
 	queued    int           // the bytes of events
-	refused   bool          // a question that may have been its own was refused
+	refusal   error         // why a question that may have been its own was refused
 	abandoned time.Duration // when it was given up, although the server may still be at it
 	done      bool
 	result    rawjson.Object

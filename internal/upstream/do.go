@@ -64,7 +64,7 @@ func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, erro
 			for i, m := range requests {
 				request, _ := rawjson.ParseObject(m.Value)
 				if answers[i].Value, err = call.ask(ctx, request.Text("method"), request.Get("params")); err != nil {
-					return nil, fmt.Errorf("its request %s got no answer: %w", request.Text("method"), err)
+					return nil, unanswered(request.Text("method"), err)
 				}
 			}
 			responses = answers.JSON()
@@ -179,7 +179,21 @@ var logLevels = []string{"debug", "info", "notice", "warning", "error", "critica
 func (ex *exchange) follow(ctx context.Context, call *Call) (rawjson.Object, error) {
 	result, q, err := ex.await(ctx, call)
 	if q != nil {
-		return ex.conn.server.parked.park(ex, q)
+		return ex.conn.server.parked.park(ctx, ex, q, call)
+	}
+	if rpcError(err) == nil && !result.True("isError") {
+		return result, err
+	}
+	// The server's echo of a refusal is often misleading. Where the question may have
+	// been another call's, the server's own words stay.
+	ex.conn.mu.Lock()
+	refusal := ex.refusal
+	ex.conn.mu.Unlock()
+	switch {
+	case refusal != nil && !errors.Is(refusal, errNoOwner):
+		return nil, refusal
+	case refusal != nil && err != nil:
+		return nil, fmt.Errorf("it failed (%w) after %w", err, refusal)
 	}
 	if e := rpcError(err); e != nil && e.Code == mcp.CodeURLElicitationRequired {
 		data, _ := rawjson.ParseObject(e.Data)
@@ -247,7 +261,7 @@ func (ex *exchange) await(ctx context.Context, call *Call) (rawjson.Object, *que
 			case <-ctx.Done():
 			}
 		case e.question != nil:
-			if ended = c.put(ctx, e.question, call); ended {
+			if ended = ex.put(ctx, e.question, call); ended {
 				return nil, e.question, nil
 			}
 		case !e.log && call.Progress != nil:

@@ -209,7 +209,7 @@ func (s *Server) publish(from *conn, edit func(*Listing)) {
 	}
 	s.mu.Unlock()
 	if len(after.Withheld) > 0 && !slices.Equal(before.Withheld, after.Withheld) {
-		s.cfg.Logger.Warn("MCP server: tools that differ from the lock file are withheld until `toolmux lock` is run", "server", s.cfg.Name, "tools", after.Withheld)
+		s.cfg.Logger.Log(s.ctx, s.cfg.StateLevel, "MCP server: tools that differ from the lock file are withheld until `toolmux lock` is run", "server", s.cfg.Name, "tools", after.Withheld)
 	}
 	if changed {
 		s.cfg.OnListing()

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,8 +11,6 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-
-	"github.com/toolmux/toolmux/internal/rawjson"
 )
 
 // An old server's request does not say which call it is for, unless it comes on that
@@ -23,6 +22,7 @@ const (
 	maxQuestions = 1024
 	holdWait     = 5 * time.Second        // how long a question waits for its suspects to narrow
 	turnWait     = 30 * time.Second       // how long a call waits for its turn, before it goes anyway
+	settleWait   = 250 * time.Millisecond // for a parked call to have asked all that it asks at once
 	headStart    = 100 * time.Millisecond // for a tool's first call, to show whether it asks
 )
 
@@ -57,7 +57,7 @@ func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, 
 		c.tell(response(id, json.RawMessage("{}"), nil))
 		return
 	}
-	if method != "elicitation/create" && method != "sampling/createMessage" {
+	if capabilityFor(method, params) == nil {
 		c.tell(response(id, nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "toolmux does not offer " + method}))
 		return
 	}
@@ -70,12 +70,43 @@ func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, 
 			q.suspects = append(q.suspects, ex)
 		}
 	}
+	q.suspects = c.withoutDormant(q.suspects)
 	if c.questions = append(c.questions, q); len(c.questions) > maxQuestions {
-		c.answerLocked(q, nil, fmt.Errorf("toolmux refused the question: %d are open already", maxQuestions))
+		c.answer(q, nil, fmt.Errorf("toolmux refused the question: %d are open already", maxQuestions))
 		return
 	}
 	c.sweepBy(q.deadline)
 	c.assign(q)
+}
+
+// dormantFrom returns when a call that is parked or cancelled has been so for long
+// enough not to count among its own party, or 0 for any other call.
+func (c *conn) dormantFrom(ex *exchange) time.Duration {
+	switch {
+	case ex.call.Party == nil:
+	case ex.abandoned != 0:
+		return ex.abandoned + lastWords
+	case ex.parkedAt != 0 && c.isAsking(ex):
+		return ex.parkedAt + settleWait
+	}
+	return 0
+}
+
+// withoutDormant clears the dormant suspects, if there are others and all are of one party.
+func (c *conn) withoutDormant(suspects []*exchange) []*exchange {
+	var awake []*exchange
+	for _, ex := range suspects {
+		if ex.call.Party != suspects[0].call.Party {
+			return suspects
+		}
+		if from := c.dormantFrom(ex); from == 0 || from > clock() {
+			awake = append(awake, ex)
+		}
+	}
+	if awake == nil {
+		return suspects
+	}
+	return awake
 }
 
 // assign gives a held question to a call, or refuses it, if its suspects allow that yet.
@@ -94,7 +125,7 @@ func (c *conn) assign(q *question) {
 	}
 	switch {
 	case best == nil:
-		c.answerLocked(q, nil, errNoCall)
+		c.answer(q, nil, errNoCall)
 	case oneOwner:
 		q.holder = best
 		best.push(event{question: q})
@@ -132,9 +163,9 @@ func (c *conn) learn(h *habit) {
 
 func (c *conn) refuse(q *question) {
 	for _, ex := range q.suspects {
-		ex.refused = true
+		ex.refusal = cmp.Or(ex.refusal, errNoOwner)
 	}
-	c.answerLocked(q, nil, errNoOwner)
+	c.answer(q, nil, errNoOwner)
 }
 
 // acquit updates the open questions for a call that has ended.
@@ -142,11 +173,11 @@ func (c *conn) acquit(ex *exchange) {
 	if ex.err == nil || rpcError(ex.err) != nil {
 		ex.habit.trialUntil = 0
 	}
-	if len(c.questions) == 0 && !ex.refused {
+	if len(c.questions) == 0 && ex.refusal == nil {
 		return
 	}
 	failed := ex.err != nil || ex.result.True("isError")
-	if ex.refused && failed && (ex.err == nil || rpcError(ex.err) != nil) {
+	if errors.Is(ex.refusal, errNoOwner) && failed && (ex.err == nil || rpcError(ex.err) != nil) {
 		c.learn(ex.habit)
 	}
 	for _, q := range slices.Clone(c.questions) {
@@ -159,7 +190,7 @@ func (c *conn) acquit(ex *exchange) {
 			}
 			c.assign(q)
 		case !slices.ContainsFunc(q.suspects, func(ex *exchange) bool { return !ex.done }):
-			c.answerLocked(q, nil, errors.New("the call is over"))
+			c.answer(q, nil, errors.New("the call is over"))
 		case q.holder == ex && errors.Is(ex.err, context.Canceled): // it may be for another call of that owner
 			q.holder = nil
 			c.assign(q)
@@ -184,62 +215,7 @@ func (c *conn) isAsking(ex *exchange) bool {
 	return slices.ContainsFunc(c.questions, func(q *question) bool { return slices.Contains(q.suspects, ex) })
 }
 
-// put puts a question to a caller. It reports whether the call must be parked for it.
-func (c *conn) put(ctx context.Context, q *question, call *Call) (park bool) {
-	if q.open.Err() != nil {
-		return false
-	}
-	if call.Ask == nil && !canAnswer(call.Capabilities, q) {
-		c.answer(q, nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "the client that made the call does not support this kind of " + q.method})
-		return false
-	}
-	if c.expectVisit(q.params, call); call.Ask == nil {
-		return true
-	}
-	asking, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(q.open, cancel)()
-	if answer, err := call.ask(asking, q.method, q.params); ctx.Err() == nil {
-		c.answer(q, answer, err)
-	}
-	return false
-}
-
-func canAnswer(capabilities json.RawMessage, q *question) bool {
-	offered, _ := rawjson.ParseObject(capabilities)
-	if q.method != "elicitation/create" {
-		return offered.Object("sampling") != nil
-	}
-	modes := offered.Object("elicitation")
-	if params, _ := rawjson.ParseObject(q.params); params.Text("mode") == "url" {
-		return modes.Get("url") != nil
-	}
-	return modes != nil && (modes.Get("form") != nil || modes.Get("url") == nil) // {} means forms
-}
-
-// expectVisit notes who is to hear that an elicitation by URL is complete.
-func (c *conn) expectVisit(params json.RawMessage, call *Call) {
-	if call.Completed == nil {
-		return
-	}
-	o, _ := rawjson.ParseObject(params)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.visits) >= maxQuestions { // the notice is optional, and many never come
-		clear(c.visits)
-	}
-	if id := o.Text("elicitationId"); id != "" {
-		c.visits[id] = call.Completed
-	}
-}
-
 func (c *conn) answer(q *question, result json.RawMessage, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.answerLocked(q, result, err)
-}
-
-func (c *conn) answerLocked(q *question, result json.RawMessage, err error) {
 	if c.forget(q) {
 		c.tell(response(q.id, result, err))
 	}
@@ -312,6 +288,8 @@ func (c *conn) awaitTurn(ctx context.Context, ex *exchange) {
 				until = max(until, min(other.abandoned, began)+headStart)
 			case !h.asks && other.habit == h:
 				until = max(until, h.trialUntil)
+			case h.asks && c.dormantFrom(other) != 0 && other.call.Party == ex.call.Party:
+				until = max(until, c.dormantFrom(other))
 			case h.asks && other.habit.asks:
 				until = limit
 			}

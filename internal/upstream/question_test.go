@@ -75,7 +75,7 @@ func TestWhoseQuestion(t *testing.T) {
 		"with no call": func(t *testing.T, _ *Server, w *script) {
 			w.ask()
 			want(t, w.next(), "no call is in flight")
-			w.say(`{"id":1,"method":"roots/list"}`)
+			w.say(`{"id":1,"method":"tasks/get"}`)
 			want(t, w.next(), "-32601")
 		},
 		"two calls of one owner": func(t *testing.T, s *Server, w *script) {
@@ -136,6 +136,40 @@ func TestWhoseQuestion(t *testing.T) {
 			if w.reply(bob); len(w.sent) > 0 {
 				t.Errorf("the parked call's second question got %s", w.next())
 			}
+		},
+		"beside a parked call of one party": func(t *testing.T, s *Server, w *script) {
+			defer s.parked.drop(s)
+			first, second, stranger := toolCall("ann", "a", `{}`), by("ann again", "a"), by("bob", "b")
+			first.Party, second.Party, stranger.Party = "ann", "ann", "bob"
+			done, _ := w.call(t.Context(), s, first)
+			w.ask()
+			<-done
+			done, id := w.call(t.Context(), s, second)
+			w.say(`{"id":"q2","method":"elicitation/create","params":{}}`)
+			want(t, w.next(), `"by":"ann again"`)
+			w.reply(id)
+			<-done
+			_, id = w.call(t.Context(), s, stranger)
+			w.say(`{"id":"q3","method":"elicitation/create","params":{}}`)
+			w.say(`{"id":%s,"error":{"code":1}}`, id)
+			want(t, w.next(), refused)
+		},
+		"several at once": func(t *testing.T, s *Server, w *script) {
+			call, resumed := toolCall("ann", "a", `{}`), make(chan struct{})
+			call.Capabilities, call.Progress = []byte(`{"elicitation":{},"roots":{}}`), func(rawjson.Object) { <-resumed }
+			done, id := w.call(t.Context(), s, call)
+			w.say(`{"method":"notifications/progress","params":{"progressToken":%s}}`, id)
+			w.ask()
+			w.say(`{"id":"r","method":"roots/list"}`)
+			w.say(`{"id":"s","method":"sampling/createMessage","params":{}}`)
+			close(resumed)
+			result := <-done
+			want(t, result, `"question1":{"method":"elicitation/create"`, `"question2":{"method":"roots/list"}}`)
+			want(t, w.next(), `"id":"s"`, `"requiredCapabilities":{"sampling":{}}`)
+			go func() { done <- text(s.Do(t.Context(), answering(call, object(result), `{"the":"answer"}`))) }()
+			want(t, w.next()+w.next(), `"id":"q","result"`, `"id":"r","result"`)
+			w.say(`{"id":%s,"error":{"code":-32601,"message":"misleading"}}`, id)
+			want(t, <-done, "lacks the capability sampling")
 		},
 		"taken back": func(t *testing.T, s *Server, w *script) {
 			call, asked := toolCall("ann", "a", `{}`), make(chan struct{})

@@ -290,7 +290,7 @@ func (s *Server) set(edit func()) {
 		return
 	}
 	if err != nil && (state != Connecting || before == Connected) {
-		s.cfg.Logger.Warn("MCP server", "state", state, "error", s.failure(err))
+		s.cfg.Logger.Log(s.ctx, s.cfg.StateLevel, "MCP server", "state", state, "error", s.failure(err))
 	}
 	s.cfg.OnState()
 }
