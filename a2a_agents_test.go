@@ -50,7 +50,7 @@ func a2aStartPeer(t testing.TB, streaming bool, binding a2a.TransportProtocol) *
 		case p.down.Load():
 			http.Error(w, "down", http.StatusServiceUnavailable)
 		case r.URL.Path == a2aCardPath:
-			json.NewEncoder(w).Encode(a2a.AgentCard{
+			_ = json.NewEncoder(w).Encode(a2a.AgentCard{
 				SupportedInterfaces: []*a2a.AgentInterface{a2a.NewAgentInterface("grpc.example.com", a2a.TransportProtocolGRPC), a2a.NewAgentInterface("http://"+r.Host, binding)},
 				Capabilities:        a2a.AgentCapabilities{Streaming: streaming},
 				Skills:              []a2a.AgentSkill{{ID: "do.it", Name: "Do it", Description: "Does it.", Examples: []string{"parts"}}},
@@ -252,7 +252,7 @@ func TestAgentQuestionsContinueOneTask(t *testing.T) {
 		t.Helper()
 		var pending toolmux.Pending
 		data, _ := json.Marshal(result.Pending())
-		json.Unmarshal(data, &pending)
+		_ = json.Unmarshal(data, &pending)
 		a2aEqual(t, fmt.Sprint(pending.Request.Kind, " ", pending.Request.Message), question)
 		result, err := a2aToolkit(t, nil, agents).Resume(ctx, &pending, answer)
 		if err != nil {

@@ -140,7 +140,7 @@ func a2aServe(t testing.TB, config toolmux.A2AConfig, opts toolmux.Options) *a2a
 	if a.server, err = tk.Serve(context.Background(), "127.0.0.1:0", toolmux.ServeOptions{A2A: &config, Auth: a2aAuth}); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { a.server.Shutdown(t.Context()) }) // that context has ended, so this does not wait
+	t.Cleanup(func() { _ = a.server.Shutdown(t.Context()) }) // that context has ended, so this does not wait
 	a.Client = a2aConnect(t, a.server.URL())
 	return a
 }

@@ -26,12 +26,12 @@ const a2aChildStore = "TOOLMUX_TEST_A2A_STORE"
 func a2aSpawn(t *testing.T, dir string) (client *a2aclient.Client, kill func()) {
 	cmd := exec.Command(os.Args[0], "-test.run=^TestA2ASurvivesKills$")
 	cmd.Env, cmd.Stderr = append(os.Environ(), a2aChildStore+"="+dir), os.Stderr
-	cmd.StdinPipe() // it closes if this process dies
+	_, _ = cmd.StdinPipe() // it closes if this process dies
 	stdout, _ := cmd.StdoutPipe()
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
-	kill = sync.OnceFunc(func() { cmd.Process.Kill(); cmd.Wait() })
+	kill = sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	t.Cleanup(kill)
 	out := bufio.NewReader(stdout)
 	url, _ := out.ReadString('\n')
@@ -53,7 +53,7 @@ func TestA2ASurvivesKills(t *testing.T) {
 	if dir := os.Getenv(a2aChildStore); dir != "" {
 		a := a2aServe(t, toolmux.A2AConfig{Store: "file:" + dir}, toolmux.Options{})
 		fmt.Println(a.server.URL())
-		io.Copy(io.Discard, os.Stdin)
+		_, _ = io.Copy(io.Discard, os.Stdin)
 		return
 	}
 	t.Parallel()

@@ -105,10 +105,12 @@ func (l *taskLoop) run(ctx context.Context, contextID string, in Input, state lo
 	var result *RunResult
 	var err error
 	for e, runErr := range client.Stream(ctx, in) {
-		switch result, err = e.Run, runErr; {
-		case e.Kind == EventCall:
+		switch e.Kind {
+		case EventDone:
+			result, err = e.Run, runErr
+		case EventCall:
 			progress("Calling " + e.Call.Name)
-		case e.Kind == EventProgress:
+		case EventProgress:
 			progress(e.Call.Name + ": " + cmp.Or(e.Progress.Message, fmt.Sprint(e.Progress.Progress)))
 		}
 	}

@@ -162,7 +162,7 @@ func withMeta(m *a2a.Message, key string, v any) *a2a.Message {
 // requestMessage returns the status message that puts r to a caller. A problem is
 // what was wrong with the last reply.
 func requestMessage(r Request, problem error) *a2a.Message {
-	m := a2a.NewMessage(a2a.MessageRoleAgent, a2a.NewTextPart(r.Message))
+	m := agentMessage(r.Message)
 	notes := []string{r.URL, textform.Hint(r.Schema, r.Kind == RequestApproval)}
 	if problem != nil {
 		notes = append(notes, "The reply was not understood: "+problem.Error())
@@ -216,7 +216,8 @@ func answerMessage(r Request, a Answer) *a2a.Message {
 func answerIn(m *a2a.Message, r Request) (a Answer, err error) {
 	if !metaInto(m, metaAnswer, &a) {
 		a.Action = Accept
-		accepted, i := true, slices.IndexFunc(m.Parts, func(p *a2a.Part) bool { return p.Data() != nil })
+		var accepted bool
+		i := slices.IndexFunc(m.Parts, func(p *a2a.Part) bool { return p.Data() != nil })
 		if i >= 0 && textform.HasFields(r.Schema) { // data such as {"ok": false} must not approve anything
 			a.Content = json.RawMessage(partContent(m.Parts[i], i).Text)
 		} else if a.Content, accepted, err = textform.Read(r.Schema, r.Kind == RequestApproval, a2alink.Text(m)); !accepted {

@@ -163,7 +163,7 @@ func TestA2ASizeLimit(t *testing.T) {
 	defer tk.Close()
 	h, _ := tk.Handler(toolmux.ServeOptions{A2A: &toolmux.A2AConfig{Client: &toolmux.Client{Model: a2aModel}}, Auth: toolmux.NoAuth, MaxRequestBytes: 100})
 	for _, length := range []int64{101, -1} {
-		r, w := httptest.NewRequest("POST", "http://localhost/", strings.NewReader(strings.Repeat(" ", 101))), httptest.NewRecorder()
+		r, w := httptest.NewRequest(http.MethodPost, "http://localhost/", strings.NewReader(strings.Repeat(" ", 101))), httptest.NewRecorder()
 		r.Header.Set("Content-Type", "application/json")
 		r.ContentLength = length
 		h.ServeHTTP(w, r)
@@ -204,7 +204,7 @@ func TestA2AFromAConfigFile(t *testing.T) {
 			return modeltest.Turn{Reasoning: "So.", Text: fmt.Sprint(r.Last().Text, " ", len(r.Messages))}
 		})
 		file := filepath.Join(t.TempDir(), "toolmux.json")
-		os.WriteFile(file, fmt.Appendf(nil, `{"a2a": {"store": "file:./tasks", "retention": 60000},
+		_ = os.WriteFile(file, fmt.Appendf(nil, `{"a2a": {"store": "file:./tasks", "retention": 60000},
 			"llm": {"style": %q, "baseUrl": %q, "model": "m", "apiKey": "sk-hunter2"}}`, style, model.URL), 0o600)
 		config, err := toolmux.ReadConfig(file)
 		if err != nil {
@@ -235,7 +235,7 @@ func FuzzA2ARequest(f *testing.F) {
 	f.Add(a2aSendRPC(`"metadata":{"toolmux/skill":1},"parts":[{"text":"repeat"},{"data":[1]},{"raw":""},{"url":"x"}]`))
 	f.Add(a2aRPC("ListTasks", `{"pageToken":"MSB4","pageSize":1,"historyLength":1,"status":"TASK_STATE_FAILED"}`))
 	f.Fuzz(func(t *testing.T, body string) {
-		r, w := httptest.NewRequest("POST", "http://localhost/?A2A-Version=1.0", strings.NewReader(body)), httptest.NewRecorder()
+		r, w := httptest.NewRequest(http.MethodPost, "http://localhost/?A2A-Version=1.0", strings.NewReader(body)), httptest.NewRecorder()
 		r.Header.Set("Content-Type", "application/json")
 		if h.ServeHTTP(w, r); w.Code != http.StatusOK || strings.Contains(w.Body.String(), `"code":-32603`) {
 			t.Errorf("%d %s", w.Code, w.Body)

@@ -169,7 +169,7 @@ func TestA2AConversations(t *testing.T) {
 
 	var wg sync.WaitGroup
 	for range 10 {
-		wg.Go(func() { a.SendMessage(ctx, a2aSay("repeat", a2a.TaskInfo{ContextID: "busy"})) })
+		wg.Go(func() { _, _ = a.SendMessage(ctx, a2aSay("repeat", a2a.TaskInfo{ContextID: "busy"})) })
 	}
 	wg.Wait()
 	conv, _ := (&toolmux.Client{Store: store}).Conversation(ctx, "busy")
@@ -266,7 +266,7 @@ func TestA2ACancel(t *testing.T) {
 		a2aEqual(t, len(a.events)+len(b.events), 0)
 	}
 	task := a.send(ctx, a2aSay("approve Pay"), "input_required")
-	b.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID})
+	_, _ = b.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID})
 	if _, err := a.SendMessage(ctx, a2aSay("yes", task)); !errors.Is(err, a2a.ErrUnsupportedOperation) {
 		t.Errorf("answering a cancelled task: %v", err)
 	}

@@ -129,7 +129,7 @@ func (f *taskFiles) read(key storeKey, withData bool) (*StoredTask, error) {
 	defer file.Close()
 	r := bufio.NewReaderSize(textfile.NewReader(file), 512)
 	line, err := r.ReadBytes('\n')
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	t := &StoredTask{}
@@ -138,8 +138,10 @@ func (f *taskFiles) read(key storeKey, withData bool) (*StoredTask, error) {
 	switch {
 	case header.Version > fileVersion:
 		return nil, fmt.Errorf("%s has format version %d, and this program reads up to %d", file.Name(), header.Version, fileVersion)
-	case err != nil || t.Revision < 1 || t.State != "" && key != taskKey(t.ID) || t.State == "" && key != conversationKey(t.Owner, t.ID):
-		return nil, fmt.Errorf("%w: its first line is not its header", errDamaged)
+	case err != nil:
+		return nil, fmt.Errorf("%w: its header: %w", errDamaged, err)
+	case t.Revision < 1 || t.State != "" && key != taskKey(t.ID) || t.State == "" && key != conversationKey(t.Owner, t.ID):
+		return nil, fmt.Errorf("%w: its header is incomplete, or is that of another file", errDamaged)
 	case !withData:
 		return t, nil
 	}

@@ -152,11 +152,11 @@ func TestStoreDamagedFiles(t *testing.T) {
 		"f-later": func(s string) string { return strings.Replace(s, `"version":1`, `"version":2`, 1) },
 	} {
 		path, content := storeFileOf(t, dir, id)
-		os.WriteFile(path, []byte(damage(content)), 0o600)
+		_ = os.WriteFile(path, []byte(damage(content)), 0o600)
 	}
 	copied, _ := storeFileOf(t, dir, "e-copied")
 	for _, path := range []string{copied, goodPath + ".new", filepath.Join(dir, "notes.txt")} {
-		os.WriteFile(path, []byte(good), 0o600)
+		_ = os.WriteFile(path, []byte(good), 0o600)
 	}
 
 	var log bytes.Buffer
@@ -180,7 +180,7 @@ func TestStoreDamagedFiles(t *testing.T) {
 
 func TestStoreLocations(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "file")
-	os.WriteFile(file, nil, 0o600)
+	_ = os.WriteFile(file, nil, 0o600)
 	for location, want := range map[string]string{
 		"":                                   "",
 		"memory":                             "",
@@ -211,7 +211,7 @@ func FuzzStoreFile(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, content string) {
-		os.WriteFile(path, []byte(content), 0o600)
+		_ = os.WriteFile(path, []byte(content), 0o600)
 		s := storeOpen(t, dir, nil)
 		if ids := storeIDs(t, s); !strings.Contains(ids, "good") {
 			t.Errorf("the store has %q", ids)
