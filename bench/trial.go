@@ -57,10 +57,13 @@ func (t *trial) run(d time.Duration) (s sample, err error) {
 		return s, err
 	}
 	if t.profile != "" {
-		t.subject.ToggleProfile()
+		if err := t.subject.ToggleProfile(); err != nil {
+			return s, err
+		}
 		defer func() {
-			t.subject.ToggleProfile()
-			io.Copy(io.Discard, t.subject.Out) // until it has saved the profile and ended
+			if t.subject.ToggleProfile() == nil {
+				_, _ = io.Copy(io.Discard, t.subject.Out) // until it has saved the profile and ended
+			}
 		}()
 	}
 	before, err := t.subject.Usage()

@@ -104,7 +104,7 @@ func (c *crowd) abandon(_ context.Context, conn *load.Conn) error {
 // readAtMost sends request, reads that many bytes a second, and leaves before the reply's end.
 func (c *crowd) readAtMost(request load.Request, perSecond int64) func(context.Context, *load.Conn) error {
 	return func(ctx context.Context, conn *load.Conn) error {
-		conn.Conn.(*net.TCPConn).SetReadBuffer(4 << 10)
+		_ = conn.Conn.(*net.TCPConn).SetReadBuffer(4 << 10)
 		if _, err := conn.Write(conn.Encode(request)); err != nil {
 			return err
 		}
@@ -112,7 +112,7 @@ func (c *crowd) readAtMost(request load.Request, perSecond int64) func(context.C
 		ctx, cancel := context.WithTimeout(ctx, c.pace(20*time.Second))
 		defer cancel()
 		for ctx.Err() == nil {
-			io.CopyN(io.Discard, conn, perSecond/10) // the gateway may hang up on such a client
+			_, _ = io.CopyN(io.Discard, conn, perSecond/10) // the gateway may hang up on such a client
 			sleep(ctx, time.Second/10)
 		}
 		return nil

@@ -96,7 +96,9 @@ func (c *Conn) post(headers string, body []byte) []byte {
 
 // exchange leaves the response's body in c.body.
 func (c *Conn) exchange(request []byte) (http.Header, error) {
-	c.SetDeadline(time.Now().Add(patience))
+	if err := c.SetDeadline(time.Now().Add(patience)); err != nil {
+		return nil, err
+	}
 	if _, err := c.Write(request); err != nil {
 		return nil, err
 	}

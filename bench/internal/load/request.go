@@ -95,7 +95,9 @@ func (r Request) Body(era string) []byte {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	encoder.Encode(p)
+	if err := encoder.Encode(p); err != nil {
+		panic(err) // the arguments are written in this module
+	}
 	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"method":%q,"params":%s}`+"\n", idMark, r.Method, bytes.TrimSpace(encoded.Bytes()))
 }
 

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -26,8 +27,7 @@ func Build(user string, profile bool, programs ...string) (string, error) {
 		data, _ := json.Marshal(map[string]map[string]string{"Replace": {
 			filepath.Join(root, "cmd", "toolmux", "bench_profile.go"): filepath.Join(bench, "programs", "toolmux", "profile.go"),
 		}})
-		os.MkdirAll(bin, 0o755)
-		if err := os.WriteFile(overlay, data, 0o644); err != nil {
+		if err := cmp.Or(os.MkdirAll(bin, 0o755), os.WriteFile(overlay, data, 0o644)); err != nil {
 			return "", err
 		}
 		flags = append(flags, "-tags=profile", "-overlay="+overlay)

@@ -61,16 +61,16 @@ func (p *Process) Explain(err error) error {
 	}
 	size, _ := p.log.Seek(0, io.SeekEnd)
 	tail := make([]byte, min(size, 2000))
-	p.log.ReadAt(tail, size-int64(len(tail)))
-	return fmt.Errorf("%w\n%s", err, tail)
+	n, _ := p.log.ReadAt(tail, size-int64(len(tail)))
+	return fmt.Errorf("%w\n%s", err, tail[:n])
 }
 
 // Stop ends the program and waits for it.
 func (p *Process) Stop() {
 	p.In.Close()
-	p.cmd.Process.Signal(syscall.SIGTERM)
-	defer time.AfterFunc(10*time.Second, func() { p.cmd.Process.Kill() }).Stop()
-	p.cmd.Wait()
+	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+	defer time.AfterFunc(10*time.Second, func() { _ = p.cmd.Process.Kill() }).Stop()
+	_ = p.cmd.Wait()
 	p.log.Close()
 }
 

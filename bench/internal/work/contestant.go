@@ -87,9 +87,11 @@ func TakeOrders(echo func(args json.RawMessage) (string, error)) error {
 			return err
 		}
 		stats, err := Loop(slices.Repeat([]func() error{call}, order.Callers), order.Duration)
+		if err == nil {
+			err = json.NewEncoder(os.Stdout).Encode(stats)
+		}
 		if err != nil {
 			return err
 		}
-		json.NewEncoder(os.Stdout).Encode(stats)
 	}
 }

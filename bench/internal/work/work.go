@@ -50,6 +50,6 @@ func handle%[1]d(w http.ResponseWriter, r *http.Request) error {
 // Image returns the data of the tool "image": 4 MB of base64.
 func Image() string {
 	data := make([]byte, 3<<20)
-	rand.NewChaCha8([32]byte{}).Read(data)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	return base64.StdEncoding.EncodeToString(data)
 }

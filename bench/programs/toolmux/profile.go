@@ -19,10 +19,12 @@ func init() {
 	go func() {
 		<-signals
 		file, err := os.Create(os.Getenv("BENCH_PROFILE"))
+		if err == nil {
+			err = pprof.StartCPUProfile(file)
+		}
 		if err != nil {
 			log.Fatal(err)
 		}
-		pprof.StartCPUProfile(file)
 		<-signals
 		pprof.StopCPUProfile()
 		os.Exit(0)

@@ -79,7 +79,7 @@ func (s *server) answer(request []byte) []string {
 			return nil
 		case "crash":
 			self, _ := os.FindProcess(os.Getpid())
-			self.Kill()
+			_ = self.Kill()
 		}
 	}
 	return []string{`{"jsonrpc":"2.0","id":`, id, `,"error":{"code":-32601,"message":"method not found"}}` + "\n"}

@@ -38,7 +38,7 @@ func (s *server) serveStdio() {
 		}
 		reply := s.answer(line)
 		for _, part := range reply {
-			out.WriteString(part)
+			_, _ = out.WriteString(part)
 		}
 		// Each reply is written at once, as real servers do, though a batch would be cheaper.
 		out.Flush()
@@ -55,7 +55,9 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body := buffers.Get().(*bytes.Buffer)
 	defer buffers.Put(body)
 	body.Reset()
-	body.ReadFrom(r.Body)
+	if _, err := body.ReadFrom(r.Body); err != nil {
+		return
+	}
 	reply := s.answer(body.Bytes())
 	if reply == nil {
 		w.WriteHeader(http.StatusAccepted)
@@ -71,6 +73,6 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(size))
 	for _, part := range reply {
-		w.Write(view(part))
+		_, _ = w.Write(view(part))
 	}
 }

@@ -69,12 +69,12 @@ func start(t testing.TB, cmd *exec.Cmd, ready func(output []byte) bool) {
 	}
 	exited := make(chan struct{})
 	go func() {
-		cmd.Wait()
+		_ = cmd.Wait()
 		close(exited)
 	}()
 	t.Cleanup(func() {
-		cmd.Process.Signal(syscall.SIGTERM)
-		defer time.AfterFunc(5*time.Second, func() { cmd.Process.Kill() }).Stop()
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		defer time.AfterFunc(5*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
 		<-exited
 		if t.Failed() {
 			t.Logf("%s printed:\n%s", cmd, output())

@@ -76,7 +76,7 @@ func findNode() (string, error) {
 		return "", fmt.Errorf("%s: %s: %w", need, node, err)
 	}
 	var major int
-	if fmt.Sscanf(string(version), "v%d", &major); major < 22 {
+	if _, err := fmt.Sscanf(string(version), "v%d", &major); err != nil || major < 22 {
 		return "", fmt.Errorf("%s: %s is %s", need, node, bytes.TrimSpace(version))
 	}
 	return node, nil
@@ -115,7 +115,7 @@ func exclusively(name string, f func() error) error {
 	if err := lock.Lock(); err != nil {
 		return err
 	}
-	defer lock.Unlock()
+	defer lock.Close()
 	return f()
 }
 
