@@ -118,9 +118,12 @@ func RecordLock(ctx context.Context, servers map[string]ServerConfig, opts *Load
 func lockServer(l *upstream.Listing, config *ServerConfig) *lockedServer {
 	hide := conceal(config.secrets(minLockSecret))
 	sorted := func(items []rawjson.Object) []rawjson.Object {
-		items = replaceInAll(items, hide)
-		sortByName(items)
-		return items
+		hidden := make([]rawjson.Object, len(items))
+		for i, item := range items {
+			hidden[i] = replaceIn(item, hide)
+		}
+		sortByName(hidden)
+		return hidden
 	}
 	s := &lockedServer{Capabilities: replaceIn(l.Capabilities, hide), Tools: sorted(l.Tools), Prompts: sorted(l.Prompts), Templates: sorted(l.Templates)}
 	if l.Instructions != "" {
@@ -192,9 +195,18 @@ func (s *lockedServer) startsLazily() bool { return s != nil && len(s.Tools) > 0
 
 func (s *lockedServer) listing(config *ServerConfig) *upstream.Listing {
 	show := reveal(config.secrets(minLockSecret))
+	restore := func(items []rawjson.Object) []rawjson.Object {
+		items = slices.Clone(items)
+		for i, item := range items {
+			if slices.ContainsFunc(item, func(m rawjson.Member) bool { return bytes.Contains(m.Value, []byte("{{")) }) {
+				items[i] = replaceIn(item, show)
+			}
+		}
+		return items
+	}
 	return &upstream.Listing{
 		Instructions: show.Replace(rawjson.Unquote(s.Instructions)), Capabilities: s.Capabilities,
-		Tools: replaceInAll(s.Tools, show), Prompts: replaceInAll(s.Prompts, show), Templates: replaceInAll(s.Templates, show),
+		Tools: restore(s.Tools), Prompts: restore(s.Prompts), Templates: restore(s.Templates),
 	}
 }
 
@@ -215,14 +227,6 @@ func sameRecord(a, b rawjson.Object) bool {
 // formatted returns valid JSON with its strings spelled one way, and its numbers as they are.
 func formatted(data []byte, opts ...jsontext.Options) json.RawMessage {
 	out, _ := jsontext.AppendFormat(nil, data, append(opts, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))...)
-	return out
-}
-
-func replaceInAll(items []rawjson.Object, r *strings.Replacer) []rawjson.Object {
-	out := make([]rawjson.Object, len(items))
-	for i, item := range items {
-		out[i] = replaceIn(item, r)
-	}
 	return out
 }
 

@@ -23,7 +23,8 @@ import (
 
 // A loginSite is an MCP server with its own authorization server. Its tool pid needs the scope "admin".
 type loginSite struct {
-	url string
+	url   string
+	close func()
 
 	mu        sync.Mutex
 	public    bool // only calls need a token
@@ -36,6 +37,12 @@ type loginSite struct {
 }
 
 func newLoginSite(t *testing.T) *loginSite {
+	s := startLoginSite()
+	t.Cleanup(s.close)
+	return s
+}
+
+func startLoginSite() *loginSite {
 	s := &loginSite{tokens: map[string]string{}, expiresIn: 3600}
 	inner, endSessions := mcptest.Options{Era: mcptest.New}.Handler()
 	mux := http.NewServeMux()
@@ -83,8 +90,7 @@ func newLoginSite(t *testing.T) *loginSite {
 		}
 	})
 	web := httptest.NewServer(mux)
-	t.Cleanup(func() { web.Close(); endSessions() })
-	s.url = web.URL
+	s.url, s.close = web.URL, func() { web.Close(); endSessions() }
 	return s
 }
 

@@ -76,7 +76,7 @@ func (s *Server) connectInTime() (*conn, error) {
 		case fallback && !sse && status != nil && slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}, status.code):
 			sse, probe = true, false
 			continue
-		case !exited:
+		case !exited && c.wire != nil:
 			err = fmt.Errorf("%s: %w%s", step, err, c.stderr.lastLines())
 		}
 		s.oldEra, s.useSSE = false, false
