@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/guard"
+	"github.com/toolmux/toolmux/internal/quickpost"
 )
 
 const (
@@ -28,6 +29,7 @@ const (
 type Server struct {
 	url     string
 	http    *http.Server
+	quick   *quickpost.Listener // nil if net/http serves every request
 	site    *site
 	drain   context.CancelFunc // starts the shutdown
 	abort   context.CancelFunc // cancels the requests
@@ -86,7 +88,12 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 		IdleTimeout:       2 * time.Minute,
 	}
 	s.release = tk.watch(&watcher{changed: func() {}, close: func() { s.stopWithin(0) }})
-	go s.serve(guard.Listener(draining, listener, stallTimeout))
+	guarded := guard.Listener(draining, listener, stallTimeout)
+	if opts.TLS == nil && site.mcp != nil {
+		s.quick = quickpost.Listen(guarded, s.http, "/mcp")
+		guarded = s.quick
+	}
+	go s.serve(guarded)
 	go func() {
 		select {
 		case <-ctx.Done():
@@ -136,12 +143,14 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	tasks := make(chan error, 1)
 	go func() { tasks <- s.site.drain(ctx) }()
 	err := cmp.Or(s.http.Shutdown(ctx), <-tasks)
+	if <-s.served; s.quick != nil {
+		err = cmp.Or(err, s.quick.Wait(ctx))
+	}
 	s.stopOnce.Do(func() {
 		s.abort()
 		_ = s.http.Close()
 		s.site.close()
 		s.release()
-		<-s.served
 		close(s.stopped)
 	})
 	return err

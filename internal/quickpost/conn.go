@@ -1,0 +1,204 @@
+package quickpost
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"runtime/debug"
+	"sync"
+	"time"
+)
+
+const (
+	bufferSize = 4 << 10 // and so the longest head
+	// watchAfter is the longest that a request runs before a lost connection is noticed.
+	watchAfter = 50 * time.Millisecond
+)
+
+type conn struct {
+	net.Conn
+	listener *Listener
+	ctx      context.Context
+	remote   string
+	in       *bufio.Reader
+	out      response
+	extended time.Time // when the read deadline was last moved
+
+	mu       sync.Mutex
+	cancel   context.CancelFunc // of the running request, or nil
+	bodyRead bool
+	timer    *time.Timer
+	timerSet bool
+	watching chan struct{} // closed when the watch has ended; nil if there is none
+}
+
+func (l *Listener) serve(base context.Context, raw net.Conn) {
+	c := &conn{Conn: raw, listener: l, remote: raw.RemoteAddr().String(), in: bufio.NewReaderSize(raw, bufferSize)}
+	c.ctx = context.WithValue(context.WithValue(base, http.ServerContextKey, l.server), http.LocalAddrContextKey, raw.LocalAddr())
+	c.out.w = bufio.NewWriterSize(raw, bufferSize)
+	c.timer = time.AfterFunc(time.Hour, c.watch)
+	defer c.timer.Stop()
+	defer context.AfterFunc(base, func() { _ = raw.Close() })()
+	keep := context.AfterFunc(l.open, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.cancel == nil {
+			_ = raw.Close()
+		}
+	})
+	defer keep()
+	_ = raw.SetReadDeadline(time.Now().Add(l.server.ReadHeaderTimeout))
+	for l.open.Err() == nil {
+		head, err := c.peekHead()
+		if err != nil {
+			break
+		}
+		r := http.Request{Method: http.MethodPost, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, RequestURI: l.path, RemoteAddr: c.remote}
+		if head == nil || !parseHeader(string(head[len(l.requestLine):]), &r) {
+			unread, _ := c.in.Peek(c.in.Buffered())
+			if _ = raw.SetReadDeadline(time.Time{}); keep() && l.hand(accepted{conn: &resumedConn{raw, unread}}) {
+				return
+			}
+			break
+		}
+		_, _ = c.in.Discard(len(head))
+		if !c.handle(&r) {
+			break
+		}
+	}
+	_ = raw.Close()
+}
+
+// peekHead returns the next request's line and header, or nil if it is not one for us.
+func (c *conn) peekHead() ([]byte, error) {
+	line := c.listener.requestLine
+	for want := 1; want <= bufferSize; want = c.in.Buffered() + 1 {
+		if _, err := c.in.Peek(want); err != nil {
+			return nil, err
+		}
+		text, _ := c.in.Peek(c.in.Buffered())
+		if n := min(len(text), len(line)); !bytes.Equal(text[:n], line[:n]) {
+			break
+		}
+		if end := bytes.Index(text, []byte("\n\r\n")); end >= 0 {
+			return text[:end+3], nil
+		}
+		if bytes.Contains(text, []byte("\n\n")) {
+			break
+		}
+	}
+	return nil, nil
+}
+
+// A request holds in one allocation what an http.Request points to.
+type request struct {
+	url  url.URL
+	conn *conn
+	left int64
+}
+
+func (r *request) Read(p []byte) (int, error) {
+	if r.left == 0 {
+		return 0, io.EOF
+	}
+	n, err := r.conn.in.Read(p[:min(int64(len(p)), r.left)])
+	if r.left -= int64(n); r.left == 0 {
+		r.conn.mu.Lock()
+		r.conn.bodyRead = true
+		r.conn.mu.Unlock()
+	}
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+func (r *request) Close() error { return nil }
+
+// handle runs one request, and reports whether the connection can take another.
+func (c *conn) handle(r *http.Request) (ok bool) {
+	ctx, cancel := context.WithCancel(c.ctx)
+	defer cancel()
+	if !c.begin(cancel) {
+		return false
+	}
+	defer func() {
+		if v := recover(); v != nil {
+			c.listener.server.ErrorLog.Printf("panic serving %s: %v\n%s", c.remote, v, debug.Stack())
+		}
+		c.end()
+	}()
+	body := &request{url: url.URL{Path: c.listener.path}, conn: c, left: r.ContentLength}
+	r.URL, r.Body = &body.url, body
+	c.out.reset(c.extend())
+	c.listener.server.Handler.ServeHTTP(&c.out, r.WithContext(ctx))
+	ok = c.out.finish(c.listener.open.Err() != nil)
+	if body.left > 0 { // closing on unread bytes could lose the response
+		_, err := io.Copy(io.Discard, body)
+		ok = ok && err == nil
+	}
+	return ok
+}
+
+// extend keeps the read deadline about IdleTimeout away, and returns the time.
+func (c *conn) extend() time.Time {
+	now, idle := time.Now(), c.listener.server.IdleTimeout
+	if now.Sub(c.extended) > idle/8 {
+		c.extended = now
+		_ = c.SetReadDeadline(now.Add(idle))
+	}
+	return now
+}
+
+func (c *conn) begin(cancel context.CancelFunc) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.listener.open.Err() != nil {
+		return false
+	}
+	if c.cancel, c.bodyRead = cancel, false; !c.timerSet {
+		c.timerSet = true
+		c.timer.Reset(watchAfter)
+	}
+	return true
+}
+
+// watch cancels the running request, if there is one, when the client goes away.
+func (c *conn) watch() {
+	c.mu.Lock()
+	cancel := c.cancel
+	if c.timerSet = cancel != nil && !c.bodyRead; c.timerSet {
+		c.timer.Reset(watchAfter)
+	}
+	if cancel == nil || !c.bodyRead {
+		c.mu.Unlock()
+		return
+	}
+	done := make(chan struct{})
+	defer close(done)
+	c.watching = done
+	_ = c.SetReadDeadline(time.Time{})
+	c.mu.Unlock()
+	if _, err := c.in.Peek(1); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		cancel()
+	}
+}
+
+func (c *conn) end() {
+	c.mu.Lock()
+	watching := c.watching
+	c.cancel, c.watching = nil, nil
+	c.mu.Unlock()
+	if watching != nil {
+		_ = c.SetReadDeadline(time.Unix(1, 0))
+		<-watching
+		c.extended = time.Time{}
+		c.extend()
+	}
+}
