@@ -290,7 +290,8 @@ func TestAuthAccessTokens(t *testing.T) {
 	}
 
 	issuer.rotate()
-	expiry := time.Now().Add(2 * time.Second).Truncate(time.Second)
+	site.want(http.StatusOK, issuer.bearer(nil))
+	expiry := time.Now().Add(3 * time.Second).Truncate(time.Second)
 	brief := issuer.bearer(claims{"exp": expiry.Unix()})
 	site.want(http.StatusOK, brief)
 	time.Sleep(time.Until(expiry) + time.Millisecond)

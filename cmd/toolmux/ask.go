@@ -52,12 +52,12 @@ func (p *prompter) redraw(lines string) {
 	p.drawn = strings.Count(lines, "\n")
 }
 
-// between runs print when no question is open.
-func (p *prompter) between(print func()) {
+// between runs show when no question is open.
+func (p *prompter) between(show func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.redraw("")
-	print()
+	show()
 }
 
 func (p *prompter) line(ctx context.Context, prompt string) (string, error) {

@@ -64,6 +64,9 @@ func command(t *testing.T, args ...string) *process {
 		if p.Process != nil && p.ProcessState == nil {
 			_ = p.Wait()
 		}
+		if strings.Contains(p.stderr.String(), "DATA RACE") {
+			t.Error("the command has a data race")
+		}
 		if t.Failed() {
 			t.Logf("toolmux %q\nstdout: %s\nstderr: %s", args, &p.stdout, &p.stderr)
 		}

@@ -164,9 +164,12 @@ func (g *gateway) announce(server string, status toolmux.ServerStatus) {
 	if last, _ := g.announced.Swap(server, news); last == news {
 		return
 	}
+	if status.Err == nil && status.State == toolmux.StateConnecting {
+		return
+	}
 	if trouble != "" {
 		g.log.Warn("server", "name", server, "state", status.State, "error", trouble)
-	} else if status.State != toolmux.StateConnecting {
+	} else {
 		g.log.Info("server", "name", server, "state", status.State)
 	}
 }

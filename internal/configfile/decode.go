@@ -159,7 +159,7 @@ func (f *File) decodeField(at string, m rawjson.Member, dst reflect.Value) error
 
 // Mistyped returns the error for a key that is [Near] another.
 func Mistyped(key, near string) error {
-	return fmt.Errorf("unknown key %q; did you mean %q?", key, near) //nolint:staticcheck // a question
+	return fmt.Errorf("unknown key %q; did you mean %q?", key, near)
 }
 
 // Keys returns the keys that a struct type has in a file.
