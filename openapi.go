@@ -63,7 +63,10 @@ func openAPITools(ctx context.Context, name string, config *OpenAPIConfig) ([]To
 	if err != nil {
 		return nil, err
 	}
-	operations, err := config.choose(doc.Operations())
+	operations, err := doc.Operations()
+	if err == nil {
+		operations, err = config.choose(operations)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -81,12 +81,12 @@ func openAPIDoc(paths string) []byte {
 
 func TestOpenAPIDefinitions(t *testing.T) {
 	tools := openAPILoad(t, toolmux.OpenAPIConfig{Spec: openAPIPets, Headers: map[string]string{"x-key": "k"}})
-	const kind = `{"enum":["cat","dog",null],"type":["string","null"]}`
-	const pet = `{"properties":{"kind":` + kind + `,"name":{"examples":["Rex"],"pattern":"^(?!admin).+$","type":"string"},` +
-		`"parent":{"$ref":"#/$defs/Pet"},"price":{"multipleOf":0.01,"type":"number"}},"required":["name"],"type":"object"}`
+	const kind = `{"type":["string","null"],"enum":["cat","dog",null]}`
+	const pet = `{"type":"object","required":["name"],"properties":{"name":{"type":"string","pattern":"^(?!admin).+$","examples":["Rex"]},` +
+		`"price":{"type":"number","multipleOf":0.01},"kind":` + kind + `,"parent":{"$ref":"#/$defs/Pet"}}}`
 	for id, want := range map[string]string{
 		"listPets": `{"name":"api_listPets","title":"List the café's pets.","description":"List the café's pets.","inputSchema":{"type":"object","properties":{` +
-			`"limit":{"exclusiveMinimum":0,"type":"integer"},"filter[kind]":` + kind + `},"additionalProperties":false},"annotations":{"readOnlyHint":true}}`,
+			`"limit":{"type":"integer","exclusiveMinimum":0},"filter[kind]":` + kind + `},"additionalProperties":false},"annotations":{"readOnlyHint":true}}`,
 		"addPet": `{"name":"api_addPet","description":"POST /pets","inputSchema":{"type":"object","properties":{"body":` + pet +
 			`},"required":["body"],"additionalProperties":false,"$defs":{"Pet":` + pet + `}},"annotations":{"readOnlyHint":false}}`,
 	} {
@@ -197,6 +197,14 @@ func TestOpenAPILoad(t *testing.T) {
 		{config{Data: []byte(repeats)}, "error: aliases repeat"},
 		{config{Data: []byte("a: &a [*a]")}, "error: aliases repeat"},
 		{config{Data: []byte("openapi: 3.0.0\npaths: {/a: &a {get: {}}, /b: *a}"), BaseURL: base}, "api_get_a api_get_b"},
+		{config{Data: []byte("openapi: 3.1\nx-a: &a {get: {operationId: a}, put: {}}\npaths: {/a: {get: {operationId: 0x10}, <<: [*a]}}"), BaseURL: base}, "api_16 api_put_a"},
+		{config{Data: []byte("{\n\"a\": 1\n\"b\": 2}")}, "error: JSON: line 3"},
+		{config{Data: []byte{}}, "error: not an OpenAPI 3 document"},
+		{config{Data: openAPIDoc(`"/a":{"$ref":"#/paths/~1a"}`)}, "error: in a circle"},
+		{config{Data: openAPIDoc(`"/a":{"get":{"parameters":[{"$ref":"#/b"}]}}`), BaseURL: base}, `error: $ref "#/b"`},
+		{config{Data: openAPIDoc(`"/a":{"get":{"responses":{"200":{"$ref":"#/b"}}}}`), BaseURL: base}, "api_get_a"},
+		{config{Data: openAPIDoc(`"/a":{"get":{"parameters":[{"name":"b","in":"body"}]}}`), BaseURL: base}, `error: "in" is "body"`},
+		{config{Data: openAPIDoc(`"/a":{"get":{"parameters":[{"name":"b","in":"query","style":"csv"}]}}`), BaseURL: base}, `error: the style is "csv"`},
 		{config{Data: pets, BaseURL: "example"}, "error: baseUrl"},
 		{config{Spec: "testdata/openapi/none.yaml"}, "error: none.yaml"},
 		{config{}, "error: set either spec"},

@@ -1,47 +1,50 @@
 // Package openapi reads an OpenAPI 3 document and describes each operation as an
-// endpoint and a schema for its arguments.
+// endpoint and a schema for its arguments. It reads only what a request needs, so
+// a fault elsewhere in a document does no harm.
 package openapi
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
-	"slices"
 	"strings"
-
-	"github.com/getkin/kin-openapi/openapi3"
-	"go.yaml.in/yaml/v4"
 
 	"github.com/toolmux/toolmux/internal/endpoint"
 	"github.com/toolmux/toolmux/internal/safehttp"
-	"github.com/toolmux/toolmux/internal/textfile"
 )
 
-const (
-	maxSize    = 64 << 20 // of a document with those that it refers to, and of the schemas made from it
-	maxAliased = 500_000
-	maxDepth   = 10_000 // the YAML parser's own limit, so only aliases pass it
-)
+// maxSize limits a document with those that it refers to, and the schemas made from it.
+const maxSize = 64 << 20
 
-// A Document is for one goroutine. What it returns is for any.
+// A Document is for one goroutine, and for as long as the context of [Load] lasts.
+// What it returns is for any.
 type Document struct {
-	spec    *openapi3.T
+	ctx     context.Context
+	root    *node
 	client  *endpoint.Client
 	remote  *url.URL // where the document is, unless that is a file
+	dir     string   // and its folder if it is
 	baseURL string
 	keyed   *url.URL // the origin that the client's headers are for, once known
-	schemas schemas
-	written int // the size of the schemas so far
+
+	externalRefs  bool
+	files         map[string]*node
+	err           error // the first reference that failed
+	defs          map[*node]*definition
+	taken         map[string]int // names of definitions
+	read, written int            // bytes of files and of schemas
 }
 
 // Load reads data or, if that is nil, the file or URL at location.
 func Load(ctx context.Context, client *endpoint.Client, location string, data []byte, baseURL string, externalRefs bool) (*Document, error) {
-	d := &Document{client: client, baseURL: baseURL}
+	d := &Document{ctx: ctx, client: client, dir: filepath.Dir(location), baseURL: baseURL, externalRefs: externalRefs && data == nil,
+		files: map[string]*node{}, defs: map[*node]*definition{}, taken: map[string]int{}}
 	if baseURL != "" {
 		base, err := endpoint.ParseTemplate(baseURL)
 		if err != nil {
@@ -49,112 +52,101 @@ func Load(ctx context.Context, client *endpoint.Client, location string, data []
 		}
 		d.keyed = base.Origin()
 	}
-	r := &reader{doc: d, ctx: ctx, dir: filepath.Dir(location), left: maxSize, files: map[string][]byte{}}
-	at, err := &url.URL{Path: filepath.Base(location)}, error(nil)
+	var err error
 	switch {
 	case (data == nil) == (location == ""):
 		return nil, errors.New("set either spec, to a file or a URL, or Data")
 	case data != nil:
-		data, err = r.keep(data, nil)
-		externalRefs = false
 	case strings.Contains(location, "://"):
 		if d.remote, err = safehttp.ParseURL(location); err == nil {
-			at = &url.URL{Scheme: d.remote.Scheme, Host: d.remote.Host, Path: d.remote.Path} // errors may show it
-			data, err = r.keep(r.get(d.remote))
+			data, err = d.get(d.remote)
 		}
 	default:
-		data, err = r.keep(readFile(os.Open(location)))
+		data, err = readFile(os.Open(location))
 	}
-	if err != nil {
+	if d.root, err = d.add(cmp.Or(d.remote, &url.URL{Path: filepath.Base(location)}), data, err); err != nil {
 		return nil, fmt.Errorf("spec: %w", err)
 	}
-	r.files[at.String()] = data
-	loader := &openapi3.Loader{Context: ctx, ReadFromURIFunc: func(_ *openapi3.Loader, u *url.URL) ([]byte, error) {
-		return r.read(u, externalRefs)
-	}}
-	if d.spec, err = parse(loader, data, at); err != nil {
-		return nil, err
+	if d.root.get("swagger") != nil {
+		return nil, errors.New("this is a Swagger 2.0 document; convert it to OpenAPI 3")
+	}
+	if !strings.HasPrefix(d.root.text("openapi"), "3") {
+		return nil, errors.New(`this is not an OpenAPI 3 document: it has no "openapi": "3.x"`)
 	}
 	return d, nil
 }
 
-func parse(loader *openapi3.Loader, data []byte, at *url.URL) (spec *openapi3.T, err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = fmt.Errorf("the document is malformed: %v", v)
-		}
-	}()
-	if spec, err = loader.LoadFromDataWithPath(data, at); err != nil {
-		return nil, err
-	}
-	if spec.Extensions["swagger"] != nil {
-		return nil, errors.New("this is a Swagger 2.0 document; convert it to OpenAPI 3")
-	}
-	if !strings.HasPrefix(spec.OpenAPI, "3") {
-		return nil, errors.New(`this is not an OpenAPI 3 document: it has no "openapi": "3.x"`)
-	}
-	return spec, nil
-}
-
-// A reader decides what a $ref may read.
-type reader struct {
-	doc   *Document
-	ctx   context.Context
-	dir   string
-	left  int
-	files map[string][]byte
-}
-
-func (r *reader) read(ref *url.URL, allowed bool) (data []byte, err error) {
-	u := &url.URL{Scheme: ref.Scheme, Host: ref.Host, Path: ref.Path, RawQuery: ref.RawQuery}
-	if data, ok := r.files[u.String()]; ok {
-		return data, nil
-	}
-	switch remote := r.doc.remote; {
-	case !allowed:
-		err = errors.New("a $ref leads to another document; set externalRefs to allow those beside spec")
-	case remote != nil && safehttp.SameOrigin(remote, u):
-		u.User = remote.User
-		data, err = r.keep(r.get(u))
-		u.User = nil
-	case remote == nil && u.Scheme == "" && u.Host == "":
-		data, err = r.keep(readFile(os.OpenInRoot(r.dir, filepath.FromSlash(u.Path))))
-	default:
-		err = errors.New("a $ref can lead only to the folder or the host of spec")
-	}
-	if err == nil {
-		r.files[u.String()] = data
-	}
-	return data, err
-}
-
-func (r *reader) keep(data []byte, err error) ([]byte, error) {
-	if r.left -= len(data); r.left < 0 || errors.Is(err, safehttp.ErrTooLarge) {
+// add parses and keeps what has been read from at.
+func (d *Document) add(at *url.URL, data []byte, err error) (*node, error) {
+	if d.read += len(data); d.read > maxSize || errors.Is(err, safehttp.ErrTooLarge) {
 		return nil, fmt.Errorf("the document is over the limit of %d MiB", maxSize>>20)
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		d.files[at.String()], err = parse(data, at)
 	}
-	data = []byte(textfile.Decode(data))
-	var root yaml.Node
-	if json.Valid(data) || yaml.Unmarshal(data, &root) != nil { // the loader reports a syntax error
-		return data, nil
-	}
-	if budget := len(data) + maxAliased; !fitsExpanded(&root, &budget, 0) {
-		return nil, fmt.Errorf("the document's YAML aliases repeat more than %d values", maxAliased)
-	}
-	return data, nil
+	return d.files[at.String()], err
 }
 
-// fitsExpanded counts the values under n as the loader, which has no limit, would copy them.
-func fitsExpanded(n *yaml.Node, budget *int, depth int) bool {
-	if *budget--; *budget < 0 || depth > maxDepth {
-		return false
+// resolve follows n while it is a reference. After a failure it returns nil.
+func (d *Document) resolve(n *node) *node {
+	for hops := 0; n.get("$ref") != nil; hops++ {
+		if hops == maxDepth {
+			d.err = cmp.Or(d.err, fmt.Errorf("$ref %q leads in a circle", n.text("$ref")))
+			return nil
+		}
+		n = d.target(n)
 	}
-	if n.Alias != nil {
-		return fitsExpanded(n.Alias, budget, depth+1)
+	return n
+}
+
+// target returns what the $ref of n names.
+func (d *Document) target(n *node) *node {
+	if d.err != nil {
+		return nil
 	}
-	return !slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return !fitsExpanded(child, budget, depth+1) })
+	file, pointer, _ := strings.Cut(n.text("$ref"), "#")
+	at, err := d.open(n.file, file)
+	if decoded, err := url.PathUnescape(pointer); err == nil {
+		pointer = decoded
+	}
+	steps := strings.Split(pointer, "/")
+	for _, step := range steps[1:] {
+		at = at.get(strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~"))
+	}
+	if at == nil || steps[0] != "" {
+		d.err = fmt.Errorf("$ref %q: %w", n.text("$ref"), cmp.Or(err, errors.New("the document has nothing at that path")))
+		return nil
+	}
+	return at
+}
+
+// open decides what a $ref may read.
+func (d *Document) open(from *url.URL, file string) (*node, error) {
+	u, err := url.Parse(file)
+	switch {
+	case err != nil:
+		return nil, safehttp.Error(err)
+	case file == "":
+		u = from
+	case d.remote != nil:
+		u = from.ResolveReference(u)
+	case u.Scheme == "" && u.Host == "" && !path.IsAbs(u.Path):
+		u = &url.URL{Path: path.Join(path.Dir(from.Path), u.Path)}
+	}
+	var data []byte
+	switch n := d.files[u.String()]; {
+	case n != nil:
+		return n, nil
+	case !d.externalRefs:
+		err = errors.New("it leads to another document; set externalRefs to allow those beside spec")
+	case d.remote != nil && safehttp.SameOrigin(d.remote, u):
+		data, err = d.get(u)
+	case d.remote == nil && u.Scheme == "" && u.Host == "":
+		data, err = readFile(os.OpenInRoot(d.dir, filepath.FromSlash(u.Path)))
+	default:
+		err = errors.New("it can lead only to the folder or the host of spec")
+	}
+	return d.add(u, data, err)
 }
 
 func readFile(f *os.File, err error) ([]byte, error) {
@@ -165,13 +157,13 @@ func readFile(f *os.File, err error) ([]byte, error) {
 	return safehttp.ReadAll(f, maxSize)
 }
 
-func (r *reader) get(u *url.URL) ([]byte, error) {
+func (d *Document) get(u *url.URL) ([]byte, error) {
 	t, err := endpoint.ParseTemplate(u.String())
 	if err != nil {
 		return nil, err
 	}
-	keyed := r.doc.keyed != nil && safehttp.SameOrigin(r.doc.keyed, u)
-	resp, err := r.doc.client.ForDocuments(keyed, maxSize).Call(r.ctx, &endpoint.Endpoint{Method: http.MethodGet, URL: t}, []byte("{}"))
+	keyed := d.baseURL != "" && safehttp.SameOrigin(d.keyed, u)
+	resp, err := d.client.ForDocuments(keyed, maxSize).Call(d.ctx, &endpoint.Endpoint{Method: http.MethodGet, URL: t}, []byte("{}"))
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +172,7 @@ func (r *reader) get(u *url.URL) ([]byte, error) {
 
 // template returns the URL of an operation.
 func (d *Document) template(op *Operation) (*endpoint.Template, error) {
-	base, err := d.base(op.servers)
+	base, err := d.base(op.server)
 	if err != nil {
 		return nil, err
 	}
@@ -204,18 +196,13 @@ func (d *Document) template(op *Operation) (*endpoint.Template, error) {
 	return t, nil
 }
 
-func (d *Document) base(servers openapi3.Servers) (string, error) {
+func (d *Document) base(server *node) (string, error) {
 	if d.baseURL != "" {
 		return d.baseURL, nil
 	}
-	base := "/"
-	if len(servers) > 0 && servers[0] != nil {
-		base = servers[0].URL
-		for name, variable := range servers[0].Variables {
-			if variable != nil {
-				base = strings.ReplaceAll(base, "{"+name+"}", variable.Default)
-			}
-		}
+	base := cmp.Or(server.text("url"), "/")
+	for _, variable := range server.get("variables").all() {
+		base = strings.ReplaceAll(base, "{"+variable.key+"}", variable.text("default"))
 	}
 	if strings.Contains(base, "://") {
 		return base, nil

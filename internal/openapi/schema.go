@@ -1,32 +1,27 @@
 package openapi
 
 import (
-	"cmp"
 	"encoding/json"
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/toolmux/toolmux/internal/endpoint"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/rawjson"
 	"github.com/toolmux/toolmux/internal/toolschema"
-	"github.com/toolmux/toolmux/internal/typeschema"
 )
 
-// maxInline is the size up to which a referenced schema that refers to no other is
-// written in place, where a model reads it more easily.
-const maxInline = 200
+const (
+	// maxInline is the size up to which a referenced schema that refers to no other
+	// is written in place, where a model reads it more easily.
+	maxInline = 200
+	maxDepth  = 64 // of a schema, and of a chain of references
+)
 
-// schemas converts each of a document's referenced schemas once.
-type schemas struct {
-	defs  map[*openapi3.Schema]*definition
-	taken map[string]int
-}
-
+// A definition is a referenced schema, converted once for all operations.
 type definition struct {
 	name string
 	json json.RawMessage // nil while it is being converted
@@ -35,26 +30,31 @@ type definition struct {
 
 // arguments builds the schema of one operation.
 type arguments struct {
-	all        *schemas
+	doc        *Document
 	root       definition
 	properties rawjson.Object
 	required   []json.RawMessage
 }
 
-func (c *schemas) arguments() *arguments {
-	if c.defs == nil {
-		c.defs, c.taken = map[*openapi3.Schema]*definition{}, map[string]int{}
+func (a *arguments) add(name string, schema *node, description string, required bool) {
+	if len(schema.all()) == 1 && schema.get("$ref") != nil { // an argument is written in place
+		schema = a.doc.target(schema)
 	}
-	return &arguments{all: c}
-}
-
-func (a *arguments) add(name string, ref *openapi3.SchemaRef, description string, required bool) {
-	s := *valueOf(ref) // written in place, even if it is referenced
-	s.Description = cmp.Or(description, s.Description)
-	a.properties = append(a.properties, rawjson.Member{Name: name, Value: a.all.convert(&s, &a.root, nil)})
+	value := a.doc.convert(schema, &a.root, nil, 0)
+	if o, err := rawjson.ParseObject(value); err == nil && description != "" {
+		value = described(o, description, isFile(schema)).JSON()
+	}
+	a.properties = append(a.properties, rawjson.Member{Name: name, Value: value})
 	if required {
 		a.required = append(a.required, rawjson.Quote(name))
 	}
+}
+
+func described(s rawjson.Object, description string, file bool) rawjson.Object {
+	if file {
+		description = strings.TrimSpace(description + " " + endpoint.FileNote)
+	}
+	return s.With("description", rawjson.Quote(description))
 }
 
 func (a *arguments) schema() json.RawMessage {
@@ -73,117 +73,127 @@ func (a *arguments) schema() json.RawMessage {
 	return toolschema.Normalize(root.With("additionalProperties", json.RawMessage("false")).With("$defs", defs.JSON()).JSON())
 }
 
-// reference returns what stands for ref inside the definition in.
-func (c *schemas) reference(ref *openapi3.SchemaRef, in *definition, readOnly map[string]bool) json.RawMessage {
-	if ref == nil || ref.Ref == "" || ref.Value == nil {
-		return c.convert(valueOf(ref), in, readOnly)
+// convert writes s as a request must fit it, noting in the definition in what it
+// refers to. The names in readOnly are those that an enclosing allOf leaves to responses.
+func (d *Document) convert(s *node, in *definition, readOnly map[string]bool, depth int) json.RawMessage {
+	if s.is('f') {
+		return s.json
 	}
-	def := c.defs[ref.Value]
-	if def == nil {
-		def = &definition{name: names.Clean(ref.Ref[strings.LastIndex(ref.Ref, "/")+1:])}
-		for base := def.name; c.taken[def.name] > 0; c.taken[base]++ {
-			def.name = base + "_" + strconv.Itoa(c.taken[base]+1)
+	if !s.is('{') || depth > maxDepth {
+		return json.RawMessage("{}")
+	}
+	readOnly = d.readOnly(s, readOnly)
+	o := d.reference(s, in)
+	for _, m := range s.all() {
+		if !d.concernsRequests(s, m.key) {
+			continue
 		}
-		c.defs[ref.Value], c.taken[def.name] = def, 1
-		def.json = c.convert(ref.Value, def, nil)
-	}
-	if def.json != nil && def.uses == nil && len(def.json) <= maxInline {
-		return def.json
-	}
-	in.uses = append(in.uses, def)
-	return rawjson.Object{{Name: "$ref", Value: rawjson.Quote("#/$defs/" + def.name)}}.JSON()
-}
-
-// convert writes s as a request must fit it. The names in readOnly are those that
-// the other parts of an enclosing allOf leave to responses.
-func (c *schemas) convert(s *openapi3.Schema, in *definition, readOnly map[string]bool) json.RawMessage {
-	if s.Always != nil {
-		return json.RawMessage(strconv.FormatBool(*s.Always))
-	}
-	s, readOnly = forRequests(*s, readOnly)
-	value, _ := s.MarshalYAML()
-	keywords, _ := value.(map[string]any)
-	var o rawjson.Object
-	for _, keyword := range slices.Sorted(maps.Keys(keywords)) {
-		var data json.RawMessage
-		switch v := keywords[keyword].(type) {
-		case *openapi3.SchemaRef:
-			data = c.reference(v, in, nil)
-		case *openapi3.BoolSchema:
-			if data = json.RawMessage(strconv.FormatBool(v.Has != nil && *v.Has)); v.Schema != nil {
-				data = c.reference(v.Schema, in, nil)
-			}
-		case openapi3.SchemaRefs:
-			list := make([]json.RawMessage, len(v))
-			for i, ref := range v {
-				list[i] = c.reference(ref, in, readOnly)
-			}
-			data = rawjson.Array(list...)
-		case openapi3.Schemas:
-			var named rawjson.Object
-			for _, name := range slices.Sorted(maps.Keys(v)) {
-				named = append(named, rawjson.Member{Name: name, Value: c.reference(v[name], in, nil)})
-			}
-			data = named.JSON()
-		default:
-			var err error
-			if data, err = typeschema.Encode(v); err != nil {
-				continue // YAML has values that JSON lacks
-			}
+		keyword, value := m.key, d.keyword(m, in, readOnly, depth+1)
+		if keyword == "example" {
+			keyword, value = "examples", rawjson.Array(value)
+		} else if keyword == "oneOf" && s.get("anyOf") == nil {
+			keyword = "anyOf" // documents write oneOf for alternatives that overlap, and their servers take those
 		}
-		o = append(o, rawjson.Member{Name: keyword, Value: data})
+		o = append(o, rawjson.Member{Name: keyword, Value: value}) // of two with one name, Normalize keeps the last
+	}
+	if isFile(s) {
+		o = described(o, s.text("description"), true)
 	}
 	return o.JSON()
 }
 
-// forRequests returns s less what concerns only responses and documentation tools.
-func forRequests(s openapi3.Schema, inherited map[string]bool) (*openapi3.Schema, map[string]bool) {
-	readOnly := map[string]bool{}
-	maps.Copy(readOnly, inherited)
-	if len(s.Properties)+len(s.AllOf) > 0 {
-		for _, part := range branches(s.NewRef(), false) {
-			for name, property := range part.Properties {
-				if valueOf(property).ReadOnly {
-					readOnly[name] = true
-				}
+// keyword converts the value of one keyword.
+func (d *Document) keyword(m *node, in *definition, readOnly map[string]bool, depth int) json.RawMessage {
+	var list []json.RawMessage
+	switch holds, named := toolschema.HoldsSchemas(m.key); {
+	case named:
+		var members rawjson.Object
+		for _, child := range m.all() {
+			if m.key != "properties" || !readOnly[child.key] {
+				members = append(members, rawjson.Member{Name: child.key, Value: d.convert(child, in, nil, depth)})
+			}
+		}
+		return members.JSON()
+	case holds && m.is('{'):
+		return d.convert(m, in, nil, depth)
+	case holds && m.is('['):
+		for _, child := range m.all() {
+			list = append(list, d.convert(child, in, readOnly, depth))
+		}
+	case m.key == "required" && m.is('['):
+		for _, name := range m.all() {
+			if !readOnly[name.String()] {
+				list = append(list, rawjson.Quote(name.String()))
+			}
+		}
+	default:
+		return m.json
+	}
+	return rawjson.Array(list...)
+}
+
+func (d *Document) concernsRequests(s *node, keyword string) bool {
+	if s.get("$ref") != nil && strings.HasPrefix(d.root.text("openapi"), "3.0") { // where what stands beside a $ref has no force
+		return keyword == "description" || keyword == "nullable"
+	}
+	return !strings.HasPrefix(keyword, "x-") && !strings.HasPrefix(keyword, "$") &&
+		!slices.Contains([]string{"xml", "externalDocs", "discriminator", "definitions"}, keyword)
+}
+
+// reference returns the keywords that stand for the $ref of s, if it has one.
+func (d *Document) reference(s *node, in *definition) rawjson.Object {
+	if s.get("$ref") == nil || d.resolve(s) == nil {
+		return nil
+	}
+	target := d.target(s)
+	def := d.defs[target]
+	if def == nil {
+		def = &definition{name: names.Clean(path.Base(s.text("$ref")))}
+		for base := def.name; d.taken[def.name] > 0; d.taken[base]++ {
+			def.name = base + "_" + strconv.Itoa(d.taken[base]+1)
+		}
+		d.defs[target], d.taken[def.name] = def, 1
+		def.json = d.convert(target, def, nil, 0)
+	}
+	if def.uses == nil && len(def.json) <= maxInline && rawjson.IsObject(def.json) && s.get("properties") == nil {
+		o, _ := rawjson.ParseObject(def.json)
+		return o
+	}
+	in.uses = append(in.uses, def)
+	return rawjson.Object{{Name: "$ref", Value: rawjson.Quote("#/$defs/" + def.name)}}
+}
+
+// readOnly adds to inherited the properties of s that only responses have.
+func (d *Document) readOnly(s *node, inherited map[string]bool) map[string]bool {
+	if s.get("properties") == nil && s.get("allOf") == nil && s.get("required") == nil {
+		return inherited
+	}
+	all := map[string]bool{}
+	maps.Copy(all, inherited)
+	for _, part := range d.branches(s, "allOf") {
+		for _, property := range part.get("properties").all() {
+			if property.flag("readOnly") || d.resolve(property).flag("readOnly") {
+				all[property.key] = true
 			}
 		}
 	}
-	s.Properties = maps.Clone(s.Properties)
-	maps.DeleteFunc(s.Properties, func(name string, _ *openapi3.SchemaRef) bool { return readOnly[name] })
-	s.Required = slices.DeleteFunc(slices.Clone(s.Required), func(name string) bool { return readOnly[name] })
-	if s.AnyOf == nil { // documents write oneOf for alternatives that overlap, and their servers take those
-		s.AnyOf, s.OneOf = s.OneOf, nil
-	}
-	if s.Example != nil && s.Examples == nil {
-		s.Examples = []any{s.Example}
-	}
-	if isFile(&s) {
-		s.Description = strings.TrimSpace(s.Description + " " + endpoint.FileNote)
-	}
-	s.Example, s.Extensions, s.XML, s.ExternalDocs, s.Discriminator, s.Defs = nil, nil, nil, nil, nil, nil
-	return &s, readOnly
+	return all
 }
 
-func valueOf(ref *openapi3.SchemaRef) *openapi3.Schema {
-	if ref == nil || ref.Value == nil {
-		return &openapi3.Schema{}
-	}
-	return ref.Value
-}
-
-// branches returns a schema and those that allOf, or any combinator, joins to it.
-func branches(ref *openapi3.SchemaRef, alternatives bool) []*openapi3.Schema {
-	all := []*openapi3.Schema{valueOf(ref)}
-	seen := map[*openapi3.Schema]bool{all[0]: true}
+// branches returns a schema and those that $ref and the given keywords join to it.
+func (d *Document) branches(s *node, keywords ...string) []*node {
+	all, seen := []*node{s}, map[*node]bool{s: true}
 	for i := 0; i < len(all); i++ {
-		next := all[i].AllOf
-		if alternatives {
-			next = slices.Concat(next, all[i].AnyOf, all[i].OneOf)
+		var next []*node
+		if all[i].get("$ref") != nil {
+			next = append(next, d.target(all[i]))
 		}
-		for _, ref := range next {
-			if s := valueOf(ref); !seen[s] {
-				seen[s], all = true, append(all, s)
+		for _, keyword := range keywords {
+			next = append(next, all[i].get(keyword).all()...)
+		}
+		for _, n := range next {
+			if !seen[n] {
+				seen[n], all = true, append(all, n)
 			}
 		}
 	}

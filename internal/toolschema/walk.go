@@ -57,6 +57,13 @@ func shapeOf(keyword string) shape {
 	return unknown
 }
 
+// HoldsSchemas reports whether the value of keyword is a schema or holds some, and
+// whether it holds them by name.
+func HoldsSchemas(keyword string) (holds, named bool) {
+	shape := shapeOf(keyword)
+	return shape == oneSchema || shape == schemaList || shape == schemaMap, shape == schemaMap
+}
+
 // mapChildren returns s with f applied to each schema directly inside it.
 func mapChildren(s object, f func(raw) raw) object {
 	s = slices.Clone(s)
