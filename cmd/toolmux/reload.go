@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -57,6 +58,9 @@ func (g *gateway) read() (*toolmux.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config.MCPServer == nil && !config.NoMCPServer {
+		config.MCPServer = &toolmux.MCPServeConfig{}
+	}
 	g.watched.add(config.Files...)
 	for _, warning := range config.Warnings {
 		g.log.Warn(warning)
@@ -97,14 +101,24 @@ func (g *gateway) reload(ctx context.Context) error {
 	if auth := config.Auth; !g.stdio && g.config.Auth != nil && (auth == nil || !auth.Disabled && auth.Callers == nil && auth.OIDC == nil) {
 		return errors.New(`the "auth" section is gone; restart to serve without one`)
 	}
+	if config.NoMCPServer != g.config.NoMCPServer {
+		return errors.New(`turning "mcpServer" on or off takes a restart`)
+	}
 	if err := g.tk.Reload(ctx, config); err != nil {
 		return err
 	}
-	if !reflect.DeepEqual(config.MCPServer, g.config.MCPServer) || !reflect.DeepEqual(config.A2A, g.config.A2A) || config.NoMCPServer != g.config.NoMCPServer {
-		g.log.Warn(`a change to "mcpServer" or "a2a" takes a restart`)
+	if !reflect.DeepEqual(fixedAtStart(config), fixedAtStart(g.config)) {
+		g.log.Warn(`a change to "a2a", or to more of "mcpServer" than which tools it shows, takes a restart`)
 	}
 	g.config = config
 	return nil
+}
+
+// fixedAtStart returns the settings that a reload does not reach.
+func fixedAtStart(config *toolmux.Config) []any {
+	mcp := *cmp.Or(config.MCPServer, &toolmux.MCPServeConfig{})
+	mcp.Tools, mcp.Search, mcp.AlwaysShow = nil, false, nil
+	return []any{mcp, config.A2A}
 }
 
 func (g *gateway) reloadError() string {

@@ -125,7 +125,7 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 	defer cancel()
 	following.Go(func() { g.follow(ctx, hangups) })
 	if g.stdio {
-		return g.await(ctx, func() error { return g.tk.ServeStdio(serving, g.opts.MCP) }, g.monitor.awaitIdle)
+		return g.await(ctx, func() error { return g.tk.ServeStdio(serving, nil) }, g.monitor.awaitIdle)
 	}
 	return g.await(ctx, server.Wait, server.Shutdown)
 }
@@ -135,11 +135,8 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if g.config, err = g.read(); err != nil {
 		return err
 	}
-	switch {
-	case g.config.NoMCPServer && (g.stdio || g.config.A2A == nil):
+	if g.config.NoMCPServer && (g.stdio || g.config.A2A == nil) {
 		return errors.New(`the config says "mcpServer": false, which leaves nothing to serve`)
-	case !g.config.NoMCPServer && g.config.MCPServer == nil:
-		g.opts.MCP = &toolmux.MCPServeConfig{}
 	}
 	if g.certFile != "" {
 		g.opts.TLS = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return g.cert.Load(), nil }}

@@ -104,15 +104,18 @@ func TestServeReloads(t *testing.T) {
 	write(t, path, object{"a": steady})
 	p.says(`not reloaded.*section is gone`)
 	wantText(t, get(t, url), "401")
+	write(t, path, object{"auth": auth("first"), "mcpServer": false})
+	p.says(`not reloaded.*on or off`)
 	wantText(t, client.call("b_echo", object{"text": "still here"}), "still here")
 
 	// As an editor or an orchestrator saves: by renaming over the file.
-	if err := os.Rename(write(t, path+".new", object{"a": steady, "auth": auth("next"), "mcpServer": object{"name": "other"}}), path); err != nil {
+	if err := os.Rename(write(t, path+".new", object{"a": steady, "auth": auth("next"), "mcpServer": object{"name": "other", "tools": []string{"a_pid", "b_echo"}}}), path); err != nil {
 		t.Fatal(err)
 	}
 	p.says(`(?s)takes a restart.*reloaded`)
 	wantText(t, client.call("a_pid", nil), "Unauthorized")
 	client = connectAs(t, url, "next")
+	wantText(t, client.call("a_echo", nil), "unknown tool")
 	wantText(t, client.call("b_echo", nil), "unknown tool")
 	if now := client.call("a_pid", nil); now != pid {
 		t.Errorf("an unchanged server went from process %s to %s", pid, now)
