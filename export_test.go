@@ -69,7 +69,7 @@ var exportRepairs = []struct {
 	{"anthropic", `{"allOf":[{"$ref":"#/definitions/A"},{"properties":{"a":{"maximum":1.50}},"required":["a"]}],"definitions":{"A":{"properties":{"a":{"type":"number"}}}}}`,
 		`{"type":"object","properties":{"a":{"allOf":[{"type":"number"},{"maximum":1.50}]}},"required":["a"]}`},
 	{"anthropic", `{"type":"object","properties":{"a":{"minimum":0,"exclusiveMinimum":true,"required":true,"description":null},"b":"string","c":{"type":"any","maxLength":"9"}}}`,
-		`{"type":"object","properties":{"a":{"exclusiveMinimum":0},"b":{"type":"string"},"c":{}},"required":["a"]}`},
+		`{"type":"object","properties":{"a":{"exclusiveMinimum":0},"b":{"type":"string"},"c":{"maxLength":9}},"required":["a"]}`},
 	{"anthropic", `{"type":"object","properties":{"a":{"$ref":"https://example.com/a.json"},"b":{"$ref":"#it"},"c":{"$anchor":"it","type":"string","nullable":true}}}`,
 		`{"type":"object","properties":{"a":{},"b":{"$ref":"#/$defs/it"},"c":{"type":["string","null"]}},"$defs":{"it":{"type":["string","null"]}}}`},
 	{"anthropic", `{"type":"object","properties":{"$top":{}},"required":["$top"],"dependencies":{"$top":["b"]},"default":{"$top":1}}`,

@@ -130,6 +130,13 @@ func wellFormed(s object) object {
 		}
 		s = s.With("dependentRequired", dependent.JSON())
 	}
+	for _, m := range s {
+		if shape := shapeOf(m.Name); (shape == number || shape == count) && startsWith(m.Value, `"`) {
+			if unquoted := raw(rawjson.Unquote(m.Value)); json.Valid(unquoted) {
+				s = s.With(m.Name, unquoted)
+			}
+		}
+	}
 	return s.Drop(func(m rawjson.Member) bool { return !fits(m.Name, m.Value) })
 }
 
