@@ -228,5 +228,9 @@ func plain(err error) error {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return fmt.Errorf("the token endpoint answered %s", strings.TrimSpace(refusal.Response.Status+" "+refusal.ErrorCode))
 	}
-	return safehttp.Error(err)
+	if err = safehttp.Error(err); err != nil && strings.Contains(err.Error(), "\n") { // the SDK quotes whole pages
+		line, _, _ := strings.Cut(err.Error(), "\n")
+		return errors.New(line)
+	}
+	return err
 }

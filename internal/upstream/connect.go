@@ -25,6 +25,9 @@ const (
 	ownCapabilities = `{"elicitation":{"form":{},"url":{}},"sampling":{}}`
 )
 
+// errSlowProbe says that a remote server is new after all. The session that was opened meanwhile is of no use.
+var errSlowProbe = errors.New("it was slow to answer the version probe")
+
 // connect makes one attempt. Signing in, which may take a person, is outside its timeout.
 func (s *Server) connect() (*conn, error) {
 	for signIns := 0; ; signIns++ {
@@ -49,11 +52,15 @@ func (s *Server) connectInTime() (*conn, error) {
 	defer cancel()
 	sse := s.cfg.SSE || s.useSSE
 	probe := !sse && !s.oldEra && (s.cfg.Version == "" || s.cfg.Version == newVersion)
+	patience := min(probeWait, s.cfg.Timeout/2)
+	if s.cfg.Version != "" {
+		patience = forever
+	}
 	for {
 		c := newConn(s)
 		step, err := "connecting", c.open(ctx, sse)
 		if err == nil {
-			err = c.handshake(ctx, probe)
+			err = c.handshake(ctx, probe, patience)
 		}
 		greeted := err == nil
 		if greeted {
@@ -70,6 +77,9 @@ func (s *Server) connectInTime() (*conn, error) {
 		switch {
 		case errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(err, context.DeadlineExceeded):
 			err = fmt.Errorf("%w%s", timeoutError{step, s.cfg.Timeout}, c.stderr.lastLines())
+		case errors.Is(err, errSlowProbe) && patience != forever:
+			patience = forever
+			continue
 		case fallback && exited && probe: // some old servers exit on a method that they don't know
 			probe = false
 			continue
@@ -111,7 +121,7 @@ func (c *conn) open(ctx context.Context, sse bool) error {
 }
 
 // handshake finds the server's era, and reads its capabilities.
-func (c *conn) handshake(ctx context.Context, probe bool) error {
+func (c *conn) handshake(ctx context.Context, probe bool, patience time.Duration) error {
 	if !probe {
 		return c.initialize(ctx)
 	}
@@ -127,18 +137,17 @@ func (c *conn) handshake(ctx context.Context, probe bool) error {
 		defer close(probed)
 		hello, probeErr = c.discover(probeCtx, &isNew)
 	})
-	pinned, wait := c.cfg.Version != "", min(probeWait, c.cfg.Timeout/2)
-	if pinned {
-		wait = forever
-	}
-	if !pause(ctx, wait, probed) || isNew.Load() && !pause(ctx, forever, probed) {
+	if !pause(ctx, patience, probed) || isNew.Load() && !pause(ctx, forever, probed) {
 		return ctx.Err()
 	}
-	if !isClosed(probed) || probeErr != nil && !pinned && !errors.As(probeErr, new(notRun)) {
+	if !isClosed(probed) || probeErr != nil && c.cfg.Version == "" && !errors.As(probeErr, new(notRun)) {
 		// A new server that is slow to start will answer the probe yet, and may refuse this.
 		err := c.initialize(ctx)
-		if err == nil || !pause(ctx, Quickly, probed) || !isClosed(probed) || probeErr != nil {
+		if err == nil && c.cfg.Process != nil || !pause(ctx, Quickly, probed) || !isClosed(probed) || probeErr != nil {
 			return err
+		}
+		if c.cfg.Process == nil {
+			return errSlowProbe
 		}
 	}
 	if probeErr == nil {

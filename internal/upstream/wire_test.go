@@ -183,6 +183,27 @@ func TestAnOldServerOverHTTPIgnoresTheProbe(t *testing.T) {
 	}))
 }
 
+func TestASlowServerOverHTTPStaysNew(t *testing.T) {
+	t.Parallel()
+	// It is stuck until the client has given up on the probe, and then answers in order.
+	gaveUp, answered := make(chan struct{}), make(chan struct{})
+	s := start(t, behind(t, mcptest.Options{}, func(w http.ResponseWriter, _ *http.Request, body []byte) bool {
+		if bytes.Contains(body, []byte(`"initialize"`)) {
+			close(gaveUp)
+			<-answered
+		} else if !isClosed(gaveUp) {
+			<-gaveUp
+			defer close(answered)
+			fmt.Fprintf(w, `{"jsonrpc":"2.0","id":1,"result":{"supportedVersions":[%q]}}`, newVersion)
+			return true
+		}
+		return false
+	}))
+	if !s.conn.Load().isNew() {
+		t.Error("it is spoken to as an old server")
+	}
+}
+
 func TestAServerThatStopsReading(t *testing.T) {
 	t.Parallel()
 	cfg := overStdio(mcptest.Options{Deaf: "stop reading"})

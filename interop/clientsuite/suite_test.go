@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
@@ -25,6 +24,7 @@ func TestClientConformance(t *testing.T) {
 	client, suite := support.Build(t, "./clientsuite/client"), support.Script(t, "conformance")
 	for era, total := range map[string]int{"2025-11-25": 18, "2026-07-28": 32} {
 		t.Run(era, func(t *testing.T) {
+			t.Parallel()
 			var scored struct{ Client []string }
 			data, err := os.ReadFile(filepath.Join(suite, "..", "..", "requirements", era+".yaml"))
 			if err == nil {
@@ -33,17 +33,19 @@ func TestClientConformance(t *testing.T) {
 			if err != nil || len(scored.Client) != total {
 				t.Fatalf("the suite scores %d scenarios, want %d: %v", len(scored.Client), total, err)
 			}
-			output, err := isolated(support.Node(t), suite, "client", "--command", client, "--requirements", era, "--output-dir", t.TempDir()).CombinedOutput()
-			_, summary, _ := strings.Cut(string(output), "SUITE SUMMARY")
+			// One at a time: run all at once, the mocks can be too slow to answer the version probe in time.
 			passed := 0
 			for _, scenario := range scored.Client {
-				if regexp.MustCompile(`✓ ` + scenario + `: [1-9]\d* passed, 0 failed`).MatchString(summary) {
+				output, err := isolated(support.Node(t), suite, "client", "--command", client, "--scenario", scenario, "--spec-version", era).CombinedOutput()
+				if err != nil || !allPassed.Match(output) {
+					t.Errorf("%s: %v:\n%s", scenario, err, output)
+				} else {
 					passed++
 				}
 			}
-			if t.Logf("%d of %d scenarios pass", passed, total); passed < total || err != nil {
-				t.Errorf("%v:\n%s", err, output)
-			}
+			t.Logf("%d of %d scenarios pass", passed, total)
 		})
 	}
 }
+
+var allPassed = regexp.MustCompile(`Passed: [1-9]\d*/\d+, 0 failed`)
