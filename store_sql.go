@@ -175,7 +175,8 @@ func (s *sqlStore) ListTasks(ctx context.Context, q TaskQuery) (page []*StoredTa
 	return page, total, err
 }
 
-// Lease goes by the database's clock, so the replicas' need not agree.
+// Lease goes by the database's clock, so the replicas' need not agree. The order makes
+// the planner take the index of working tasks, even before the table has statistics.
 func (s *sqlStore) Lease(ctx context.Context, runner string, d time.Duration) (map[string]int64, error) {
 	defer s.prune(ctx)
 	tasks := map[string]int64{}
@@ -188,8 +189,9 @@ func (s *sqlStore) Lease(ctx context.Context, runner string, d time.Duration) (m
 	}, `WITH renewed AS (
 			INSERT INTO toolmux_leases VALUES ($1, now() + make_interval(secs => $2))
 			ON CONFLICT (runner) DO UPDATE SET expires = excluded.expires)
-		SELECT id, revision FROM toolmux_tasks t WHERE runner <> ''
-		AND (runner = $1 OR NOT EXISTS (SELECT FROM toolmux_leases l WHERE l.runner = t.runner AND l.expires > now()))`,
+		SELECT id, revision FROM toolmux_tasks WHERE runner <> ''
+		AND runner <> ALL (ARRAY(SELECT runner FROM toolmux_leases WHERE runner <> $1 AND expires > now()))
+		ORDER BY runner`,
 		runner, d.Seconds())
 }
 
