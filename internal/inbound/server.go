@@ -47,6 +47,7 @@ type Server struct {
 	log        *slog.Logger
 	impl       *mcp.Implementation
 	serverInfo json.RawMessage
+	meta       json.RawMessage   // of a result that has none of its own
 	send       mcp.MethodHandler // the SDK's way to send any message to a session
 	requests   sync.Map          // the contexts of the HTTP requests inside the SDK, by ticket
 	vetted     vetted
@@ -68,6 +69,7 @@ func NewServer(impl *mcp.Implementation, backend Backend, log *slog.Logger) *Ser
 	}
 	s.life, s.close = context.WithCancel(context.Background())
 	s.serverInfo, _ = json.Marshal(impl)
+	s.meta = rawjson.Object{{Name: mcp.MetaKeyServerInfo, Value: s.serverInfo}}.JSON()
 	s.SDK = s.newSDKServer()
 	s.SDK.AddSendingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
 		s.send = next
@@ -246,13 +248,19 @@ func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object,
 	if !r.NewEra {
 		return result, nil
 	}
-	meta := result.Object("_meta").With(mcp.MetaKeyServerInfo, s.serverInfo)
-	result = result.With("_meta", meta.JSON())
+	result = append(make(rawjson.Object, 0, len(result)+2), result...)
+	if result.Get("_meta") == nil {
+		result = append(result, rawjson.Member{Name: "_meta", Value: s.meta})
+	} else {
+		result = result.With("_meta", result.Object("_meta").With(mcp.MetaKeyServerInfo, s.serverInfo).JSON())
+	}
 	if result.Get("resultType") == nil {
-		result = append(result, rawjson.Member{Name: "resultType", Value: json.RawMessage(`"complete"`)})
+		result = append(result, complete)
 	}
 	return result, nil
 }
+
+var complete = rawjson.Member{Name: "resultType", Value: json.RawMessage(`"complete"`)}
 
 func wireError(err error) *jsonrpc.Error {
 	if e, ok := errors.AsType[*jsonrpc.Error](err); ok {

@@ -72,19 +72,23 @@ func (o Object) Without(names ...string) Object {
 
 // Drop returns o less the members that drop picks.
 func (o Object) Drop(drop func(Member) bool) Object {
-	if !slices.ContainsFunc(o, drop) {
+	switch i := slices.IndexFunc(o, drop); {
+	case i < 0:
 		return o
+	case i == len(o)-1:
+		return o[:i:i]
 	}
 	return slices.DeleteFunc(slices.Clone(o), drop)
 }
 
 // HasDuplicates reports whether a name occurs twice.
 func (o Object) HasDuplicates() bool {
-	seen := make(map[string]struct{}, 8) // on the stack, for the usual sizes
+	names := make([]string, 0, 8) // on the stack, for the usual sizes
 	for _, m := range o {
-		seen[m.Name] = struct{}{}
+		names = append(names, m.Name)
 	}
-	return len(seen) < len(o)
+	slices.Sort(names)
+	return len(slices.Compact(names)) < len(o)
 }
 
 // Size returns the length of the encoding of o, but for escapes in names.

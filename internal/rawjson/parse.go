@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -23,18 +24,18 @@ type Message struct {
 // ParseMessage checks and splits a message in one pass. Like [ParseObject], it
 // returns views of data, which must not change afterwards.
 func ParseMessage(data []byte) (Message, error) {
-	var m Message
 	p := newParser(data)
 	defer p.release()
-	m.Members = p.object(func(name string) {
+	var params, meta, result place
+	members := p.object(func(name string) {
 		switch name {
 		case "result":
-			m.Result = p.object(nil)
+			result = p.object(nil)
 		case "params":
-			m.Meta = nil
-			m.Params = p.object(func(name string) {
+			meta = place{}
+			params = p.object(func(name string) {
 				if name == "_meta" {
-					m.Meta = p.object(nil)
+					meta = p.object(nil)
 				} else {
 					p.skip()
 				}
@@ -43,8 +44,8 @@ func ParseMessage(data []byte) (Message, error) {
 			p.skip()
 		}
 	})
-	m.Depth = p.depth
-	return m, p.finish(m.Members != nil, "an object")
+	all := slices.Clone(p.done)
+	return Message{members.in(all), params.in(all), meta.in(all), result.in(all), p.depth}, p.finish(members.isObject, "an object")
 }
 
 // ParseObject checks that data is one JSON object and splits it. The names and
@@ -53,7 +54,7 @@ func ParseObject(data []byte) (Object, error) {
 	p := newParser(data)
 	defer p.release()
 	o := p.object(nil)
-	return o, p.finish(o != nil, "an object")
+	return o.in(slices.Clone(p.done)), p.finish(o.isObject, "an object")
 }
 
 // ParseArray checks that data is one JSON array and returns views of its elements.
@@ -78,6 +79,26 @@ type parser struct {
 	data  []byte
 	depth int
 	err   error
+
+	// The members of the objects that are being read, and of those that have been.
+	// The objects of one text then cost one allocation.
+	open, done []Member
+}
+
+// A place is where an object's members are in parser.done.
+type place struct {
+	start, end int
+	isObject   bool
+}
+
+func (pl place) in(all []Member) Object {
+	switch {
+	case !pl.isObject:
+		return nil
+	case pl.start == pl.end:
+		return Object{}
+	}
+	return all[pl.start:pl.end:pl.end]
 }
 
 var (
@@ -98,8 +119,11 @@ func (p *parser) reset(data []byte) {
 }
 
 func (p *parser) release() {
-	p.reset(nil)
-	parsers.Put(p)
+	clear(p.done)
+	if p.reset(nil); cap(p.done) <= 1024 {
+		p.done = p.done[:0]
+		parsers.Put(p)
+	}
 }
 
 func (p *parser) token() jsontext.Kind {
@@ -133,13 +157,13 @@ func (p *parser) span(read func()) json.RawMessage {
 
 // object consumes one value, and splits it if it is an object. If member is not
 // nil, it consumes each member's value.
-func (p *parser) object(member func(name string)) Object {
+func (p *parser) object(member func(name string)) place {
 	if p.err != nil || p.dec.PeekKind() != '{' {
 		p.skip()
-		return nil
+		return place{}
 	}
 	p.token()
-	o := make(Object, 0, 4)
+	first := len(p.open)
 	for p.err == nil && p.dec.PeekKind() != '}' {
 		name := nameOf(p.span(p.skip))
 		value := p.span(func() {
@@ -149,10 +173,14 @@ func (p *parser) object(member func(name string)) Object {
 				member(name)
 			}
 		})
-		o = append(o, Member{name, value})
+		p.open = append(p.open, Member{name, value})
 	}
 	p.token()
-	return o
+	start := len(p.done)
+	p.done = append(p.done, p.open[first:]...)
+	clear(p.open[first:])
+	p.open = p.open[:first]
+	return place{start, len(p.done), true}
 }
 
 // nameOf returns the text of a member's quoted name, in place where it can.
