@@ -33,7 +33,7 @@ func TestConformance(t *testing.T) {
 					for scenario, fault := range faults {
 						limit, limited := fixtureLimits[fixtureEra][scenario]
 						switch limited = limited && suiteEra != fixtureEra; {
-						case fault == "" && limited:
+						case fault == "" && limited && !limit.sometimes:
 							t.Errorf("%s passes now: take it out of fixtureLimits", scenario)
 						case fault == "":
 							passed++

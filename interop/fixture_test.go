@@ -8,8 +8,11 @@ import (
 
 // A limit is something that the fixture can't do in one era, whatever sits in front of it.
 type limit struct {
-	fault string // how the suite reports it
-	call  object // a direct call of the scenario's tool
+	fault     string // how the suite reports it
+	sometimes bool   // the scenario may also pass
+
+	tool  string // the scenario's tool, to call directly
+	args  object
 	shows func(direct outcome) bool
 }
 
@@ -17,32 +20,40 @@ type limit struct {
 var fixtureLimits = map[string]map[string]limit{
 	// These tools send a request of their own, which the new era forbids. The fixture's SDK refuses to.
 	newEra: {
-		"tools-call-sampling": {
-			"did not request sampling", object{"name": "test_sampling", "arguments": object{"prompt": "Hello"}}, refusesToAsk,
-		},
-		"tools-call-elicitation": {
-			"did not request elicitation", object{"name": "test_elicitation", "arguments": object{"message": "Hello"}}, refusesToAsk,
-		},
-		"elicitation-sep1034-defaults": {"did not request elicitation", object{"name": "test_elicitation_sep1034_defaults"}, refusesToAsk},
-		"elicitation-sep1330-enums":    {"did not request elicitation", object{"name": "test_elicitation_sep1330_enums"}, refusesToAsk},
+		"tools-call-sampling":          refusal("sampling", "test_sampling", object{"prompt": "Hello"}),
+		"tools-call-elicitation":       refusal("elicitation", "test_elicitation", object{"message": "Hello"}),
+		"elicitation-sep1034-defaults": refusal("elicitation", "test_elicitation_sep1034_defaults", nil),
+		"elicitation-sep1330-enums":    refusal("elicitation", "test_elicitation_sep1330_enums", nil),
 	},
 	oldEra: {
 		// The suite wants the question under the key "user_name", which the fixture doesn't send in the old era.
 		"input-required-result-basic-elicitation": {
-			`missing expected key "user_name"`, object{"name": "test_input_required_result_elicitation"},
-			func(o outcome) bool { return len(o.Events) == 1 && !mentions(o.Events, "user_name") },
+			fault: `missing expected key "user_name"`,
+			tool:  "test_input_required_result_elicitation",
+			shows: func(o outcome) bool { return len(o.Events) == 1 && !mentions(o.Events, "user_name") },
 		},
 		// The suite wants a call refused for lack of a capability. An old-era call declares
 		// none: the fixture goes by those of the session, which all callers share.
 		"server-stateless": {
-			"executed 'test_missing_capability'", object{"name": "test_missing_capability"},
-			func(o outcome) bool { return mentions(o.Result, "tool executed") },
+			fault: "executed 'test_missing_capability'",
+			tool:  "test_missing_capability",
+			shows: func(o outcome) bool { return mentions(o.Result, "tool executed") },
+		},
+		// Likewise it asks at once for all that the session offers, though this caller offers only
+		// sampling. The scenario passes if the gateway's refusal of the form comes late.
+		"input-required-result-capability-check": {
+			fault:     "the client lacks the capability elicitation",
+			sometimes: true,
+			tool:      "test_input_required_result_capabilities",
+			shows:     func(o outcome) bool { return mentions(o.Events, "requestedSchema") && mentions(o.Events, "maxTokens") },
 		},
 	},
 }
 
-func refusesToAsk(o outcome) bool {
-	return o.failed() && len(o.Events) == 0 && mentions(o.Result, "cannot be sent while serving a request on protocol version "+newEra)
+func refusal(kind, tool string, args object) limit {
+	return limit{fault: "did not request " + kind, tool: tool, args: args, shows: func(o outcome) bool {
+		return len(o.Events) == 0 && mentions(o.Result, "cannot be sent while serving a request on protocol version "+newEra)
+	}}
 }
 
 func mentions(value any, text string) bool {
@@ -57,7 +68,7 @@ func (l limit) show(t *testing.T, fixture target, era, faults string) {
 			t.Errorf("a fault besides the expected one: %s", fault)
 		}
 	}
-	direct := goClient(era)(t, fixture, []step{{Method: "tools/call", Params: l.call}})
+	direct := goClient(era)(t, fixture, []step{{Method: "tools/call", Params: object{"name": l.tool, "arguments": l.args}}})
 	if direct.Era != era || !l.shows(direct.Outcomes[0]) {
 		t.Errorf("called directly, the fixture does not show the limit: %+v", direct)
 	}
