@@ -37,6 +37,7 @@ type conn struct {
 	clientInfo json.RawMessage
 	stderr     stderrTail
 	tasks      group
+	jobs       chan func()   // for an idle goroutine of work
 	posts      chan struct{} // holds a token for each message that tell is sending
 
 	// Once lost, a conn takes no more requests. Those in flight end with ctx.
@@ -111,7 +112,7 @@ const (
 
 func newConn(s *Server) *conn {
 	c := &conn{
-		server: s, cfg: &s.cfg, posts: make(chan struct{}, maxPosts), heard: clock(),
+		server: s, cfg: &s.cfg, jobs: make(chan func()), posts: make(chan struct{}, maxPosts), heard: clock(),
 		pending: map[int64]*exchange{}, habits: map[string]*habit{}, visits: map[string]func(rawjson.Object){}, watched: map[string]context.CancelFunc{},
 		clientInfo: rawjson.Object{{Name: "name", Value: rawjson.Quote("toolmux")}, {Name: "version", Value: rawjson.Quote(s.cfg.ClientVersion)}}.JSON(),
 	}

@@ -160,7 +160,7 @@ func (r remote) start(ex *exchange, inSession bool, run func(ctx context.Context
 	c.mu.Lock()
 	ex.stop = stop
 	c.mu.Unlock()
-	started := ex.claim() && c.tasks.run(func() {
+	started := ex.claim() && c.work(func() {
 		defer stop()
 		if err := run(ctx); err != nil {
 			r.fail(ex, inSession, err)
@@ -169,6 +169,36 @@ func (r remote) start(ex *exchange, inSession bool, run func(ctx context.Context
 	if !started {
 		stop()
 	}
+}
+
+// work runs f on a goroutine that then waits a while for more, since to grow a new one's
+// stack through net/http is a tenth of the cost of a call.
+func (c *conn) work(f func()) (started bool) {
+	select {
+	case c.jobs <- f:
+		return true
+	default:
+	}
+	return c.tasks.run(func() {
+		idle := time.NewTicker(time.Second)
+		defer idle.Stop()
+		for worked := false; ; {
+			if f != nil {
+				f()
+				f, worked = nil, true
+			}
+			select {
+			case f = <-c.jobs:
+			case <-idle.C:
+				if !worked {
+					return
+				}
+				worked = false
+			case <-c.ctx.Done():
+				return
+			}
+		}
+	})
 }
 
 func (r remote) fail(ex *exchange, inSession bool, err error) {

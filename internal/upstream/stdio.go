@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -18,7 +19,15 @@ type stdio struct {
 	process  *proc.Process
 	turn     chan struct{}            // held while a message is being written
 	writeNow func(msg []byte) (n int) // writes what the pipe takes without waiting
+
+	// The holder of the turn may take other requests along, since a write costs more than all else.
+	mu      sync.Mutex
+	joining bool
+	batch   []byte
+	riders  []*exchange
 }
+
+const maxBatch = 32 << 10
 
 func (c *conn) openStdio() error {
 	spec := *c.cfg.Process
@@ -27,7 +36,7 @@ func (c *conn) openStdio() error {
 	if err != nil {
 		return err
 	}
-	w := &stdio{c, p, make(chan struct{}, 1), eagerWriter(p.Stdin)}
+	w := &stdio{conn: c, process: p, turn: make(chan struct{}, 1), writeNow: eagerWriter(p.Stdin)}
 	c.wire = w
 	ended := make(chan struct{})
 	c.tasks.run(func() {
@@ -55,10 +64,11 @@ func (c *conn) openStdio() error {
 }
 
 func (w *stdio) send(ctx context.Context, ex *exchange, msg []byte) {
+	msg = asLine(msg)
 	select {
 	case w.turn <- struct{}{}:
 	default:
-		if !w.awaitTurn(ctx, ex) {
+		if w.join(ex, msg) || !w.awaitTurn(ctx, ex) {
 			return
 		}
 	}
@@ -66,7 +76,34 @@ func (w *stdio) send(ctx context.Context, ex *exchange, msg []byte) {
 		<-w.turn
 		return
 	}
-	w.write(msg, ex)
+	w.riders = append(w.riders, ex)
+	if len(msg) < maxBatch && w.conn.server.busy.Load() > 2 {
+		msg = w.collect(msg)
+	}
+	w.write(msg)
+}
+
+// collect lets the goroutines that are ready run first, and returns msg with the requests that they made.
+func (w *stdio) collect(msg []byte) []byte {
+	w.mu.Lock()
+	w.joining, w.batch = true, append(w.batch[:0], msg...)
+	w.mu.Unlock()
+	runtime.Gosched()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.joining = false
+	return w.batch
+}
+
+// join reports whether a request has joined the batch that is being collected.
+func (w *stdio) join(ex *exchange, msg []byte) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.joining || len(w.batch)+len(msg) > maxBatch || !ex.claim() {
+		return false
+	}
+	w.batch, w.riders = append(w.batch, msg...), append(w.riders, ex)
+	return true
 }
 
 // awaitTurn reports whether the turn came before the exchange or ctx ended.
@@ -86,16 +123,14 @@ func (w *stdio) awaitTurn(ctx context.Context, ex *exchange) bool {
 func (w *stdio) post(ctx context.Context, msg []byte) error {
 	select {
 	case w.turn <- struct{}{}:
-		w.write(msg, nil)
+		w.write(asLine(msg))
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// write sends a message as one line, and gives up the turn. It never waits: a goroutine
-// writes what the pipe has no room for, so that half a message is never left behind.
-func (w *stdio) write(msg []byte, ex *exchange) {
+func asLine(msg []byte) []byte {
 	for _, b := range []byte("\n\r") { // in JSON, these can only be white space
 		for rest := msg; ; {
 			i := bytes.IndexByte(rest, b)
@@ -105,25 +140,38 @@ func (w *stdio) write(msg []byte, ex *exchange) {
 			rest[i], rest = ' ', rest[i+1:]
 		}
 	}
-	msg = append(msg, '\n')
-	rest := msg[w.writeNow(msg):]
-	if len(rest) == 0 || !w.conn.tasks.run(func() { w.writeRest(rest, ex) }) {
-		<-w.turn
+	return append(msg, '\n')
+}
+
+// write sends lines, and gives up the turn. It never waits: a goroutine writes what
+// the pipe has no room for, so that half a message is never left behind.
+func (w *stdio) write(lines []byte) {
+	if n := w.writeNow(lines); n == len(lines) || !w.conn.tasks.run(func() { w.writeRest(lines, n) }) {
+		w.endTurn()
 	}
 }
 
-func (w *stdio) writeRest(rest []byte, ex *exchange) {
-	defer func() { <-w.turn }()
-	n, err := w.process.Stdin.Write(rest)
+func (w *stdio) writeRest(lines []byte, written int) {
+	defer w.endTurn()
+	n, err := w.process.Stdin.Write(lines[written:])
 	if err == nil {
 		return
 	}
-	if ex != nil && n < len(rest)-1 { // it lacks more than its newline, so it can't have run
-		ex.fate.Store(0)
+	// A request that lacks more than its newline can't have run.
+	if len(w.riders) > 0 {
+		for _, ex := range w.riders[bytes.Count(lines[:min(written+n+1, len(lines))], []byte("\n")):] {
+			ex.fate.Store(0)
+		}
 	}
 	if w.conn.ctx.Err() == nil {
 		w.process.Stop(Quickly)
 	}
+}
+
+func (w *stdio) endTurn() {
+	clear(w.riders)
+	w.riders = w.riders[:0]
+	<-w.turn
 }
 
 func (w *stdio) close(grace time.Duration) {
