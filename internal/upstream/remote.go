@@ -17,6 +17,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/plainhttp"
 	"github.com/toolmux/toolmux/internal/rawjson"
 	"github.com/toolmux/toolmux/internal/safehttp"
 	"github.com/toolmux/toolmux/internal/sse"
@@ -38,7 +39,7 @@ func NewClient(u *url.URL) (*http.Client, func()) {
 			if err != nil {
 				return nil, err
 			}
-			return &ownedConn{conn, context.AfterFunc(life, func() { conn.Close() })}, nil
+			return &ownedConn{conn.(*net.TCPConn), context.AfterFunc(life, func() { conn.Close() })}, nil
 		},
 		ForceAttemptHTTP2:   true,
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: time.Minute},
@@ -46,20 +47,21 @@ func NewClient(u *url.URL) (*http.Client, func()) {
 		MaxIdleConnsPerHost: 256,
 		IdleConnTimeout:     idle,
 	}
-	return safehttp.Client(&http.Client{Transport: transport}), func() {
-		transport.CloseIdleConnections()
+	client := safehttp.Client(&http.Client{Transport: plainhttp.Wrap(transport, u)})
+	return client, func() {
+		client.CloseIdleConnections()
 		cancel()
 	}
 }
 
 type ownedConn struct {
-	net.Conn
+	*net.TCPConn
 	release func() bool
 }
 
 func (c *ownedConn) Close() error {
 	c.release()
-	return c.Conn.Close()
+	return c.TCPConn.Close()
 }
 
 // remote is what the two HTTP wires share.
