@@ -229,10 +229,8 @@ func TestRemoteComesBack(t *testing.T) {
 			inFlight := loadStartCall(t, tk, o.Journal, "s_sleep", "once", 500)
 			remote.web.CloseClientConnections()
 			loadWant(t, <-inFlight, "error: ", "unknown")
-			mcptest.Eventually(t, "a change comes on the reopened stream", func() bool {
-				loadCall(t.Context(), tk, "s_grow", `{"text":"fresh"}`)
-				return loadCall(t.Context(), tk, "s_fresh", `{}`) == "fresh"
-			})
+			mcptest.Eventually(t, "a call works", func() bool { return loadCall(t.Context(), tk, "s_grow", `{"text":"fresh"}`) == "ok" })
+			mcptest.Eventually(t, "the change is seen", func() bool { return loadCall(t.Context(), tk, "s_fresh", `{}`) == "fresh" })
 
 			remote.stop()
 			loadAwaitState(t, tk, "s", toolmux.StateFailed)

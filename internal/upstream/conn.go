@@ -165,13 +165,7 @@ func (c *conn) begin(ctx context.Context, ex *exchange) error {
 	return err
 }
 
-// finish ends an exchange that the server is done with, or never had.
-func (c *conn) finish(ex *exchange, result rawjson.Object, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.finishLocked(ex, result, err)
-}
-
+// finishLocked ends an exchange that the server is done with, or never had.
 func (c *conn) finishLocked(ex *exchange, result rawjson.Object, err error) {
 	delete(c.pending, ex.id)
 	c.changed.broadcast()

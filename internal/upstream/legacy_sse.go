@@ -67,7 +67,7 @@ func (w *legacySSE) send(_ context.Context, ex *exchange, msg []byte) {
 }
 
 func (w *legacySSE) post(ctx context.Context, msg []byte) error {
-	resp, err := w.do(ctx, http.MethodPost, w.endpoint, http.Header{}, msg) //nolint:bodyclose // discard does
+	resp, err := w.do(ctx, http.MethodPost, w.endpoint, http.Header{}, msg)
 	if err == nil {
 		discard(resp)
 	}

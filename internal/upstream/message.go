@@ -12,6 +12,8 @@ import (
 	"github.com/toolmux/toolmux/internal/rawjson"
 )
 
+const metaLogLevel = "io.modelcontextprotocol/logLevel"
+
 func number(n int64) json.RawMessage { return strconv.AppendInt(nil, n, 10) }
 
 // idOf reads one of our ids. Some servers send a number back as a string.
@@ -48,7 +50,7 @@ func (ex *exchange) encode() []byte {
 	meta := rawjson.Object(room[:0])
 	for _, m := range call.Meta {
 		switch m.Name {
-		case "progressToken", mcp.MetaKeyProtocolVersion, mcp.MetaKeyClientInfo, mcp.MetaKeyClientCapabilities, mcp.MetaKeyLogLevel:
+		case "progressToken", mcp.MetaKeyProtocolVersion, mcp.MetaKeyClientInfo, mcp.MetaKeyClientCapabilities, metaLogLevel:
 		default:
 			meta = append(meta, m)
 		}
@@ -69,7 +71,7 @@ func (ex *exchange) encode() []byte {
 			rawjson.Member{Name: mcp.MetaKeyClientInfo, Value: ex.conn.clientInfo},
 			rawjson.Member{Name: mcp.MetaKeyClientCapabilities, Value: capabilities})
 		if call.Log != nil && call.LogLevel != "" {
-			meta = append(meta, rawjson.Member{Name: mcp.MetaKeyLogLevel, Value: rawjson.Quote(call.LogLevel)})
+			meta = append(meta, rawjson.Member{Name: metaLogLevel, Value: rawjson.Quote(call.LogLevel)})
 		}
 	}
 	b := make([]byte, 0, 80+len(ex.method)+ex.params.Size()+meta.Size())

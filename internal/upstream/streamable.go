@@ -124,7 +124,7 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 		if err == nil || tries > 0 {
 			pause(ctx, max(at.retry, backoff(0)), nil)
 		}
-		if resp, err = w.get(ctx, &at); err != nil { //nolint:bodyclose // the next round does
+		if resp, err = w.get(ctx, &at); err != nil {
 			return fmt.Errorf("its stream ended before the reply, and could not be resumed: %w", err)
 		}
 	}
@@ -167,7 +167,7 @@ func (w *streamable) listener() stream {
 }
 
 func (w *streamable) post(ctx context.Context, msg []byte) error {
-	resp, err := w.do(ctx, http.MethodPost, w.conn.cfg.URL, w.header(w.conn.hello.Load().version, eitherType), msg) //nolint:bodyclose // discard does
+	resp, err := w.do(ctx, http.MethodPost, w.conn.cfg.URL, w.header(w.conn.hello.Load().version, eitherType), msg)
 	if err == nil {
 		discard(resp)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/rawjson"
 )
@@ -105,13 +106,14 @@ func (s *subscriptions) updated(params rawjson.Object) {
 		}
 		subs = s.of(uri)
 	}
+	params = params.With("_meta", withoutSubscriptionID(params.Object("_meta")))
 	for _, sub := range subs {
-		sub.updated(params.Without("_meta").With("_meta", withoutSubscriptionID(params.Object("_meta"))))
+		sub.updated(params)
 	}
 }
 
 func withoutSubscriptionID(meta rawjson.Object) []byte {
-	if meta = meta.Without("io.modelcontextprotocol/subscriptionId"); len(meta) == 0 {
+	if meta = meta.Without(mcp.MetaKeySubscriptionID); len(meta) == 0 {
 		return nil
 	}
 	return meta.JSON()
