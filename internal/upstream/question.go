@@ -288,7 +288,7 @@ func (c *conn) awaitTurn(ctx context.Context, ex *exchange) {
 				until = max(until, min(other.abandoned, began)+headStart)
 			case !h.asks && other.habit == h:
 				until = max(until, h.trialUntil)
-			case h.asks && c.dormantFrom(other) != 0 && other.call.Party == ex.call.Party:
+			case c.dormantFrom(other) != 0 && other.call.Party == ex.call.Party:
 				until = max(until, c.dormantFrom(other))
 			case h.asks && other.habit.asks:
 				until = limit
