@@ -44,7 +44,7 @@ var personOnly = json.RawMessage(`{"elicitation":{"form":{},"url":{}}}`)
 // of ctx. The error is a *pause if the server wants input that can't be waited for.
 func forward(ctx context.Context, server *mcpServer, method, target string, params rawjson.Object, meta json.RawMessage) (rawjson.Object, error) {
 	rt := routeFrom(ctx)
-	call := &upstream.Call{Method: method, Params: params, Progress: rt.progress, Ask: rt.ask}
+	call := &upstream.Call{Method: method, Params: params, Party: rt.caller.Name, Progress: rt.progress, Ask: rt.ask}
 	if r := rt.request; r != nil {
 		call.Owner, call.Capabilities, call.Completed = r.Client(), r.Capabilities(), r.Completed
 		if call.LogLevel = r.LogLevel(); call.LogLevel != "" {

@@ -137,7 +137,7 @@ type peer interface {
 func (r *Request) fill() {
 	switch {
 	case r.NewEra:
-		r.capabilities, r.logLevel = r.meta.Get(mcp.MetaKeyClientCapabilities), r.meta.Text(mcp.MetaKeyLogLevel)
+		r.capabilities, r.logLevel = r.meta.Get(mcp.MetaKeyClientCapabilities), r.meta.Text(mcp.MetaKeyLogLevel) //nolint:staticcheck // clients still use it
 	case r.session != nil:
 		r.capabilities, r.logLevel = r.session.settings()
 	default:

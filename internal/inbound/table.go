@@ -81,7 +81,7 @@ func (t *sessionTable) sweep() {
 			return
 		}
 		t.drop(oldest)
-		go oldest.ss.Close() //nolint:errcheck // it waits only for handlers, which drop has cancelled
+		go oldest.ss.Close() // it waits only for handlers, which drop has cancelled
 	}
 }
 
