@@ -43,7 +43,8 @@ const (
 	agentFirstRetry, agentSlowestRetry = 250 * time.Millisecond, 30 * time.Second
 )
 
-// An AgentSource is a set of remote A2A agents. It is safe for concurrent use.
+// An AgentSource is a set of remote A2A agents, from [AgentTools]. The zero value
+// has none. It is safe for concurrent use.
 type AgentSource struct {
 	agents    []*remoteAgent // sorted by name
 	log       *slog.Logger
@@ -120,6 +121,9 @@ func (s *AgentSource) Status() map[string]ServerStatus {
 // Close releases the agents. Calls in flight go on until their contexts end. It
 // may be called again.
 func (s *AgentSource) Close() error {
+	if s.stop == nil {
+		return nil
+	}
 	s.stop()
 	s.wg.Wait()
 	s.transport.CloseIdleConnections()

@@ -367,6 +367,8 @@ func TestAgentsFailAlone(t *testing.T) {
 		t.Errorf("the failure does not say that the headers were kept back: %s", text)
 	}
 
+	var none toolmux.AgentSource
+	a2aEqual(t, fmt.Sprint(none.Tools(), none.Status(), none.Close()), "[] map[] <nil>")
 	ended, end := context.WithCancel(t.Context())
 	end()
 	if _, err := toolmux.AgentTools(ended, agents); !errors.Is(err, context.Canceled) {

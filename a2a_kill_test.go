@@ -74,7 +74,9 @@ func TestA2ASurvivesKills(t *testing.T) {
 				}
 			})
 		}
-		a2aReceive(t, acknowledged)
+		for range 1 + random.IntN(8) { // so that a slow machine has load too
+			a2aReceive(t, acknowledged)
+		}
 		time.Sleep(time.Duration(random.IntN(10_000)) * time.Microsecond)
 		kill()
 		wg.Wait()

@@ -146,13 +146,20 @@ func TestA2AQuestions(t *testing.T) {
 
 func TestA2AQuestionsOfMCPServers(t *testing.T) {
 	t.Parallel()
-	servers := map[string]toolmux.ServerConfig{"old": {URL: mcptest.Options{Era: mcptest.Old}.Serve(t)}, "new": {URL: mcptest.Options{Era: mcptest.New}.Serve(t)}}
-	a, ctx := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}}), t.Context()
+	servers := map[string]toolmux.ServerConfig{
+		"old": {Command: mcptest.Command(), Args: mcptest.Options{Era: mcptest.Old}.Args()},
+		"new": {URL: mcptest.Options{Era: mcptest.New}.Serve(t)},
+	}
+	config, opts := toolmux.A2AConfig{TaskStore: toolmux.MemoryTaskStore(nil)}, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}}
+	a, b, ctx := a2aServe(t, config, opts), a2aServe(t, config, opts), t.Context()
 	for name := range servers {
 		first, second := a.send(ctx, a2aSay(name+"_elicit Name?"), "input_required|Name?"), a.send(ctx, a2aSay(name+"_elicit City?"), "input_required|City?")
 		a.send(ctx, a2aSay("Oslo", second), "completed|accept Oslo")
 		a.send(ctx, a2aSay("Ada", first), "completed|accept Ada")
 	}
+	b.send(ctx, a2aSay("Ada", a.send(ctx, a2aSay("new_elicit Name?"), "input_required")), "completed|accept Ada")
+	// An old server's call is parked where it was made.
+	b.send(ctx, a2aSay("Ada", a.send(ctx, a2aSay("old_elicit Name?"), "input_required")), `completed|server "old": the call that this answer is for has expired`)
 }
 
 func TestA2AConversations(t *testing.T) {
