@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,10 +28,17 @@ import (
 // Fifty clients of both eras call through the gateway while its servers are killed, stalled and reconfigured.
 func TestFaults(t *testing.T) {
 	const clients, faults, seed = 50, 100, 1
-	openFiles := func() int {
-		runtime.GC() // a handle of a process is closed by its cleanup
+	openFiles := func() (open []string) {
 		files, _ := os.ReadDir("/dev/fd")
-		return len(files)
+		for _, file := range files {
+			target, _ := os.Readlink("/dev/fd/" + file.Name())
+			open = append(open, file.Name()+" "+target)
+		}
+		return open
+	}
+	if r, w, err := os.Pipe(); err == nil { // the first pipe opens the runtime's poller, for good
+		r.Close()
+		w.Close()
 	}
 	goroutines, files, journal := goleak.IgnoreCurrent(), openFiles(), loadJournal(t)
 	servers := loadServers{}
@@ -125,7 +131,9 @@ func TestFaults(t *testing.T) {
 		t.Errorf("the processes %v are left", left)
 	}
 	goleak.VerifyNone(t, goroutines)
-	mcptest.Eventually(t, "the files are closed", func() bool { return openFiles() <= files })
+	if now := openFiles(); len(now) > len(files) {
+		t.Errorf("the open files were %q, and are %q", files, now)
+	}
 }
 
 type faultCounts struct {

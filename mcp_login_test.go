@@ -216,7 +216,7 @@ func TestLoginThroughWaitFor(t *testing.T) {
 	loginTenCalls(t, tk, "it ran")
 	loadWant(t, site.granted(), "[authorization_code refresh_token]")
 	loadWant(t, loadCall(t.Context(), tk, "my_site_pid", `{}`), fmt.Sprint(os.Getpid()))
-	site.with(func() { loadWant(t, site.asked, "scope:[admin read]", "client_id:[mine]") })
+	site.with(func() { loadWant(t, site.asked.Get("client_id")+" "+site.asked.Get("scope"), "mine ", "admin", "read") })
 }
 
 func TestLoginForCallsAlone(t *testing.T) {
