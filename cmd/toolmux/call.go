@@ -55,6 +55,11 @@ func (a *app) call(ctx context.Context, args []string) error {
 	a.input.overlay("")
 	if errors.Is(err, toolmux.ErrToolNotFound) {
 		a.reportTrouble(tk.MCPStatus(), tk.AgentStatus())
+		for _, tool := range toolInfos(tk) {
+			if name == tool.Server+"/"+tool.OriginalName { // as lock and a caller's patterns write it
+				return fmt.Errorf("%w; did you mean %q?", err, tool.Name)
+			}
+		}
 		return fmt.Errorf("%w; 'toolmux tools' lists them", err)
 	} else if err != nil {
 		return err

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -19,7 +21,7 @@ func (a *app) checkCommand() *cobra.Command {
 	return a.withJSON(a.command(&cobra.Command{
 		Use:   "check",
 		Short: "Check the config files, without starting or contacting anything",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 	}, a.check))
 }
 
@@ -52,6 +54,8 @@ func (a *app) check(ctx context.Context, _ []string) error {
 			status = cell{"disabled", dim}
 		} else if server.Err = server.Check(); server.Err != nil {
 			status, faults = cell{server.Err.Error(), red}, faults+1
+		} else if lacksCommand(&server) { // no error: the file may be meant for another machine
+			status = cell{fmt.Sprintf("ok, but the command %q is not found here", server.Command), yellow}
 		}
 		report.Servers[name] = checkedServer{kind, !server.Disabled, timeout.Milliseconds(), errorText(server.Err)}
 		rows = append(rows, []cell{{name, bold}, {kind, plain}, {timeout.String(), plain}, status})
@@ -71,6 +75,58 @@ func (a *app) check(ctx context.Context, _ []string) error {
 		return errReported
 	}
 	return err
+}
+
+func lacksCommand(server *toolmux.ServerConfig) bool {
+	command := server.Command
+	if _, own := server.Env["PATH"]; command == "" || own {
+		return false
+	}
+	if filepath.Base(command) != command && !filepath.IsAbs(command) {
+		command, _ = filepath.Abs(filepath.Join(server.Dir, command))
+	}
+	_, err := exec.LookPath(command)
+	return err != nil
+}
+
+// idleGrants warns where one way of naming tools is used in place of the other, and so allows nothing.
+func idleGrants(config *toolmux.Config) (warnings []string) {
+	if config.MCPServer != nil {
+		for _, name := range slices.Concat(config.MCPServer.Tools, config.MCPServer.AlwaysShow) {
+			if strings.ContainsAny(name, "/*") {
+				warnings = append(warnings, fmt.Sprintf("mcpServer: %q matches nothing; write whole names, as 'toolmux tools' lists them", name))
+			}
+		}
+	}
+	if config.Auth == nil {
+		return warnings
+	}
+	var patterns []string
+	for _, caller := range config.Auth.Callers {
+		patterns = append(patterns, caller.Tools...)
+	}
+	for _, group := range config.Auth.Groups {
+		patterns = append(patterns, group.Tools...)
+	}
+	if config.Auth.OIDC != nil {
+		patterns = append(patterns, config.Auth.OIDC.Tools...)
+	}
+	servers := slices.Concat(slices.Sorted(maps.Keys(config.MCPServers)), slices.Sorted(maps.Keys(config.OpenAPI)), slices.Sorted(maps.Keys(config.Agents)))
+	slices.Sort(patterns)
+	for _, pattern := range slices.Compact(patterns) {
+		under := func(separator string) int {
+			return slices.IndexFunc(servers, func(server string) bool { return strings.HasPrefix(pattern+separator, server+separator) })
+		}
+		server, _, slashed := strings.Cut(pattern, "/")
+		_, own := config.HTTP[pattern]
+		if slashed && !strings.Contains(server, "*") && under("/") < 0 {
+			warnings = append(warnings, fmt.Sprintf("auth: %q matches nothing; there is no server %q", pattern, server))
+		} else if i := under("_"); i >= 0 && !slashed && !own {
+			tool := strings.TrimPrefix(pattern[len(servers[i]):], "_")
+			warnings = append(warnings, fmt.Sprintf("auth: %q matches no tool of the server %q; write %q", pattern, servers[i], servers[i]+"/"+cmp.Or(tool, "*")))
+		}
+	}
+	return warnings
 }
 
 // checkSections builds what the other sections describe, as far as local files allow.

@@ -15,13 +15,23 @@ import (
 
 // readConfig reads the --config files, and shows what it has passed over.
 func (a *app) readConfig() (*toolmux.Config, error) {
-	config, err := toolmux.ReadConfig(a.configs...)
+	config, err := a.readFiles()
 	if err != nil {
 		return nil, err
 	}
 	for _, warning := range config.Warnings {
 		a.warn(warning)
 	}
+	return config, nil
+}
+
+func (a *app) readFiles() (*toolmux.Config, error) {
+	config, err := toolmux.ReadConfig(a.configs...)
+	if err != nil {
+		return nil, err
+	}
+	a.markChildren(config)
+	config.Warnings = append(config.Warnings, idleGrants(config)...)
 	return config, nil
 }
 

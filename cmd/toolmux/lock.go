@@ -21,7 +21,7 @@ func (a *app) lockCommand() *cobra.Command {
 
 With a lock file, tools are listed at once and a server starts at its first call.
 A tool that is new or has changed is withheld until lock is run again.`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 	}, func(ctx context.Context, _ []string) error { return a.recordLock(ctx, check) })
 	cmd.Flags().BoolVar(&check, "check", false, "write nothing, and exit with 1 if a tool has changed")
 	return cmd
@@ -38,14 +38,16 @@ func (a *app) recordLock(ctx context.Context, check bool) error {
 	if stop(); err != nil {
 		return err
 	}
+	if !check { // first, since a pager that quits ends this process
+		if err := lock.Write(a.lock); err != nil {
+			return err
+		}
+	}
 	for _, change := range changes {
 		a.showChange(change)
 	}
 	missing := a.reportTrouble(statuses)
 	if !check {
-		if err := lock.Write(a.lock); err != nil {
-			return err
-		}
 		a.err.printf("%s recorded in %s\n", count(len(changes), "change"), oneLine(a.lock))
 	}
 	switch {

@@ -101,6 +101,13 @@ func (a *app) command(cmd *cobra.Command, run func(ctx context.Context, args []s
 	return cmd
 }
 
+func noArgs(_ *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("unexpected argument %q; a config file goes after --config", args[0])
+	}
+	return nil
+}
+
 func (a *app) withJSON(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
 	return cmd

@@ -148,6 +148,9 @@ func TestExitStatus(t *testing.T) {
 		{0, "far\n:4", []string{"__complete", "login", "-c", configFile(t, `{"far": {"url": "http://127.0.0.1/"}, "near": {"command": "x"}}`), ""}},
 		{2, "unknown command", []string{"frobnicate"}},
 		{2, `"config" not set`, []string{"tools"}},
+		{2, "goes after --config", []string{"tools", empty}},
+		{1, "not YAML", []string{"check", "-c", write(t, empty+".yaml", "servers: {}")}},
+		{1, `belongs inside "auth"`, []string{"serve", "-c", configFile(t, `{"servers": {}, "callers": {}}`)}},
 		{2, "unknown flag", []string{"check", "-c", empty, "--nope"}},
 		{2, "arg(s)", []string{"call", "-c", empty}},
 		{2, "must be a JSON object", []string{"call", "-c", empty, "tool", "[1]"}},
@@ -190,6 +193,18 @@ func TestCheck(t *testing.T) {
 	}
 }
 
+func TestCheckWarns(t *testing.T) {
+	t.Parallel()
+	p := command(t, "check", "-c", configFile(t, `{"servers": {"files": {"command": "no-such-program"}}, "mcpServer": {"tools": ["files/read"]},
+		"http": {"files_up": {"url": "http://127.0.0.1/"}},
+		"auth": {"callers": {"ci": {"token": "t", "tools": ["files_read", "files", "flies/*", "files/*", "*/read", "files_up", "skill"]}}}}`)).exits(0)
+	wantText(t, p.stdout.String(), `"no-such-program" is not found`)
+	wantText(t, p.stderr.String(), `write "files/read"`, `write "files/*"`, `no server "flies"`, `mcpServer: "files/read" matches nothing`)
+	if n := strings.Count(p.stderr.String(), "warning:"); n != 4 {
+		t.Errorf("got %d warnings, want 4", n)
+	}
+}
+
 func TestToolsAndCall(t *testing.T) {
 	t.Parallel()
 	journal, otherJournal := filepath.Join(t.TempDir(), "journal"), filepath.Join(t.TempDir(), "journal")
@@ -215,6 +230,7 @@ func TestToolsAndCall(t *testing.T) {
 	if len(mcptest.Journal(otherJournal, "pid")) > 0 {
 		t.Error("call started a server that it did not need")
 	}
+	call(1, "my server/echo").says(`did you mean "my_server_echo"`)
 	call(1, "down_echo").says("the database is missing")
 
 	table := command(t, "tools", "-c", config).exits(0)

@@ -54,12 +54,15 @@ func (g *gateway) read() (*toolmux.Config, error) {
 		}
 		g.cert.Store(&cert)
 	}
-	config, err := toolmux.ReadConfig(g.configs...)
+	config, err := g.readFiles()
 	if err != nil {
 		return nil, err
 	}
 	if config.MCPServer == nil && !config.NoMCPServer {
 		config.MCPServer = &toolmux.MCPServeConfig{}
+	}
+	if !g.stdio {
+		g.leaveOutSelf(config)
 	}
 	g.watched.add(config.Files...)
 	for _, warning := range config.Warnings {

@@ -29,7 +29,7 @@ config has an "a2a" section.
 
 It reloads when a config file changes and on SIGHUP. On SIGINT or SIGTERM it lets
 running calls finish; a second signal ends it at once.`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 	}, g.run)
 	flags := cmd.Flags()
 	flags.StringVar(&g.addr, "addr", "127.0.0.1:8080", "the `address` to listen on; beyond loopback, the config needs \"auth\"")
@@ -81,6 +81,9 @@ type gateway struct {
 }
 
 func (g *gateway) run(ctx context.Context, _ []string) error {
+	if g.stdio && g.startedBySelf() {
+		return errSelf
+	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
@@ -110,7 +113,6 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 			g.url += "/mcp"
 		}
 	}
-	g.log.Info("serving", "url", g.url)
 	if g.admin != "" {
 		closeAdmin, err := g.serveAdmin()
 		if err != nil {
@@ -118,6 +120,7 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 		}
 		defer closeAdmin()
 	}
+	g.log.Info("serving", "url", g.url)
 
 	ctx, cancel := context.WithCancel(ctx)
 	var following sync.WaitGroup

@@ -15,7 +15,7 @@ func (a *app) toolsCommand() *cobra.Command {
 	return a.withJSON(a.command(&cobra.Command{
 		Use:   "tools",
 		Short: "Start the servers and list their tools",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 	}, a.tools))
 }
 
