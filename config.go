@@ -131,6 +131,9 @@ func checkRootKey(f *configfile.File, m rawjson.Member, sections []string, roote
 	if o, _ := rawjson.ParseObject(m.Value); o.Get("callers") != nil {
 		return configfile.Mistyped(m.Name, "auth")
 	}
+	if m.Name == "callers" || m.Name == "oidc" && !f.Dialect.Settings { // passed over, it would leave the gateway open
+		return fmt.Errorf(`%q belongs inside "auth"`, m.Name)
+	}
 	if near == "" || f.Dialect.Settings || m.Name == "agent" { // several clients have that one
 		return nil
 	}
@@ -184,6 +187,16 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 		c.Skills = append(skills, c.Skills...)
 	case m.Name == "builtins" && c.Builtins != nil:
 		c.Builtins.Root = cmp.Or(c.Builtins.Root, f.Project)
+	case m.Name == "http":
+		for name, tool := range c.HTTP {
+			tool.expanded = true
+			c.HTTP[name] = tool
+		}
+	case m.Name == "openapi":
+		for name, document := range c.OpenAPI {
+			document.expanded = true
+			c.OpenAPI[name] = document
+		}
 	case m.Name == "auth":
 		return c.Auth.check()
 	}

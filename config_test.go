@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -246,6 +247,23 @@ func TestConfigSectionsAndLayers(t *testing.T) {
 	if a := c.MCPServers["a"]; a.Command != "new" || a.Args != nil || len(c.MCPServers) != 4 || len(c.HTTP) != 2 || c.Builtins != nil || c.LLM == nil ||
 		c.MCPServer != nil || !c.NoMCPServer || !reflect.DeepEqual(c.Skills, []string{filepath.Join(dir, "one"), filepath.Join(dir, "b", "two")}) {
 		t.Errorf("two files gave %+v", c)
+	}
+}
+
+func TestConfigHeadersStartFromTheProject(t *testing.T) {
+	dir, base := t.TempDir(), webServer(t, webEcho)
+	key := configWrite(t, dir, "api.key", "{env:HOME}\n")
+	const headers = `"headers": {"X-Key": "{file:api.key} ${workspaceFolderBasename} ${input:zone}"}`
+	configWrite(t, dir, "a.yaml", `{"openapi": "3.0.0", "paths": {"/": {"get": {"operationId": "get"}}}}`)
+	config := configRead(t, configWrite(t, dir, ".vscode/mcp.json", `{"inputs": [{"id": "zone", "default": "eu"}], "servers": {},
+		"http": {"t": {"url": "`+base+`", `+headers+`}}, "openapi": {"o": {"spec": "a.yaml", "baseUrl": "`+base+`", `+headers+`}}}`))
+	if !slices.Contains(config.Files, key) {
+		t.Errorf("a new key would not reload: the files are %q", config.Files)
+	}
+	tk, _, _ := searchKit(t, toolmux.Options{Config: config})
+	for _, name := range []string{"t", "o_get"} {
+		tool, _ := tk.Get(name)
+		webWant(t, name, webCall(t, tool, `{}`), "GET / {env:HOME} "+filepath.Base(dir)+" eu")
 	}
 }
 

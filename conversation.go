@@ -40,6 +40,9 @@ func (c *Conversation) Pending() *Pending {
 
 // waiting returns the index of the first message that waits for an answer, or -1.
 func (c *Conversation) waiting() int {
+	if c == nil { // as in the result of a run that failed at once
+		return -1
+	}
 	return slices.IndexFunc(c.Messages, func(m Message) bool { return m.Pending != nil })
 }
 

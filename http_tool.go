@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -27,8 +28,9 @@ type HTTPConfig struct {
 	// URL may have a {placeholder} for an argument in its path or its query.
 	URL string `json:"url"`
 
-	// Headers go to the URL's host alone. [HTTPTool] expands ${VAR} in their values.
-	Headers map[string]string `json:"headers" config:"literal"`
+	// Headers go to the URL's host alone. ${VAR} in a value is expanded once: by
+	// [ReadConfig], or else by [HTTPTool].
+	Headers map[string]string `json:"headers"`
 
 	// InputSchema describes the arguments. A placeholder that it lacks is added.
 	InputSchema json.RawMessage `json:"inputSchema"`
@@ -41,9 +43,11 @@ type HTTPConfig struct {
 	// and DELETE put them in the query, and other methods send JSON.
 	Body string `json:"body"`
 
-	Timeout         time.Duration `json:"timeout"`         // for the whole call; default 30 s
-	MaxResponseSize int64         `json:"maxResponseSize"` // in bytes; default 64 MiB
-	Client          *http.Client  `json:"-"`               // for your own TLS, proxy or sign-in
+	Timeout        time.Duration `json:"timeout"`        // for the whole call; default 30 s
+	MaxResultBytes int           `json:"maxResultBytes"` // of a response; default 64 MiB
+	HTTPClient     *http.Client  `json:"-"`              // for your own TLS, proxy or sign-in
+
+	expanded bool // Headers came from a file, whose variables are filled in
 }
 
 // HTTPTool makes a tool of an HTTP endpoint. Arguments are validated and stay data:
@@ -61,7 +65,7 @@ func newHTTPTool(name string, config *HTTPConfig) (Tool, error) {
 	if !names.Valid(name) {
 		return nil, fmt.Errorf("the name must match %s", names.Rule)
 	}
-	client, err := endpointClient(config.Client, config.Headers, config.Timeout, config.MaxResponseSize)
+	client, err := endpointClient(config.HTTPClient, config.Headers, config.expanded, config.Timeout, config.MaxResultBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -123,15 +127,17 @@ func placeArguments(e *endpoint.Endpoint, schema rawjson.Object, query []string)
 	return schema
 }
 
-func endpointClient(base *http.Client, headers map[string]string, timeout time.Duration, limit int64) (*endpoint.Client, error) {
-	expanded := make(map[string]string, len(headers))
-	for name, value := range headers {
-		var err error
-		if expanded[name], err = new(configfile.File).Expand(value); err != nil {
-			return nil, fmt.Errorf("header %s: %w", name, err)
+func endpointClient(base *http.Client, headers map[string]string, expanded bool, timeout time.Duration, limit int) (*endpoint.Client, error) {
+	if !expanded {
+		headers = maps.Clone(headers)
+		for name, value := range headers {
+			var err error
+			if headers[name], err = new(configfile.File).Expand(value); err != nil {
+				return nil, fmt.Errorf("header %s: %w", name, err)
+			}
 		}
 	}
-	return endpoint.NewClient(base, expanded, timeout, limit)
+	return endpoint.NewClient(base, headers, timeout, int64(limit))
 }
 
 // An httpTool keeps connections open between calls, until its toolkit closes.

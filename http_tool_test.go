@@ -158,13 +158,34 @@ func TestHTTPToolResponses(t *testing.T) {
 			w.WriteHeader(c.status)
 			fmt.Fprint(w, c.body)
 		})
-		result, err := webTool(t, toolmux.HTTPConfig{URL: base + "?key=query%2Fsecret", MaxResponseSize: 100,
+		result, err := webTool(t, toolmux.HTTPConfig{URL: base + "?key=query%2Fsecret", MaxResultBytes: 100,
 			Headers: map[string]string{"Authorization": "Bearer header-secret"}}).Execute(t.Context(), nil)
 		if err != nil {
 			webWant(t, c.contentType, "error: "+err.Error(), c.want)
 		} else {
 			webWant(t, c.contentType, string(result.Content()[0].Raw), c.want)
 		}
+	}
+}
+
+func TestErrorsHoldNoKeyFromTheURL(t *testing.T) {
+	base := webServer(t, func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, fmt.Sprint("no webhooks at ", r.URL.Path, " for k3y+value ", r.Header.Get("Authorization")), http.StatusNotFound)
+	}) + "/webhooks/k3y+value"
+	const want = "no webhooks at [redacted]/[redacted]"
+	webWant(t, "http", webCall(t, webTool(t, toolmux.HTTPConfig{URL: strings.Replace(base, "//", "//me:password@", 1) + "/{id}"}), `{"id":"12345678"}`),
+		"error: HTTP 404 Not Found\n"+want+"/12345678 for [redacted] Basic [redacted]")
+	tools, err := toolmux.OpenAPITools(t.Context(), "o", toolmux.OpenAPIConfig{BaseURL: base,
+		Data: []byte(`{"openapi": "3.0.0", "paths": {"/customers": {"get": {}}}}`)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	webWant(t, "openapi", webCall(t, tools[0], `{}`), "error: HTTP 404 Not Found\n"+want+"/customers for [redacted]")
+
+	model, _ := toolmux.NewModel(toolmux.LLMConfig{BaseURL: base, Model: "m"})
+	_, err = (&toolmux.Client{Model: model}).Run(t.Context(), toolmux.Input{Prompt: "hi"})
+	if text := fmt.Sprint(err); strings.Contains(text, "k3y") || !strings.Contains(text, "/chat/completions") || !strings.Contains(text, "usually ends in /v1") {
+		t.Errorf("model: got %s", text)
 	}
 }
 

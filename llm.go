@@ -81,8 +81,11 @@ func (m *remoteModel) Generate(ctx context.Context, req *ModelRequest) (*ModelRe
 	turn, err := m.endpoint.Send(ctx, req.System, tools, messages, emit)
 	if failure, ok := errors.AsType[*modelwire.Error](err); ok {
 		err = &ModelError{failure.Status, failure.Code, failure.Message}
-		if failure.Status == http.StatusBadRequest && len(req.Tools) > modelwire.UsualMaxTools {
+		switch {
+		case failure.Status == http.StatusBadRequest && len(req.Tools) > modelwire.UsualMaxTools:
 			err = fmt.Errorf("%w (if %d tools are too many for it, %s)", err, len(req.Tools), advice)
+		case failure.Status == http.StatusNotFound && failure.Code == "":
+			err = fmt.Errorf("%w (check the model's name, and the base URL, which usually ends in /v1)", err)
 		}
 	}
 	if err != nil {

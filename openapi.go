@@ -21,9 +21,9 @@ type OpenAPIConfig struct {
 	BaseURL string `json:"baseUrl"`
 
 	// Headers go to one host: that of BaseURL, or else the document's only server,
-	// which for a Spec that is a URL must be that URL's host. [OpenAPITools] expands
-	// ${VAR} in their values.
-	Headers map[string]string `json:"headers" config:"literal"`
+	// which for a Spec that is a URL must be that URL's host. Variables are expanded as
+	// in [HTTPConfig].
+	Headers map[string]string `json:"headers"`
 
 	// If Tags or Operations is not nil, only an operation that one of them names
 	// becomes a tool. Operations holds ids, in which * stands for any text.
@@ -34,9 +34,11 @@ type OpenAPIConfig struct {
 	// a URL on its host. Without it, a document must be whole.
 	ExternalRefs bool `json:"externalRefs"`
 
-	Timeout         time.Duration `json:"timeout"`         // for the whole of a call; default 30 s
-	MaxResponseSize int64         `json:"maxResponseSize"` // in bytes; default 64 MiB
-	Client          *http.Client  `json:"-"`               // for your own TLS, proxy or sign-in
+	Timeout        time.Duration `json:"timeout"`        // for the whole of a call; default 30 s
+	MaxResultBytes int           `json:"maxResultBytes"` // of a response; default 64 MiB
+	HTTPClient     *http.Client  `json:"-"`              // for your own TLS, proxy or sign-in
+
+	expanded bool // Headers came from a file, whose variables are filled in
 }
 
 // OpenAPITools makes a tool of each operation of a document, named name_operationId.
@@ -54,7 +56,7 @@ func openAPITools(ctx context.Context, name string, config *OpenAPIConfig) ([]To
 	if name == "" {
 		return nil, errors.New("the name is empty")
 	}
-	client, err := endpointClient(config.Client, config.Headers, config.Timeout, config.MaxResponseSize)
+	client, err := endpointClient(config.HTTPClient, config.Headers, config.expanded, config.Timeout, config.MaxResultBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -77,6 +77,8 @@ func Parse(data []byte, path string) (*File, error) {
 	switch start := bytes.TrimSpace(plain); {
 	case len(start) == 0:
 		err = errors.New("the file is empty")
+	case start[0] != '{' && (ext == ".yaml" || ext == ".yml"):
+		err = errors.New("a config is JSON or TOML, not YAML")
 	case start[0] == '{' || ext == ".json" || ext == ".jsonc":
 		f.Root, err = parseJSON(plain, text)
 	default:

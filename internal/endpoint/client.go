@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -165,6 +166,16 @@ func (c *Client) refusal(r *Response, t *Template, retryAfter string) error {
 func (c *Client) secrets(t *Template) []string {
 	password, _ := t.origin.User.Password()
 	all := []string{t.origin.User.Username(), password}
+	for _, p := range t.segments {
+		for i := 0; i < len(p); i += 2 {
+			if !strings.Contains(t.Public, p[i]) {
+				all = append(all, safehttp.PathKeys(p[i])...)
+			}
+		}
+	}
+	if t.origin.User != nil { // as it is sent
+		all = append(all, base64.StdEncoding.EncodeToString([]byte(t.origin.User.Username()+":"+password)))
+	}
 	for name, lines := range c.header {
 		if !strings.HasPrefix(name, "Accept") && !strings.HasSuffix(name, "-Version") && name != "Content-Type" && name != "User-Agent" {
 			all = append(all, strings.FieldsFunc(lines[0], func(r rune) bool { return strings.ContainsRune(" ;=,", r) })...)

@@ -16,6 +16,9 @@ type Template struct {
 	segments []pattern // of the path
 	pairs    []pattern // of the query
 	keys     map[string]bool
+
+	// Public is the end of the path that a published document gives, and so holds no key.
+	Public string
 }
 
 // A pattern holds escaped text at its even positions and placeholders at its odd ones.

@@ -70,7 +70,7 @@ func New(config Config) (*Endpoint, error) {
 	if strings.HasSuffix(strings.TrimRight(base.Path, "/"), "/v1") { // users know Anthropic's URL with it and without
 		api.path = strings.TrimPrefix(api.path, "v1/")
 	}
-	base.Path = cmp.Or(base.Path, "/")
+	base.Path, e.secrets = cmp.Or(base.Path, "/"), safehttp.PathKeys(base.EscapedPath())
 	e.url, e.MaxTools, e.list, e.optional = base.JoinPath(api.path), api.maxTools, api.list, api.optional
 	if err := e.setMembers(&config, &api); err != nil {
 		return nil, fmt.Errorf("params: %w", err)
@@ -149,7 +149,7 @@ func (e *Endpoint) setHeader(config *Config, api *api) error {
 		}
 	}
 	password, _ := e.url.User.Password()
-	e.secrets = []string{key, e.url.User.Username(), password}
+	e.secrets = append(e.secrets, key, e.url.User.Username(), password)
 	for _, value := range config.Headers {
 		e.secrets = append(append(e.secrets, value), strings.Fields(value)...)
 	}

@@ -181,8 +181,11 @@ func (d *Document) template(op *Operation) (*endpoint.Template, error) {
 	path, _, _ := strings.Cut(op.Path, "#")
 	path, query, _ := strings.Cut(path, "?")
 	t, err := endpoint.ParseTemplate(strings.TrimRight(base, "/") + "/" + strings.TrimPrefix(path, "/") + "?" + baseQuery + "&" + query)
-	if err != nil || !d.client.HasHeaders() {
-		return t, err
+	if err != nil {
+		return nil, err
+	}
+	if t.Public = path; !d.client.HasHeaders() {
+		return t, nil
 	}
 	if d.keyed == nil {
 		d.keyed = d.remote

@@ -98,13 +98,29 @@ func schemeAndPort(u *url.URL) string {
 // ParseURL parses an absolute http or https URL. Its error shows no part of it.
 func ParseURL(s string) (*url.URL, error) {
 	u, err := url.Parse(s)
-	if err != nil {
+	switch scheme, _, _ := strings.Cut(strings.ToLower(s), "://"); {
+	case scheme != "http" && scheme != "https" || err == nil && u.Hostname() == "":
+		return nil, errors.New("the URL must start with http:// or https:// and a host")
+	case err != nil:
 		return nil, errors.New("the URL is malformed; check its port, and percent-encode special characters")
 	}
-	if u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
-		return nil, errors.New("the URL must start with http:// or https:// and a host")
-	}
 	return u, nil
+}
+
+// PathKeys returns what to blank where a server repeats an escaped path, of which any
+// long step may be a key. One that reads like a word counts only after its slash.
+func PathKeys(path string) (keys []string) {
+	for step := range strings.SplitSeq(path, "/") {
+		decoded, _ := url.PathUnescape(step)
+		switch {
+		case len(decoded) < 8:
+		case len(decoded) < 20 && !strings.ContainsAny(decoded, "0123456789"):
+			keys = append(keys, "/"+step, "/"+decoded)
+		default:
+			keys = append(keys, step, decoded, url.QueryEscape(decoded))
+		}
+	}
+	return keys
 }
 
 // Error returns err without the URL that net/http puts in it, since a path or a
