@@ -3,6 +3,8 @@ package toolmux
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
 	"log/slog"
 	"maps"
 	"reflect"
@@ -61,6 +63,31 @@ type ServerStatus struct {
 	// Withheld has the original names of the tools that are new or have changed since
 	// the [Lock] was recorded. They are neither listed nor callable.
 	Withheld []string
+}
+
+// String returns the state, followed by the error and the withheld tools if there are any.
+func (s ServerStatus) String() string {
+	text := string(s.State)
+	if s.Err != nil {
+		text += ": " + s.Err.Error()
+	}
+	if len(s.Withheld) > 0 {
+		text += fmt.Sprintf(" (withheld: %v)", s.Withheld)
+	}
+	return text
+}
+
+// MarshalJSON returns an object with "state", and with "error" and "withheld" if there are any.
+func (s ServerStatus) MarshalJSON() ([]byte, error) {
+	out := struct {
+		State    ServerState `json:"state"`
+		Error    string      `json:"error,omitempty"`
+		Withheld []string    `json:"withheld,omitempty"`
+	}{State: s.State, Withheld: s.Withheld}
+	if s.Err != nil {
+		out.Error = s.Err.Error()
+	}
+	return json.Marshal(out)
 }
 
 // An MCPSource is a set of MCP servers. It is safe for concurrent use.

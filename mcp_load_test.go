@@ -364,6 +364,8 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 	}{
 		"exits":     {exits, []string{"exit status 3", "the database is missing {{env TOKEN}}"}},
 		"missing":   {toolmux.ServerConfig{Command: "no-such-program"}, []string{`"no-such-program" not found in PATH`}},
+		"spaces":    {toolmux.ServerConfig{Command: "no-such-program -y"}, []string{"go in args"}},
+		"unit":      {toolmux.ServerConfig{URL: web.URL, Timeout: 30}, []string{"time.Duration"}},
 		"endless":   {loadStdio(mcptest.Options{EndlessCursor: true}), []string{"limit of 20 pages"}},
 		"many":      {loadStdio(mcptest.Options{Many: 50}), []string{"limit of 40 tools"}},
 		"refuses":   {loadStdio(mcptest.Options{Refuse: []string{"tools/list"}}), []string{"listing its tools: refused"}},
@@ -388,8 +390,10 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 	var log loadLog
 	tk := loadKit(t, servers, toolmux.LoadOptions{MaxPages: 20, MaxTools: 40, Logger: log.logger()})
 	for name, c := range cases {
-		loadWant(t, tk.MCPStatus()[name], append(c.want, fmt.Sprintf("{failed server %q: ", name))...)
+		loadWant(t, tk.MCPStatus()[name], append(c.want, fmt.Sprintf("failed: server %q: ", name))...)
 	}
+	data, _ := json.Marshal(tk.MCPStatus())
+	loadWant(t, string(data), `"entry":{"state":"failed","error":"server \"entry\": unset variable"}`)
 	if all := fmt.Sprint(tk.MCPStatus(), &log); strings.Contains(all, secret) {
 		t.Errorf("a secret shows in %s", all)
 	}

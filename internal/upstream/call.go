@@ -17,10 +17,10 @@ type Call struct {
 	// Owner is comparable. A question or log message that the server does not tie to
 	// a call may go to any call in flight, if all of them have the same Owner.
 	Owner any
-	// Party is comparable, and nil keeps that rule strict. Owners of one Party trust each
-	// other so far that a call of one, parked or cancelled and quiet since, does not stand
-	// in the way of another's question. Should that call ask after all, the other may get it.
-	Party any
+	// Party names the caller, or is "". Among the Owners of one Party, a parked call does
+	// not stand in the way of another's question, and if the Party has a name, nor does a
+	// cancelled one. Should such a call ask after all, the other may get the question.
+	Party string
 	// Capabilities is the caller's MCP client capabilities, for a new-era server.
 	Capabilities json.RawMessage
 

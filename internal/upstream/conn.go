@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,7 +20,8 @@ type wire interface {
 	send(ctx context.Context, ex *exchange, msg []byte)
 	// post sends a notification or a response.
 	post(ctx context.Context, msg []byte) error
-	close(grace time.Duration)
+	// close ends the wire. It posts farewell if the server would otherwise work on.
+	close(grace time.Duration, farewell [][]byte)
 }
 
 // A greeting is the outcome of the handshake.
@@ -203,7 +205,7 @@ func (c *conn) abandonLocked(ex *exchange, err error) {
 		ex.abandoned, c.pending[ex.id] = clock(), ex
 		c.extend(ex)
 	}
-	cancelled := notification("notifications/cancelled", rawjson.Object{{Name: "requestId", Value: number(ex.id)}})
+	cancelled := ex.cancellation()
 	if stop := ex.stop; stop != nil {
 		time.AfterFunc(2*lastWords, stop)
 	}
@@ -337,14 +339,31 @@ func (c *conn) drain(ctx context.Context) {
 	})
 }
 
+// farewell returns the messages that end all that a server is doing for us.
+func (c *conn) farewell() (messages [][]byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, q := range slices.Clone(c.questions) {
+		c.forget(q)
+		messages = append(messages, response(q.id, nil, errors.New("toolmux is closing the session")))
+	}
+	for _, ex := range c.pending {
+		if !ex.done && ex.fate.Load() == sent {
+			messages = append(messages, ex.cancellation())
+		}
+	}
+	return messages
+}
+
 func (c *conn) close(grace time.Duration) {
+	farewell := c.farewell()
 	c.abort(errClosed)
 	c.mu.Lock()
 	c.cancel()
 	c.sweeper.Stop()
 	c.mu.Unlock()
 	if c.wire != nil {
-		c.wire.close(grace)
+		c.wire.close(grace, farewell)
 	}
 	c.tasks.wait()
 }

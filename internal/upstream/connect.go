@@ -103,7 +103,9 @@ func (e timeoutError) Unwrap() error { return context.DeadlineExceeded }
 
 func (e timeoutError) Error() string {
 	text := fmt.Sprintf("timed out after %v while %s", e.timeout, e.step)
-	if e.timeout < time.Second {
+	if e.timeout < time.Millisecond {
+		text += " (in Go, Timeout is a time.Duration, such as 30 * time.Second)"
+	} else if e.timeout < time.Second {
 		text += " (in a config file, the unit of timeout is milliseconds)"
 	}
 	return text

@@ -74,4 +74,4 @@ func (w *legacySSE) post(ctx context.Context, msg []byte) error {
 	return err
 }
 
-func (w *legacySSE) close(time.Duration) {}
+func (w *legacySSE) close(time.Duration, [][]byte) {}

@@ -32,6 +32,10 @@ func notification(method string, params rawjson.Object) []byte {
 	return o.JSON()
 }
 
+func (ex *exchange) cancellation() []byte {
+	return notification("notifications/cancelled", rawjson.Object{{Name: "requestId", Value: number(ex.id)}})
+}
+
 func response(id, result json.RawMessage, err error) []byte {
 	o := rawjson.Object{jsonrpcMember, {Name: "id", Value: id}}
 	if err != nil {

@@ -121,9 +121,7 @@ func (p *parking) resume(ctx context.Context, state string, call *Call) (rawjson
 	ex, c, responses := parked.ex, parked.ex.conn, call.Params.Object("inputResponses")
 	defer c.server.leave()
 	c.mu.Lock()
-	if ex.call.Party != nil { // another call may have taken the turn
-		c.awaitTurn(ctx, ex)
-	}
+	c.awaitTurn(ctx, ex) // another call of its party may have taken it
 	ex.owner, ex.call, ex.parkedAt = call.Owner, call, 0
 	for i, q := range parked.questions {
 		if answer := responses.Get(questionKey(i)); rawjson.IsObject(answer) {

@@ -83,7 +83,7 @@ func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, 
 // enough not to count among its own party, or 0 for any other call.
 func (c *conn) dormantFrom(ex *exchange) time.Duration {
 	switch {
-	case ex.call.Party == nil:
+	case ex.abandoned != 0 && ex.call.Party == "": // two callers with no name may be two people
 	case ex.abandoned != 0:
 		return ex.abandoned + lastWords
 	case ex.parkedAt != 0 && c.isAsking(ex):

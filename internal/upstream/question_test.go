@@ -42,7 +42,7 @@ func (w *script) post(_ context.Context, msg []byte) error {
 	return nil
 }
 
-func (w *script) close(time.Duration) {}
+func (w *script) close(time.Duration, [][]byte) {}
 
 func (w *script) say(format string, args ...any) {
 	w.conn.receive(object(fmt.Sprintf(format, args...)).With("jsonrpc", jsonrpcMember.Value).JSON(), nil)
@@ -127,7 +127,9 @@ func TestWhoseQuestion(t *testing.T) {
 			<-done
 		},
 		"beside a parked call": func(t *testing.T, s *Server, w *script) {
-			done, _ := w.call(t.Context(), s, toolCall("ann", "a", `{}`))
+			ann := toolCall("ann", "a", `{}`)
+			ann.Party = "ann"
+			done, _ := w.call(t.Context(), s, ann)
 			w.ask()
 			want(t, <-done, "input_required")
 			defer s.parked.drop(s)
@@ -153,6 +155,24 @@ func TestWhoseQuestion(t *testing.T) {
 			w.say(`{"id":"q3","method":"elicitation/create","params":{}}`)
 			w.say(`{"id":%s,"error":{"code":1}}`, id)
 			want(t, w.next(), refused)
+		},
+		"long after a cancel": func(t *testing.T, s *Server, w *script) {
+			for _, c := range [][2]string{{"ann", `"by":"second"`}, {"", refused}} {
+				ctx, cancel := context.WithCancel(t.Context())
+				first, second := by("first", "a"), by("second", "b")
+				first.Party, second.Party = c[0], c[0]
+				_, cancelled := w.call(ctx, s, first)
+				cancel()
+				w.next()
+				w.conn.mu.Lock()
+				w.conn.pending[idOf([]byte(cancelled))].abandoned -= lastWords + time.Minute
+				w.conn.mu.Unlock()
+				_, id := w.call(t.Context(), s, second)
+				w.ask()
+				want(t, w.next(), c[1])
+				w.reply(id)
+				w.reply(cancelled)
+			}
 		},
 		"several at once": func(t *testing.T, s *Server, w *script) {
 			call, resumed := toolCall("ann", "a", `{}`), make(chan struct{})

@@ -33,6 +33,9 @@ func (c *conn) openStdio() error {
 	spec := *c.cfg.Process
 	spec.Stderr = &c.stderr
 	p, err := proc.Start(spec)
+	if err != nil && len(spec.Args) == 0 && strings.Contains(spec.Command, " ") {
+		return fmt.Errorf("%w; a command's arguments go in args", err)
+	}
 	if err != nil {
 		return err
 	}
@@ -174,7 +177,7 @@ func (w *stdio) endTurn() {
 	<-w.turn
 }
 
-func (w *stdio) close(grace time.Duration) {
+func (w *stdio) close(grace time.Duration, _ [][]byte) {
 	if w.conn.broke() {
 		grace = Quickly
 	}

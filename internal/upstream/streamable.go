@@ -175,12 +175,17 @@ func (w *streamable) post(ctx context.Context, msg []byte) error {
 }
 
 // close ends the session, to spare the server its upkeep.
-func (w *streamable) close(grace time.Duration) {
+func (w *streamable) close(grace time.Duration, farewell [][]byte) {
 	if w.session.Load() == nil || errors.Is(context.Cause(w.conn.lost), errExpired) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), grace/2)
 	defer cancel()
+	for _, msg := range farewell {
+		if w.post(ctx, msg) != nil {
+			break
+		}
+	}
 	if resp, err := w.do(ctx, http.MethodDelete, w.conn.cfg.URL, w.header(w.conn.hello.Load().version, eitherType), nil); err == nil {
 		resp.Body.Close()
 	}

@@ -155,6 +155,18 @@ func TestAParkedCallExpires(t *testing.T) {
 	want(t, text(s.Do(t.Context(), toolCall(2, "elicit", `{}`))), "input_required")
 }
 
+func TestCloseFreesARemoteServer(t *testing.T) {
+	t.Parallel()
+	o := mcptest.Options{Era: mcptest.Old, Journal: t.TempDir() + "/journal"}
+	s, done := start(t, at(o.Serve(t))), make(chan string) // the server's cleanup waits for its handlers
+	want(t, text(s.Do(t.Context(), toolCall(1, "elicit", `{}`))), "input_required")
+	go func() { done <- text(s.Do(t.Context(), toolCall(2, "sleep", `{"id":"x","ms":60000}`))) }()
+	mcptest.Eventually(t, "the call runs", func() bool { return len(mcptest.Journal(o.Journal, "call")) == 1 })
+	s.Close(Gently)
+	want(t, <-done, "unknown", "closed")
+	mcptest.Eventually(t, "it is cancelled", func() bool { return len(mcptest.Journal(o.Journal, "cancelled")) == 1 })
+}
+
 func TestEndlessQuestionsAreCutOff(t *testing.T) {
 	t.Parallel()
 	s, call := start(t, at(mcptest.Options{}.Serve(t))), toolCall(1, "elicit", `{"count":1000}`)
