@@ -104,6 +104,11 @@ func (g *gateway) reload(ctx context.Context) error {
 	if auth := config.Auth; !g.stdio && g.config.Auth != nil && (auth == nil || !auth.Disabled && auth.Callers == nil && auth.OIDC == nil) {
 		return errors.New(`the "auth" section is gone; restart to serve without one`)
 	}
+	_, err = os.Stat(g.lock)
+	if g.locked && err != nil { // without it, every withheld tool would be served
+		return fmt.Errorf("the lock file is gone; restart to serve without one: %w", err)
+	}
+	locked := err == nil
 	if config.NoMCPServer != g.config.NoMCPServer {
 		return errors.New(`turning "mcpServer" on or off takes a restart`)
 	}
@@ -113,7 +118,7 @@ func (g *gateway) reload(ctx context.Context) error {
 	if !reflect.DeepEqual(fixedAtStart(config), fixedAtStart(g.config)) {
 		g.log.Warn(`a change to "a2a", or to more of "mcpServer" than which tools it shows, takes a restart`)
 	}
-	g.config = config
+	g.config, g.locked = config, locked
 	return nil
 }
 

@@ -72,6 +72,7 @@ type gateway struct {
 	url     string
 	cert    atomic.Pointer[tls.Certificate]
 	config  *toolmux.Config // in force
+	locked  bool            // a lock file is in force
 	watched watchList
 
 	pastErrors       sync.Map     // a pastError for each server that has had one
@@ -138,6 +139,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if g.config, err = g.read(); err != nil {
 		return err
 	}
+	g.locked = g.watched[g.lock] != nil
 	if g.config.NoMCPServer && (g.stdio || g.config.A2A == nil) {
 		return errors.New(`the config says "mcpServer": false, which leaves nothing to serve`)
 	}

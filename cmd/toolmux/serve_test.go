@@ -126,6 +126,21 @@ func TestServeReloads(t *testing.T) {
 	p.says(fmt.Sprintf(`(?s)(msg=reloaded.*){%d}`, reloads+1))
 }
 
+func TestServeKeepsItsLock(t *testing.T) {
+	t.Parallel()
+	config := configFile(t, object{"s": server(mcptest.Options{Only: []string{"echo"}})})
+	lock := write(t, filepath.Join(filepath.Dir(config), "toolmux.lock"), `{"version": 1, "servers": {}}`)
+	p, url := serve(t, config)
+	p.says("withheld")
+	if err := os.Remove(lock); err != nil {
+		t.Fatal(err)
+	}
+	p.says("the lock file is gone")
+	if got := connectAs(t, url, "").call("s_echo", object{"text": "let through"}); strings.Contains(got, "let through") {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestServeListensAtOnceAndStopsGently(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
