@@ -182,6 +182,9 @@ func TestErrorsHoldNoKeyFromTheURL(t *testing.T) {
 	}
 	webWant(t, "openapi", webCall(t, tools[0], `{}`), "error: HTTP 404 Not Found\n"+want+"/customers for [redacted]")
 
+	webWant(t, "short", webCall(t, webTool(t, toolmux.HTTPConfig{URL: base + "?sort=Bearer", Headers: map[string]string{"Authorization": "Bearer s3cr3t"}}), `{}`),
+		"error:  Bearer [redacted]")
+
 	model, _ := toolmux.NewModel(toolmux.LLMConfig{BaseURL: base, Model: "m"})
 	_, err = (&toolmux.Client{Model: model}).Run(t.Context(), toolmux.Input{Prompt: "hi"})
 	if text := fmt.Sprint(err); strings.Contains(text, "k3y") || !strings.Contains(text, "/chat/completions") || !strings.Contains(text, "usually ends in /v1") {

@@ -32,6 +32,7 @@ const (
 	defaultLimit   = 64 << 20
 	maxErrorBody   = 16 << 10
 	minSecret      = 8 // shorter values, such as a version, would blank ordinary text
+	minPassword    = 4 // for what is known to be a key
 )
 
 // A Client calls endpoints with one set of headers and limits.
@@ -165,7 +166,7 @@ func (c *Client) refusal(r *Response, t *Template, retryAfter string) error {
 
 func (c *Client) secrets(t *Template) []string {
 	password, _ := t.origin.User.Password()
-	all := []string{t.origin.User.Username(), password}
+	all, known := []string{t.origin.User.Username(), password}, []string{password}
 	for _, p := range t.segments {
 		for i := 0; i < len(p); i += 2 {
 			if !strings.Contains(t.Public, p[i]) {
@@ -180,14 +181,27 @@ func (c *Client) secrets(t *Template) []string {
 		if !strings.HasPrefix(name, "Accept") && !strings.HasSuffix(name, "-Version") && name != "Content-Type" && name != "User-Agent" {
 			all = append(all, strings.FieldsFunc(lines[0], func(r rune) bool { return strings.ContainsRune(" ;=,", r) })...)
 		}
+		if namesKey(name) {
+			known = append(known, lines[0][strings.LastIndexByte(lines[0], ' ')+1:])
+		}
 	}
 	for _, p := range t.pairs {
-		_, value, _ := strings.Cut(p[0], "=")
+		name, value, _ := strings.Cut(p[0], "=")
 		decoded, _ := url.QueryUnescape(value)
-		all = append(all, value, decoded)
+		if all = append(all, value, decoded); namesKey(name) {
+			known = append(known, value, decoded)
+		}
 	}
 	slices.SortFunc(all, func(a, b string) int { return len(b) - len(a) })
-	return slices.DeleteFunc(all, func(s string) bool { return len(s) < minSecret })
+	return slices.DeleteFunc(all, func(s string) bool {
+		return len(s) < minPassword || len(s) < minSecret && !slices.Contains(known, s)
+	})
+}
+
+func namesKey(name string) bool {
+	return slices.ContainsFunc([]string{"auth", "key", "token", "secret", "pass"}, func(word string) bool {
+		return strings.Contains(strings.ToLower(name), word)
+	})
 }
 
 var errLost = errors.New("the connection closed before an answer came; the request may have run")
