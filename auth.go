@@ -19,10 +19,8 @@ import (
 // text is not sent. It is called once for each request.
 //
 // Give each user a Name, since sessions and tasks belong to it. A caller with none
-// takes the UserID of the SDK's auth.TokenInfo in the request's context, or else
-// "anonymous#" and a hash of the request's Authorization, X-Api-Key or Cookie header,
-// so that it loses its sessions when that changes. Requests with none of these are
-// all one caller, and the toolkit logs a warning.
+// is named by the UserID of the SDK's auth.TokenInfo, or else by a hash of its
+// Authorization, X-Api-Key or Cookie header. Those with neither are all one caller.
 type Auth func(*http.Request) (Caller, error)
 
 // NoAuth says that the host does its own checks. The caller is the one that the

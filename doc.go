@@ -42,9 +42,18 @@
 // [Toolkit.Serve] listens, and [Toolkit.Handler] mounts the same routes in a server of
 // your own. MCP is at /mcp, for clients of every revision from 2025-03-26 to 2026-07-28.
 // [Toolkit.ServeStdio] serves one client on standard input and output, and
-// [BuildMCPServer] gives a server for any transport of the official SDK.
+// [Toolkit.MCPServer] gives a server for any transport of the official SDK.
 //
 // Without [Auth], Serve takes only a loopback address and Handler returns an error.
+// Behind a service's own checks, name the user with [WithCaller] and pass [NoAuth]:
+//
+//	handler, err := tk.Handler(toolmux.ServeOptions{
+//		MCP:          &toolmux.MCPServeConfig{},
+//		Auth:         toolmux.NoAuth,
+//		AllowedHosts: []string{"api.example.com"},
+//	})
+//	...
+//	mux.Handle("/mcp", requireUser(handler))
 //
 // # Models
 //
