@@ -62,9 +62,10 @@ var ErrPending = errors.New("the call needs an answer from a person")
 // before you act, and keep the time of day out of the message.
 func Ask(ctx context.Context, r Request) (Answer, error) {
 	rt, params := routeFrom(ctx), r.params()
-	key, reply, answered := rt.replay.answer(params)
+	key := rt.replay.key(append([]byte(scopeOf(ctx)), params...))
+	reply, _ := rt.replay.answer(key)
 	switch {
-	case answered:
+	case reply != nil:
 	case rt.ask != nil:
 		var err error
 		if reply, err = rt.ask(ctx, methodElicit, params); err != nil {

@@ -102,3 +102,32 @@ func TestAnswerServesOnlyTheRequestThatWasShown(t *testing.T) {
 	files = 3000
 	wantPart(t, outcomeOf(tk.Resume(t.Context(), result.Pending(), toolmux.Answer{Action: toolmux.Accept})), "Delete 3000 files?")
 }
+
+func TestOneApprovalRunsANestedCallOnce(t *testing.T) {
+	var tk *toolmux.Toolkit
+	var paid []string
+	pay := toolmux.NativeTool("pay", "", func(_ context.Context, in textArgs) (string, error) {
+		paid = append(paid, in.Text)
+		return fmt.Sprint("receipt ", len(paid), ";"), nil
+	})
+	payAll := toolmux.NativeTool("pay_all", "", func(ctx context.Context, _ struct{}) (*toolmux.Result, error) {
+		receipts := ""
+		for _, to := range []string{"a", "b", "a"} {
+			result, err := tk.Execute(ctx, "pay", fmt.Appendf(nil, `{"text":%q}`, to))
+			if err != nil || result.IsError() {
+				return result, err
+			}
+			receipts += result.Text()
+		}
+		return toolmux.TextResult(receipts), nil
+	})
+	tk = openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{pay, payAll}, Middleware: []toolmux.Middleware{approveFirst}})
+	ctx := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ann", RateLimit: 1}) // all of it is one call
+	result, err := tk.Execute(ctx, "pay_all", nil)
+	wantPart(t, outcomeOf(tk.Resume(t.Context(), result.Pending(), answerWith(""))), `belongs to the caller "ann"`)
+	approvals := 0
+	for ; err == nil && result.Pending() != nil; approvals++ {
+		result, err = tk.Resume(ctx, result.Pending(), answerWith(""))
+	}
+	wantSame(t, fmt.Sprint(approvals, paid, outcomeOf(result, err)), "4 [a b a]receipt 1;receipt 2;receipt 3;")
+}

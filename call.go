@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync/atomic"
 
 	"github.com/toolmux/toolmux/internal/rawjson"
 )
@@ -37,11 +38,16 @@ func CallFrom(ctx context.Context) *Call {
 // A frame is the context of one call.
 type frame struct {
 	context.Context
-	call  Call
-	entry *entry
-	// checked is the arguments that are known to be one well-formed object.
-	checked json.RawMessage
-	nested  bool // inside another call of the same toolkit
+	call Call
+	*callState
+}
+
+// A callState is what the frames of one call share.
+type callState struct {
+	entry   *entry
+	checked json.RawMessage // the arguments that are known to be one well-formed object
+	charged atomic.Bool     // the call has been counted against its caller's rate limit
+	scope   string          // tells the questions of a nested call from those of its siblings
 }
 
 type frameKey struct{}
@@ -56,6 +62,13 @@ func (f *frame) Value(key any) any {
 func frameFrom(ctx context.Context) *frame {
 	f, _ := ctx.Value(frameKey{}).(*frame)
 	return f
+}
+
+func scopeOf(ctx context.Context) string {
+	if f := frameFrom(ctx); f != nil {
+		return f.scope
+	}
+	return ""
 }
 
 // call is the one path from any caller to any tool. The arguments are known to be
@@ -80,11 +93,24 @@ func (tk *Toolkit) call(ctx context.Context, name string, args json.RawMessage, 
 	if e.renamed() {
 		args = restoreArgs(&e.info, args)
 	}
+	f := &frame{ctx, Call{e.info, args, rt.meta, rt.caller}, &callState{entry: e, checked: args}}
+	f.charged.Store(rt.replay.isCharged())
 	outer := frameFrom(ctx)
-	f := &frame{ctx, Call{e.info, args, rt.meta, rt.caller}, e, args, outer != nil && outer.entry.tk == tk}
-	result, err := tk.contain(f, &f.call, tk.chain)
+	if outer != nil && outer.entry.tk == tk { // a tool that calls another is one call
+		f.charged.Store(true)
+	}
+	var result *Result
+	var err error
+	if outer == nil || rt.ask != nil {
+		result, err = tk.contain(f, &f.call, tk.chain)
+	} else {
+		f.scope = rt.replay.key(fmt.Appendf(nil, "%s %s %s", outer.scope, name, args))
+		result, err = rt.replay.once(f.scope, func() (*Result, error) { return tk.contain(f, &f.call, tk.chain) })
+	}
 	if err == nil && result.pause != nil {
-		result = result.pausedIn(name, args)
+		state := rt.replay.pause(result.pause.pauseState) // with what other nested calls have added since
+		state.Caller, state.Args, state.Charged = rt.caller.Name, args, f.charged.Load()
+		result = state.pendingIn(name)
 	}
 	return result, err
 }
@@ -95,14 +121,14 @@ func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
 	if f == nil {
 		return nil, errors.New("a middleware passed on a context that does not come from the call's")
 	}
-	// The limit is here so that middleware sees a refusal. A tool that calls another is one call.
-	if f.call.Caller.RateLimit > 0 && !f.nested {
-		if err := tk.rates.take(&f.call.Caller); err != nil {
+	if caller := &f.call.Caller; caller.RateLimit > 0 && !f.charged.Load() { // here, so that middleware sees a refusal
+		if err := tk.rates.take(caller); err != nil {
 			return ErrorResult(err), nil
 		}
+		f.charged.Store(true)
 	}
 	if call != &f.call {
-		ctx = &frame{ctx, *call, f.entry, f.checked, f.nested}
+		ctx = &frame{ctx, *call, f.callState}
 	}
 	return tk.contain(ctx, call, func(ctx context.Context, call *Call) (*Result, error) {
 		return f.entry.tool.Execute(ctx, call.Args)

@@ -3,6 +3,7 @@ package toolmux
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -24,7 +25,7 @@ type Caller struct {
 	// tool, and an empty list none.
 	Tools []string
 
-	// RateLimit is the most calls a minute, or 0 for no limit.
+	// RateLimit is the most tool calls, resource reads and prompts a minute, or 0 for no limit.
 	RateLimit int
 }
 
@@ -69,21 +70,35 @@ func wildcard(pattern, s string) bool {
 	}
 }
 
-// rateLimits holds a token bucket for each caller that has a limit.
-type rateLimits struct{ buckets sync.Map }
+// rateLimits holds a token bucket for each caller that has a limit and has used some of it.
+type rateLimits struct {
+	mu      sync.Mutex
+	buckets map[rateKey]*rate.Limiter
+	swept   time.Time
+}
+
+type rateKey struct {
+	name  string
+	limit int
+}
 
 func (r *rateLimits) take(c *Caller) error {
-	type key struct {
-		name  string
-		limit int
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now, key := time.Now(), rateKey{c.Name, c.RateLimit}
+	if r.buckets == nil {
+		r.buckets = map[rateKey]*rate.Limiter{}
 	}
-	bucket, ok := r.buckets.Load(key{c.Name, c.RateLimit})
-	if !ok {
-		bucket, _ = r.buckets.LoadOrStore(key{c.Name, c.RateLimit}, rate.NewLimiter(rate.Limit(c.RateLimit)/60, c.RateLimit))
+	if now.Sub(r.swept) > time.Minute {
+		maps.DeleteFunc(r.buckets, func(key rateKey, b *rate.Limiter) bool { return b.TokensAt(now) >= float64(key.limit) })
+		r.swept = now
 	}
-	if bucket.(*rate.Limiter).Allow() {
+	if r.buckets[key] == nil {
+		r.buckets[key] = rate.NewLimiter(rate.Limit(c.RateLimit)/60, c.RateLimit)
+	}
+	if r.buckets[key].AllowN(now, 1) {
 		return nil
 	}
 	wait := (time.Minute / time.Duration(c.RateLimit)).Round(time.Millisecond)
-	return fmt.Errorf("the limit of %d calls a minute is reached; the tool did not run; try again in %v", c.RateLimit, wait)
+	return fmt.Errorf("the limit of %d calls a minute is reached; nothing ran; try again in %v", c.RateLimit, wait)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path"
 	"strings"
 	"time"
 
@@ -35,11 +36,10 @@ type ServeOptions struct {
 	// Ledger is shared by replicas. It defaults to the A2A store, if that is one.
 	Ledger Ledger
 
-	MaxRequestBytes int64         // default 16 MiB
-	MaxIdleSessions int           // beyond it the longest idle one ends; default 1,000
-	SessionTimeout  time.Duration // how long a session may be idle; default 30 minutes
+	// MaxRequestBytes is the limit on every route. It defaults to MCP's.
+	MaxRequestBytes int64
 
-	loopback bool // set by Serve
+	listens, loopback bool // set by Serve
 }
 
 const (
@@ -47,8 +47,9 @@ const (
 	howToSetAuth           = `set Auth (the config's "auth" section), or say with NoAuth ("auth": false) that the host checks callers itself`
 )
 
-// Handler returns the handler that [Toolkit.Serve] runs, for your own server. It
-// expects the path /mcp, so use [http.StripPrefix] to mount it deeper. It can't
+// Handler returns the handler that [Toolkit.Serve] runs, for your own server. MCP is
+// at any path that ends in /mcp or, without A2A, at the exact pattern that a mux has
+// for the handler. It can't
 // know where it listens, so it needs [ServeOptions.Auth] or an auth section in the
 // config. It lasts until the toolkit is closed.
 func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
@@ -84,6 +85,7 @@ func (tk *Toolkit) mayServe(opts ServeOptions) bool {
 // A site is the routes of one server.
 type site struct {
 	handler  http.Handler
+	mounted  bool       // in a host's own server
 	a2a      *a2aServer // nil if not mounted
 	gateway  *gateway   // likewise
 	mcp      *inbound.HTTP
@@ -99,10 +101,12 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 		return nil, ErrClosed
 	case mcp == nil && a2a == nil:
 		return nil, errors.New(`there is nothing to serve: set ServeOptions.MCP (&toolmux.MCPServeConfig{} gives the defaults) or A2A, or add "mcpServer" or "a2a" to the config`)
-	case opts.MaxRequestBytes < 0 || opts.MaxIdleSessions < 0 || opts.SessionTimeout < 0:
-		return nil, errors.New("a limit in ServeOptions is negative")
+	case opts.MaxRequestBytes < 0 || mcp != nil && (mcp.MaxRequestBytes < 0 || mcp.MaxIdleSessions < 0 || mcp.SessionTimeout < 0):
+		return nil, errors.New("a limit is negative")
+	case mcp != nil:
+		opts.MaxRequestBytes = cmp.Or(opts.MaxRequestBytes, mcp.MaxRequestBytes)
 	}
-	s = &site{}
+	s = &site{mounted: !opts.listens}
 	if s.handler, err = tk.Guard(s, opts); err != nil {
 		return nil, err
 	}
@@ -128,9 +132,10 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 	s.unfollow = s.gateway.follow(func() {})
 	s.mcp = s.gateway.server.HTTP(inbound.HTTPOptions{
 		Caller:          func(ctx context.Context) string { return routeFrom(ctx).caller.Name },
+		Owned:           opts.listens,
 		Stateless:       mcp.Stateless,
-		SessionTimeout:  cmp.Or(opts.SessionTimeout, 30*time.Minute),
-		MaxIdleSessions: cmp.Or(opts.MaxIdleSessions, 1000),
+		SessionTimeout:  cmp.Or(mcp.SessionTimeout, 30*time.Minute),
+		MaxIdleSessions: cmp.Or(mcp.MaxIdleSessions, 1000),
 	})
 	return s, nil
 }
@@ -160,13 +165,18 @@ func checkStateKey(key string, ledger Ledger) error {
 
 func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
-	case s.mcp != nil && (r.URL.Path == "/mcp" || r.URL.Path == "/mcp/"):
+	case s.mcp != nil && (r.URL.Path == "/mcp" || r.URL.Path == "/mcp/" || s.mounted && s.isMountPoint(r)):
 		s.mcp.ServeHTTP(w, r)
 	case s.a2a != nil:
 		s.a2a.ServeHTTP(w, r)
 	default:
 		http.Error(w, "not found; MCP is at /mcp", http.StatusNotFound)
 	}
+}
+
+// isMountPoint reports whether a host's mux means r for MCP.
+func (s *site) isMountPoint(r *http.Request) bool {
+	return path.Base(r.URL.Path) == "mcp" || s.a2a == nil && r.Pattern != "" && !strings.HasSuffix(r.Pattern, "/")
 }
 
 // drain ends the standing streams, and waits for A2A's tasks until ctx ends.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/inbound"
@@ -21,6 +22,22 @@ import (
 func relay(ctx context.Context, r *inbound.Request, server *mcpServer, target, param string, value json.RawMessage) (rawjson.Object, error) {
 	params := r.Params.Without("_meta", "requestState", "inputResponses").With(param, value)
 	return forward(ctx, server, r.Method, target, params, routeFrom(ctx).meta)
+}
+
+// limited counts a request against its caller's rate limit, as the call path does a tool's.
+func (g *gateway) limited(run answerFunc) answerFunc {
+	return func(ctx context.Context, r *inbound.Request) (rawjson.Object, error) {
+		if rt := routeFrom(ctx); rt.caller.RateLimit > 0 && !rt.replay.isCharged() {
+			if err := g.tk.rates.take(&rt.caller); err != nil {
+				return nil, err
+			}
+		}
+		result, err := run(ctx, r)
+		if p, ok := errors.AsType[*pause](err); ok {
+			p.Charged = true
+		}
+		return result, err
+	}
 }
 
 func (v *view) prompt(name string) (mcpItem, error) {
@@ -61,8 +78,16 @@ func tryResource(v *view, uri string, try func(*mcpServer, resources.Place) erro
 	return cmp.Or(first, mcp.ResourceNotFoundError(uri))
 }
 
+const codeOldResourceNotFound = -32002
+
 func (g *gateway) readResource(ctx context.Context, r *inbound.Request) (result rawjson.Object, err error) {
-	err = tryResource(g.view(ctx), r.Params.Text("uri"), func(server *mcpServer, place resources.Place) (err error) {
+	v, uri := g.view(ctx), r.Params.Text("uri")
+	if !r.NewEra && v.resources().Find(uri) == nil {
+		missing := *mcp.ResourceNotFoundError(uri).(*jsonrpc.Error) //nolint:errorlint // it is never wrapped
+		missing.Code = codeOldResourceNotFound
+		return nil, &missing
+	}
+	err = tryResource(v, uri, func(server *mcpServer, place resources.Place) (err error) {
 		result, err = relay(ctx, r, server, place.URI, "uri", rawjson.Quote(place.URI))
 		result = result.With("contents", place.ExposeAll(result.Get("contents")))
 		return err
@@ -75,14 +100,13 @@ func (g *gateway) readResource(ctx context.Context, r *inbound.Request) (result 
 }
 
 // Subscribe implements [inbound.Backend].
-func (g *gateway) Subscribe(ctx context.Context, uri string, updated func(rawjson.Object)) (stop func(), err error) {
+func (g *gateway) Subscribe(ctx context.Context, uri string, updated func(rawjson.Object)) (sub inbound.Subscription, err error) {
 	err = tryResource(g.view(ctx), uri, func(server *mcpServer, place resources.Place) (err error) {
-		stop, err = server.link.Subscribe(ctx, place.URI, func(params rawjson.Object) {
-			updated(place.Expose(params))
-		})
+		sub.Allowed = func(ctx context.Context) bool { return g.viewFor(routeFrom(ctx).caller).server(place.Server) != nil }
+		sub.Stop, err = server.link.Subscribe(ctx, place.URI, func(params rawjson.Object) { updated(place.Expose(params)) })
 		return err
 	})
-	return stop, err
+	return sub, err
 }
 
 func (g *gateway) complete(ctx context.Context, r *inbound.Request) (result rawjson.Object, err error) {

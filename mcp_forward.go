@@ -66,7 +66,7 @@ func forward(ctx context.Context, server *mcpServer, method, target string, para
 			return nil, errors.New("there is nobody to ask")
 		}
 	}
-	origin := func() string { return fmt.Sprintf("%q %s %q", server.name, method, target) }
+	origin := func() string { return fmt.Sprintf("%q %s %q %s", server.name, method, target, scopeOf(ctx)) }
 	if rt.replay != nil {
 		responses, state := rt.replay.take(origin())
 		if call.Params = call.Params.With("requestState", state); responses != nil {
@@ -81,6 +81,8 @@ func forward(ctx context.Context, server *mcpServer, method, target string, para
 		return nil, err
 	case string(result.Get("resultType")) == `"input_required"`:
 		return nil, rt.replay.pause(pauseState{Requests: result.Object("inputRequests"), Origin: origin(), OriginState: result.Get("requestState"), relayed: true})
+	case result.Get("resultType") != nil && string(result.Get("resultType")) != `"complete"`:
+		return nil, fmt.Errorf("server %q gave a result of the type %.100s, which toolmux can't carry", server.name, result.Get("resultType"))
 	}
 	return withoutHop(result), nil
 }

@@ -43,6 +43,7 @@ func newGateway(tk *Toolkit, cfg *MCPServeConfig, ledger Ledger) *gateway {
 	g := &gateway{tk: tk, cfg: cfg, box: seal.New("", nil)}
 	cfg = cmp.Or(cfg, tk.configured().config.MCPServer, &MCPServeConfig{})
 	g.onCall = cfg.OnCall
+	g.exposure()
 	if ledger != nil {
 		g.box = seal.New(cfg.StateKey, ledger.Spend)
 	}
@@ -51,10 +52,11 @@ func newGateway(tk *Toolkit, cfg *MCPServeConfig, ledger Ledger) *gateway {
 	return g
 }
 
-// exposure returns what is let out now. A reload that narrows it holds at once.
+// exposure returns what is let out now. A reload that narrows it holds at once,
+// and one that drops the whole section widens nothing.
 func (g *gateway) exposure() *exposure {
 	cfg, x := cmp.Or(g.cfg, g.tk.catalog().config.MCPServer), g.latest.Load()
-	if x == nil || x.cfg != cfg {
+	if x == nil || x.cfg != cfg && cfg != nil {
 		x = newExposure(g.tk, cfg)
 		g.latest.Store(x)
 	}
@@ -104,9 +106,9 @@ func (g *gateway) Handle(ctx context.Context, r *inbound.Request) (rawjson.Objec
 	case "tools/call":
 		return g.converse(ctx, r, g.callTool)
 	case "prompts/get":
-		return g.converse(ctx, r, g.getPrompt)
+		return g.converse(ctx, r, g.limited(g.getPrompt))
 	case "resources/read":
-		return g.converse(ctx, r, g.readResource)
+		return g.converse(ctx, r, g.limited(g.readResource))
 	case "completion/complete":
 		return g.converse(ctx, r, g.complete)
 	}
@@ -144,10 +146,12 @@ func badParams(format string, args ...any) *jsonrpc.Error {
 	return &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: fmt.Sprintf(format, args...)}
 }
 
+type answerFunc func(context.Context, *inbound.Request) (rawjson.Object, error)
+
 // converse runs a request that may report to its client or ask it something. An
 // old-era client is asked while the request waits. A new-era one gets the questions
 // as the result, and sends the request again with the answers.
-func (g *gateway) converse(ctx context.Context, r *inbound.Request, run func(context.Context, *inbound.Request) (rawjson.Object, error)) (rawjson.Object, error) {
+func (g *gateway) converse(ctx context.Context, r *inbound.Request, run answerFunc) (rawjson.Object, error) {
 	rt := &route{caller: routeFrom(ctx).caller, meta: r.Meta(), remote: true, request: r, resumes: r.NewEra}
 	if r.WantsProgress() {
 		rt.progress = r.Progress
@@ -168,7 +172,7 @@ func (g *gateway) converse(ctx context.Context, r *inbound.Request, run func(con
 // suspend returns the input_required result for a pause.
 func (g *gateway) suspend(r *inbound.Request, caller *Caller, p *pause) (rawjson.Object, error) {
 	state := p.pauseState
-	state.Args = nil // the client sends them again
+	state.Caller, state.Args = "", nil // the seal covers them
 	if p.Origin != "" {
 		state.Requests = nil // it knows what it asked
 	}
@@ -231,12 +235,10 @@ func (g *gateway) callTool(ctx context.Context, r *inbound.Request) (rawjson.Obj
 		return nil, badParams("unknown tool %q", name)
 	}
 	if err == nil && result.pause != nil && r.NewEra {
-		key, request := result.pause.next()
-		refusal := r.CanAnswer(methodElicit, result.pause.Requests.Object(key).Get("params"))
-		if refusal == nil || result.pause.relayed {
+		key, _ := result.pause.next()
+		if err = r.CanAnswer(methodElicit, result.pause.Requests.Object(key).Get("params")); err == nil || result.pause.relayed {
 			return nil, result.pause // the call is not over, so OnCall waits
 		}
-		result = ErrorResult(fmt.Errorf("%w: %s", refusal, request.Message))
 	}
 	if g.onCall != nil {
 		g.report(CallEvent{name, source, time.Since(start), err != nil || result.IsError()})

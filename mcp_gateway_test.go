@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -159,7 +160,7 @@ func TestMiddlewareAndToolAskOnEveryTransport(t *testing.T) {
 			wantSame(t, callMCP(t.Context(), session, "pay", nil), `{"answer":"ann:Who?"}{"answer":"ann:Who?"}`)
 			wantSame(t, callMCP(t.Context(), session, "up_elicit", textArgs{"Name?"}), "accept ann:Name?")
 		}
-		wantPart(t, callMCP(t.Context(), dialMCP(t, url, era, "", nil), "pay", nil), "error: there is nobody to ask")
+		wantPart(t, callMCP(t.Context(), dialMCP(t, url, era, "", nil), "pay", nil), "there is nobody to ask: the client does not support elicitation")
 	}
 	wantSame(t, fmt.Sprint(acted.Load(), reported.Load()), "6 14")
 }
@@ -353,24 +354,30 @@ func TestCallerFindsNoWayToWhatIsNotTheirs(t *testing.T) {
 	}
 }
 
-func TestReloadNarrowsWhatIsServed(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool, boomTool}, Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}})
-	server, err := tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	session := dialMCP(t, server.URL(), mcptest.Old, "", nil)
-	wantSame(t, listMCP(t, session), "[echo boom]")
-	if err := tk.Reload(t.Context(), &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{Tools: []string{"echo"}}}); err != nil {
-		t.Fatal(err)
-	}
-	wantSame(t, listMCP(t, session), "[echo]")
-	wantPart(t, callMCP(t.Context(), session, "boom", nil), "unknown tool")
-}
-
 func TestExposedMCPTools(t *testing.T) {
-	tools := []toolmux.Tool{echoTool, echoTool, toolSaying("1 odd", "")}
+	tools := []toolmux.Tool{echoTool, nil, echoTool, toolSaying("1 odd", "")}
 	wantPart(t, namesOfTools(toolmux.ExposedMCPTools(tools, nil)), "[echo echo_", " _1_odd]")
 	wantSame(t, namesOfTools(toolmux.ExposedMCPTools(tools, &toolmux.MCPServeConfig{Tools: []string{"echo", "unknown"}})), "[echo]")
 	wantSame(t, namesOfTools(toolmux.ExposedMCPTools(tools, &toolmux.MCPServeConfig{Tools: []string{}})), "[]")
+}
+
+func TestGatewayDoesNotPassATaskOffAsAResult(t *testing.T) {
+	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": gatewayUpstream(mcptest.Options{})}}})
+	wantPart(t, outcomeOf(tk.Execute(t.Context(), "up_raw", json.RawMessage(`{"data":{"resultType":"task","taskId":"1"}}`))), `error: server "up" gave a result of the type "task"`)
+	capabilities := &mcp.ClientCapabilities{Extensions: map[string]any{"io.modelcontextprotocol/tasks": struct{}{}, "other": struct{}{}}}
+	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.New, "", &mcp.ClientOptions{Capabilities: capabilities})
+	wantPart(t, callMCP(t.Context(), session, "up_inspect", nil), `"extensions":{"other":{}}`)
+}
+
+func TestRateLimitCoversReadsAndPrompts(t *testing.T) {
+	url := serveToolkit(t, twoServers(t), toolmux.ServeOptions{Auth: func(*http.Request) (toolmux.Caller, error) {
+		return toolmux.Caller{Name: "ann", RateLimit: 2}, nil
+	}}).URL()
+	session := dialMCP(t, url, mcptest.New, "", nil)
+	wantPart(t, readMCP(t, session, "test://readme")+promptMCP(t, session, "a_greet")+readMCP(t, session, "test://readme"), "A test://readmeA greets youerror: ", "2 calls a minute")
+}
+
+func TestMissingResourceHasTheCodeOfItsEra(t *testing.T) {
+	url := serveToolkit(t, openToolkit(t, toolmux.Options{}), toolmux.ServeOptions{}).URL()
+	wantPart(t, postMCP(t, url, mcptest.Old, "resources/read", "", `"uri":"a:b"`, ""), `"code":-32002`, `"uri":"a:b"`)
 }

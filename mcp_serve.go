@@ -1,6 +1,7 @@
 package toolmux
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -31,6 +32,10 @@ type MCPServeConfig struct {
 	StateKey string `json:"stateKey"`
 	// LedgerURL names a PostgreSQL database to open as the [Ledger], as [OpenTaskStore] does.
 	LedgerURL string `json:"ledger"`
+
+	MaxRequestBytes int64         `json:"maxRequestBytes"` // default 16 MiB
+	MaxIdleSessions int           `json:"maxIdleSessions"` // beyond it the longest idle one ends; default 1,000
+	SessionTimeout  time.Duration `json:"sessionTimeout"`  // how long a session may be idle; default 30 minutes
 
 	// OnCall is called once after each call.
 	OnCall func(CallEvent) `json:"-"`
@@ -66,7 +71,7 @@ func ExposedMCPTools(tools []Tool, cfg *MCPServeConfig) []Tool {
 // return, so an invalid or repeated name is repaired as a derived one is.
 func toolkitOf(tools []Tool) *Toolkit {
 	tk := newToolkit(Options{})
-	tk.own = slices.Clone(tools)
+	tk.own = slices.DeleteFunc(slices.Clone(tools), func(t Tool) bool { return t == nil })
 	return tk
 }
 
@@ -89,5 +94,6 @@ func (tk *Toolkit) ServeStdio(ctx context.Context, cfg *MCPServeConfig) error {
 	g := newGateway(tk, cfg, nil)
 	defer g.follow(g.close)()
 	defer g.close()
-	return g.server.ServePipe(ctx, os.Stdin, os.Stdout, defaultMaxRequestBytes)
+	limit := cmp.Or(g.exposure().cfg, &MCPServeConfig{}).MaxRequestBytes
+	return g.server.ServePipe(ctx, os.Stdin, os.Stdout, int(cmp.Or(limit, defaultMaxRequestBytes)))
 }

@@ -106,25 +106,27 @@ func (v *view) instructions() string {
 const announceDelay = 5 * time.Millisecond
 
 // follow announces the changes of the toolkit's lists until stop is called. Closing
-// the toolkit calls onClose.
+// the toolkit calls onClose, at once if it is closed.
 func (g *gateway) follow(onClose func()) (stop func()) {
 	var (
 		mu      sync.Mutex // guards timer and stopped
 		timer   *time.Timer
 		stopped bool
-		running sync.Mutex // guards sums
+		running sync.Mutex // guards sums and auth
+		auth    *AuthConfig
 		sums    [3][sha256.Size]byte
 	)
 	compare := func(announce func(inbound.List)) {
 		running.Lock()
 		defer running.Unlock()
-		v := g.viewFor(Caller{})
+		v, before := g.viewFor(Caller{}), auth
+		auth = g.tk.configured().config.Auth // another may change any caller's lists
 		for list, text := range [][]byte{
 			inbound.Tools:     v.newTools(),
 			inbound.Prompts:   v.encodePrompts(),
 			inbound.Resources: slices.Concat(v.resources().Resources(), v.resources().Templates()),
 		} {
-			if sum := sha256.Sum256(text); sum != sums[list] {
+			if sum := sha256.Sum256(text); sum != sums[list] || auth != before {
 				sums[list] = sum
 				announce(inbound.List(list))
 			}

@@ -29,6 +29,11 @@ type nativeNode struct {
 	Next     *nativeNode  `json:"next,omitempty"`
 }
 
+type nativeColor uint8
+
+func (nativeColor) MarshalText() ([]byte, error) { return []byte("red"), nil }
+func (*nativeColor) UnmarshalText([]byte) error  { return nil }
+
 type nativeRecord struct {
 	nativeBase
 	NativeAudit `json:"audit,omitzero"`
@@ -47,6 +52,7 @@ type nativeRecord struct {
 	Tree        *nativeNode     `json:"tree,omitempty"`
 	Number      json.Number     `json:"number,omitempty"`
 	Any         any             `json:"any,omitempty"`
+	Colors      []nativeColor   `json:"colors,omitempty"`
 	Skipped     chan int        `json:"-"`
 }
 
@@ -76,7 +82,7 @@ func TestNativeValuesSurvive(t *testing.T) {
 	for _, args := range []string{
 		`{"id":9007199254740993,"name":null}`,
 		`{"id":-9223372036854775808,"audit":{"by":"<a&b>"},"name":"é","big":18446744073709551615,"small":-128,"quoted":"5","when":"2027-01-02T03:04:05.5+02:00","wait":5,` +
-			`"bytes":"AAH/","raw":{"b":1.0,"a":[]},"addr":"::1","huge":123456789012345678901234567890,"counts":{"7":1},"pair":[true,false],"tree":{"children":[{"next":{}}]},"number":1.50,"any":[9007199254740993,1.5]}`,
+			`"bytes":"AAH/","raw":{"b":1.0,"a":[]},"addr":"::1","huge":123456789012345678901234567890,"counts":{"7":1},"pair":[true,false],"tree":{"children":[{"next":{}}]},"number":1.50,"any":[9007199254740993,1.5],"colors":["red"]}`,
 	} {
 		result, err := tool.Execute(t.Context(), json.RawMessage(args))
 		if err != nil {
@@ -201,6 +207,23 @@ func TestResultBlocksGoThereAndBack(t *testing.T) {
 	wantSame(t, result.Text(), "one\n[image image/png]\ntwo\n[resource a:c]\n[resource_link d a:d]\n[hologram]")
 	_ = json.Unmarshal([]byte(`{"content":[],"structuredContent":{"a":1}}`), &result)
 	wantSame(t, result.Text(), `{"a":1}`)
+}
+
+func TestEditedBlockKeepsTheEditAndTheRest(t *testing.T) {
+	var result toolmux.Result
+	_ = json.Unmarshal([]byte(`{"content":[{"z":1.0,"type":"text","text":"key=SECRET"},{"z":1.0,"type":"text","text":"plain"}]}`), &result)
+	blocks := result.Content()
+	blocks[0].Text = "key=***"
+	data, _ := json.Marshal(toolmux.NewResult(blocks...))
+	wantSame(t, string(data), `{"content":[{"type":"text","text":"key=***","z":1.0},{"z":1.0,"type":"text","text":"plain"}]}`)
+}
+
+func TestBlankValuesHarmNothing(t *testing.T) {
+	data, err := json.Marshal(toolmux.ToolInfo{Name: "a", Annotations: json.RawMessage{}, OutputSchema: json.RawMessage("null")})
+	wantSame(t, fmt.Sprint(string(data), err), `{"name":"a","inputSchema":{"type":"object"}}<nil>`)
+	wantSame(t, toolmux.ErrorResult(nil), "the tool failed")
+	toolmux.ReportProgress(toolmux.WithProgress(t.Context(), nil), toolmux.Progress{})
+	wantPart(t, outcomeOf(openToolkit(t, toolmux.Options{}).Resume(t.Context(), nil, toolmux.Answer{})), "no pending call")
 }
 
 func BenchmarkNativeCall(b *testing.B) {

@@ -2,11 +2,9 @@ package toolmux
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/toolmux/toolmux/internal/rawjson"
@@ -32,11 +30,17 @@ func (r *Result) Pending() *Pending {
 	return r.pause.pending
 }
 
-// Resume answers a pending call and runs it again. A Pending resumes once.
+// Resume answers a pending call and runs it again, for the same caller. A Pending resumes once.
 func (tk *Toolkit) Resume(ctx context.Context, p *Pending, a Answer) (*Result, error) {
+	if p == nil {
+		return nil, errors.New("there is no pending call to resume")
+	}
 	var state pauseState
 	if err := json.Unmarshal(p.State, &state); err != nil || state.Version != pauseVersion {
 		return nil, fmt.Errorf("the state of the pending call of %q is damaged, or from a later version", p.Tool)
+	}
+	if state.Caller != routeFrom(ctx).caller.Name {
+		return nil, fmt.Errorf("the pending call of %q belongs to the caller %q: resume it under WithCaller", p.Tool, state.Caller)
 	}
 	reply, err := a.reply()
 	if err != nil {
@@ -48,7 +52,7 @@ func (tk *Toolkit) Resume(ctx context.Context, p *Pending, a Answer) (*Result, e
 	key, _ := state.next()
 	state.Responses = state.Responses.With(key, reply)
 	if key, _ = state.next(); key != "" {
-		return (&pause{pauseState: state}).result().pausedIn(p.Tool, state.Args), nil
+		return state.pendingIn(p.Tool), nil
 	}
 	ctx = withRoute(ctx, func(rt *route) { rt.resumes, rt.replay = true, state.resume(state.Responses) })
 	return tk.Execute(ctx, p.Tool, state.Args)
@@ -59,10 +63,12 @@ const pauseVersion = 1
 // A pauseState is all that a stopped call needs in order to go on.
 type pauseState struct {
 	Version   int            `json:"v"`
+	Caller    string         `json:"caller,omitempty"`
+	Charged   bool           `json:"charged,omitempty"`   // against the rate limit
 	Args      []byte         `json:"args,omitempty"`      // of a Pending, byte for byte, since a request may quote them
 	Requests  rawjson.Object `json:"requests,omitempty"`  // as MCP's inputRequests
 	Responses rawjson.Object `json:"responses,omitempty"` // those that are in, as MCP's inputResponses
-	Answers   rawjson.Object `json:"answers,omitempty"`   // to the earlier Asks of the call, by key
+	Answers   rawjson.Object `json:"answers,omitempty"`   // to the earlier Asks of the call, and the results that they led to
 
 	// If the requests come from an MCP server or an agent, these say which of its
 	// tools, prompts or resources made them, and what it wants back with the responses.
@@ -84,7 +90,7 @@ func (s *pauseState) next() (key string, r Request) {
 
 // resume returns the replay that brings responses to whoever asked for them.
 func (s *pauseState) resume(responses rawjson.Object) *replay {
-	r := &replay{answers: s.Answers}
+	r := &replay{answers: s.Answers, charged: s.Charged}
 	if s.Origin != "" {
 		r.origin, r.originState, r.responses = s.Origin, s.OriginState, responses
 		return r
@@ -114,68 +120,11 @@ func (p *pause) result() *Result {
 	return result
 }
 
-// pausedIn returns r as the pause of the named call. Of nested calls, the outermost
-// is the one to run again.
-func (r *Result) pausedIn(tool string, args json.RawMessage) *Result {
-	p := &pause{r.pause.pauseState, &Pending{Tool: tool, Args: args}}
-	p.Args = args
+// pendingIn returns the result of the named call. Of nested calls, the outermost is
+// the one to run again.
+func (s pauseState) pendingIn(tool string) *Result {
+	p := &pause{s, &Pending{Tool: tool, Args: s.Args}}
 	_, p.pending.Request = p.next()
-	p.pending.State, _ = json.Marshal(p.pauseState) // its parts are valid JSON
+	p.pending.State, _ = json.Marshal(s) // its parts are valid JSON
 	return p.result()
-}
-
-// A replay feeds answers to a call that runs again. A nil replay has none.
-type replay struct {
-	answers rawjson.Object
-
-	mu          sync.Mutex
-	asked       map[[sha256.Size]byte]int
-	origin      string
-	originState json.RawMessage
-	responses   rawjson.Object
-}
-
-// answer looks up the reply to an Ask. The key stands for the request and for how
-// often this run has made it, so an answer serves its own request, once.
-func (r *replay) answer(params json.RawMessage) (key string, reply json.RawMessage, ok bool) {
-	sum, n := sha256.Sum256(params), 0
-	if r != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.asked == nil {
-			r.asked = map[[sha256.Size]byte]int{}
-		}
-		n = r.asked[sum]
-		r.asked[sum]++
-	}
-	if key = fmt.Sprintf("%x-%d", sum[:12], n); r != nil {
-		reply = r.answers.Get(key)
-	}
-	return key, reply, reply != nil
-}
-
-// take returns, once, what an MCP server is owed for its requests.
-func (r *replay) take(origin string) (responses rawjson.Object, state json.RawMessage) {
-	if r == nil {
-		return nil, nil
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.origin != origin && r.origin != anyOrigin {
-		return nil, nil
-	}
-	r.origin = ""
-	return r.responses, r.originState
-}
-
-// anyOrigin marks responses that a client sent unasked, which MCP allows. They go
-// to the server as they would without a gateway, and never answer an Ask.
-const anyOrigin = "*"
-
-// pause stops the call, keeping the answers that it has had so far.
-func (r *replay) pause(state pauseState) *pause {
-	if state.Version = pauseVersion; r != nil {
-		state.Answers = r.answers
-	}
-	return &pause{pauseState: state}
 }

@@ -3,7 +3,10 @@ package toolmux
 import (
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -36,6 +39,9 @@ func TextResult(text string) *Result { return &Result{fields: rawjson.Object{tex
 
 // ErrorResult returns an error result whose text is the error's.
 func ErrorResult(err error) *Result {
+	if err == nil {
+		err = errors.New("the tool failed")
+	}
 	return &Result{err: err, fields: rawjson.Object{textContent(err.Error()), {Name: "isError", Value: json.RawMessage("true")}}}
 }
 
@@ -98,6 +104,9 @@ func (r *Result) Text() string {
 	return strings.Join(parts, "\n")
 }
 
+// String returns [Result.Text].
+func (r *Result) String() string { return r.Text() }
+
 // MarshalJSON returns MCP's result object.
 func (r *Result) MarshalJSON() ([]byte, error) { return r.object().JSON(), nil }
 
@@ -130,7 +139,8 @@ type Content struct {
 	URI      string // of a resource or a link
 	Name     string // of a link
 
-	// Raw is the block as it arrived. If it is set, NewResult uses it alone.
+	// Raw is the block as it arrived. NewResult keeps what it has besides the
+	// fields above, and uses it alone if Type is empty.
 	Raw json.RawMessage
 }
 
@@ -149,7 +159,7 @@ func decodeContent(raw json.RawMessage) Content {
 }
 
 func (c Content) encode() json.RawMessage {
-	if c.Raw != nil {
+	if c.Raw != nil && (c.Type == "" || reflect.DeepEqual(c, decodeContent(c.Raw))) {
 		return c.Raw
 	}
 	var o rawjson.Object
@@ -172,5 +182,7 @@ func (c Content) encode() json.RawMessage {
 		}
 		o = rawjson.Object{{Name: "resource", Value: o.JSON()}}
 	}
-	return append(rawjson.Object{{Name: "type", Value: rawjson.Quote(c.Type)}}, o...).JSON()
+	rest, _ := rawjson.ParseObject(c.Raw)
+	rest = rest.Without("type", "text", "data", "mimeType", "uri", "name", "resource")
+	return slices.Concat(rawjson.Object{{Name: "type", Value: rawjson.Quote(c.Type)}}, o, rest).JSON()
 }

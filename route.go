@@ -73,6 +73,9 @@ func ReportProgress(ctx context.Context, p Progress) {
 // and before they return.
 func WithProgress(ctx context.Context, f func(Progress)) context.Context {
 	return withRoute(ctx, func(rt *route) {
+		if rt.progress = nil; f == nil {
+			return
+		}
 		rt.progress = func(params rawjson.Object) {
 			var p Progress
 			if typeschema.Decode(params.JSON(), &p) == nil {

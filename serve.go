@@ -27,13 +27,12 @@ const (
 
 // A Server is a toolkit being served over HTTP.
 type Server struct {
-	url     string
-	http    *http.Server
-	quick   *quickpost.Listener // nil if net/http serves every request
-	site    *site
-	drain   context.CancelFunc // starts the shutdown
-	abort   context.CancelFunc // cancels the requests
-	release func()
+	url   string
+	http  *http.Server
+	quick *quickpost.Listener // nil if net/http serves every request
+	site  *site
+	drain context.CancelFunc // starts the shutdown
+	abort context.CancelFunc // cancels the requests
 
 	stopOnce sync.Once
 	stopped  chan struct{}
@@ -54,7 +53,7 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 	if err != nil {
 		return nil, fmt.Errorf(`%w (want an address such as "127.0.0.1:8080")`, err)
 	}
-	if opts.loopback = tcp.IP.IsLoopback(); !tk.mayServe(opts) {
+	if opts.listens, opts.loopback = true, tcp.IP.IsLoopback(); !tk.mayServe(opts) {
 		return nil, fmt.Errorf("anyone who can reach %q could call every tool: use a loopback address such as 127.0.0.1:%d, %s", addr, tcp.Port, howToSetAuth)
 	}
 	if c := opts.TLS; c != nil && len(c.Certificates) == 0 && c.GetCertificate == nil && c.GetConfigForClient == nil {
@@ -87,14 +86,15 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 		ReadTimeout:       2 * time.Minute, // net/http lifts it once the body is read
 		IdleTimeout:       2 * time.Minute,
 	}
-	s.release = tk.watch(&watcher{changed: func() {}, close: func() { s.stopWithin(0) }})
 	guarded := guard.Listener(draining, listener, stallTimeout)
 	if opts.TLS == nil && site.mcp != nil {
 		s.quick = quickpost.Listen(guarded, s.http, "/mcp")
 		guarded = s.quick
 	}
 	go s.serve(guarded)
+	unwatch := tk.watch(&watcher{changed: func() {}, close: func() { s.stopWithin(0) }})
 	go func() {
+		defer unwatch()
 		select {
 		case <-ctx.Done():
 			s.stopWithin(shutdownGrace)
@@ -103,6 +103,7 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 				s.stopWithin(shutdownGrace)
 			}
 		}
+		<-s.stopped
 	}()
 	return s, nil
 }
@@ -150,7 +151,6 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.abort()
 		_ = s.http.Close()
 		s.site.close()
-		s.release()
 		close(s.stopped)
 	})
 	return err

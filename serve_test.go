@@ -256,6 +256,16 @@ func TestHandlerInAHostsOwnServer(t *testing.T) {
 		got, _ := sendHTTP(t, method, host.URL+"/api/mcp", strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"ping"}`), "User: bob", "Mcp-Session-Id: "+session.ID())
 		wantPart(t, got, "404 ")
 	}
+	mux := http.NewServeMux()
+	mux.Handle("/tools", handler)
+	mux.Handle("/deep/", handler)
+	for path, want := range map[string]int{"/tools": 200, "/deep/v2/mcp": 200, "/deep/other": 404} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "http://localhost"+path, strings.NewReader(initializeRequest))
+		r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}}
+		if mux.ServeHTTP(w, r); w.Code != want {
+			t.Errorf("%s: got %d, want %d", path, w.Code, want)
+		}
+	}
 	tk.Close()
 	got, _ := sendHTTP(t, "POST", host.URL+"/api/mcp", strings.NewReader(initializeRequest))
 	wantPart(t, got, "503 ")
@@ -316,7 +326,7 @@ func TestShutdownDrainsCalls(t *testing.T) {
 
 func TestStoppingCancelsCalls(t *testing.T) {
 	for _, era := range bothEras {
-		for _, how := range []string{"Shutdown", "Close"} {
+		for _, how := range []string{"Shutdown", "Close", "Close under Handler"} {
 			events := make(chan string, 3)
 			tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("stuck", func(ctx context.Context) (string, error) {
 				events <- "started"
@@ -325,9 +335,16 @@ func TestStoppingCancelsCalls(t *testing.T) {
 				return "", ctx.Err()
 			})}})
 			server := serveToolkit(t, tk, toolmux.ServeOptions{})
-			go callMCP(t.Context(), dialMCP(t, server.URL(), era, "", nil), "stuck", nil)
+			url := server.URL()
+			if how == "Close under Handler" {
+				handler, _ := tk.Handler(toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}, Auth: toolmux.NoAuth})
+				host := httptest.NewServer(handler)
+				t.Cleanup(host.Close)
+				url = host.URL
+			}
+			go callMCP(t.Context(), dialMCP(t, url, era, "", nil), "stuck", nil)
 			<-events
-			if ctx, cancel := context.WithCancel(t.Context()); how == "Close" {
+			if ctx, cancel := context.WithCancel(t.Context()); how != "Shutdown" {
 				tk.Close()
 				cancel()
 			} else if cancel(); !errors.Is(server.Shutdown(ctx), context.Canceled) {

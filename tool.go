@@ -72,7 +72,15 @@ func (t *ToolInfo) object() rawjson.Object {
 			o = o.With(f[0], rawjson.Quote(f[1]))
 		}
 	}
-	return o.With("inputSchema", objectSchema(t.InputSchema)).With("outputSchema", t.OutputSchema).With("annotations", t.Annotations)
+	return o.With("inputSchema", objectSchema(t.InputSchema)).With("outputSchema", orNil(t.OutputSchema)).With("annotations", orNil(t.Annotations))
+}
+
+// orNil leaves out a field that is blank or null, for which clients reject the whole list.
+func orNil(value json.RawMessage) json.RawMessage {
+	if rawjson.IsNull(value) {
+		return nil
+	}
+	return value
 }
 
 // objectSchema gives schema the type "object". Clients reject a whole list of

@@ -27,7 +27,7 @@ var (
 type Options struct {
 	Config     *Config      // the servers and other sources to load
 	Tools      []Tool       // your own tools
-	Skills     *Skills      // from LoadSkills, in place of Config.Skills
+	Skills     *Skills      // from LoadSkills, for a config that names none
 	Exclude    []string     // the names of tools to drop
 	Middleware []Middleware // the first is the outermost
 	WaitFor    WaitFor      // answers the requests of calls made from Go
@@ -37,8 +37,8 @@ type Options struct {
 	Load LoadOptions
 }
 
-// A Toolkit puts tools from any source behind one catalog and one call path. It
-// is safe for concurrent use.
+// A Toolkit puts tools from any source behind one catalog and one call path. Make
+// one with [New]. It is safe for concurrent use.
 type Toolkit struct {
 	log     *slog.Logger
 	waitFor WaitFor
@@ -50,6 +50,8 @@ type Toolkit struct {
 	current atomic.Pointer[catalog] // nil after a change
 	closed  atomic.Bool
 
+	life      context.Context // ends at Close
+	end       context.CancelFunc
 	reloading sync.Mutex // held by Reload and Close
 
 	mu       sync.Mutex
@@ -62,7 +64,7 @@ type Toolkit struct {
 // A watcher is something that serves a toolkit, and so follows it.
 type watcher struct {
 	changed func() // must not block
-	close   func()
+	close   func() // may be called twice
 }
 
 // New loads the sources in opts.Config and returns their union with opts.Tools.
@@ -103,6 +105,7 @@ func newToolkit(opts Options) *Toolkit {
 		ownNames: map[string]bool{},
 		watchers: map[*watcher]bool{},
 	}
+	tk.life, tk.end = context.WithCancel(context.Background())
 	tk.chain = tk.runTool
 	for _, wrap := range slices.Backward(opts.Middleware) {
 		tk.chain = wrap(tk.chain)
@@ -203,6 +206,9 @@ func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
 	if tk.closed.Load() {
 		return ErrClosed
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(tk.life, cancel)()
 	config = cmp.Or(config, &Config{})
 	sources, err := tk.loadSources(ctx, config, false)
 	if err != nil {
@@ -222,6 +228,7 @@ func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
 // not wait for calls in flight; [Server.Shutdown] does.
 func (tk *Toolkit) Close() error {
 	tk.closed.Store(true)
+	tk.end()
 	err := tk.mcp.Close()
 	tk.reloading.Lock()
 	defer tk.reloading.Unlock()
@@ -258,11 +265,14 @@ func (tk *Toolkit) watching() []*watcher {
 	return slices.Collect(maps.Keys(tk.watchers))
 }
 
-// watch adds a watcher until stop is called.
+// watch adds a watcher until stop is called. If the toolkit is closed, it closes the watcher.
 func (tk *Toolkit) watch(w *watcher) (stop func()) {
 	tk.mu.Lock()
-	defer tk.mu.Unlock()
 	tk.watchers[w] = true
+	tk.mu.Unlock()
+	if tk.closed.Load() {
+		w.close()
+	}
 	return func() {
 		tk.mu.Lock()
 		defer tk.mu.Unlock()

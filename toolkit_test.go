@@ -248,7 +248,7 @@ func TestRateLimitIsPerCaller(t *testing.T) {
 	for _, name := range []string{"a", "a", "a", "b"} {
 		got = append(got, outcomeOf(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name, RateLimit: 2}), "outer", nil)))
 	}
-	wantSame(t, got, "[ok ok error: the limit of 2 calls a minute is reached; the tool did not run; try again in 30s ok]")
+	wantSame(t, got, "[ok ok error: the limit of 2 calls a minute is reached; nothing ran; try again in 30s ok]")
 }
 
 func BenchmarkRegister(b *testing.B) {

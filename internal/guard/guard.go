@@ -39,7 +39,7 @@ func (rules Rules) Check() error {
 func (rules Rules) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !rules.allowsHost(r) {
-			http.Error(w, fmt.Sprintf("host %q is not one of this server's allowed hosts", r.Host), http.StatusForbidden)
+			http.Error(w, fmt.Sprintf("host %q is not one of this server's allowed hosts (AllowedHosts, --allowed-host)", r.Host), http.StatusForbidden)
 			return
 		}
 		if origins := r.Header["Origin"]; origins != nil && !rules.serveOrigin(w, r, origins[0]) {
@@ -78,7 +78,7 @@ func (rules Rules) serveOrigin(w http.ResponseWriter, r *http.Request, origin st
 		return true
 	}
 	if !listed(rules.Origins, origin) {
-		http.Error(w, fmt.Sprintf("origin %q is not one of this server's allowed origins", origin), http.StatusForbidden)
+		http.Error(w, fmt.Sprintf("origin %q is not one of this server's allowed origins (AllowedOrigins, --allowed-origin)", origin), http.StatusForbidden)
 		return false
 	}
 	h := w.Header()

@@ -32,6 +32,7 @@ type httpKey struct{}
 type HTTPOptions struct {
 	Caller          func(context.Context) string // who a request is from; sessions belong to it
 	Stateless       bool                         // keep no sessions
+	Owned           bool                         // whoever closes the server cancels its HTTP requests too
 	SessionTimeout  time.Duration
 	MaxIdleSessions int
 }
@@ -85,6 +86,8 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer h.sessions.leave(hs)
 		if sess = hs.session; r.Method == http.MethodDelete && h.knowsOld(version) {
 			h.sessions.remove(hs)
+		} else if r.Method == http.MethodGet {
+			sess.listenWith(r.Context())
 		}
 	}
 	var body []byte
@@ -173,6 +176,11 @@ func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, 
 			return true
 		}
 		x.done = func() { sess.finish(key) }
+	} else if !h.opts.Owned {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(h.server.life, cancel)()
 	}
 	x.run(ctx, h.server, id)
 	return true

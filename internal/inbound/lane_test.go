@@ -42,8 +42,8 @@ func (*mirror) InputSchema(_ context.Context, tool string) json.RawMessage {
 	return nil
 }
 
-func (*mirror) Subscribe(context.Context, string, func(rawjson.Object)) (func(), error) {
-	return func() {}, nil
+func (*mirror) Subscribe(context.Context, string, func(rawjson.Object)) (Subscription, error) {
+	return Subscription{Stop: func() {}}, nil
 }
 
 func (b *mirror) Handle(ctx context.Context, r *Request) (rawjson.Object, error) {

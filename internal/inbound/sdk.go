@@ -47,6 +47,12 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 			}
 			ctx = valuesFrom{ctx, context.WithoutCancel(current.(context.Context))}
 		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.life, cancel)()
+		if session := s.sessionOf(ctx, ss); session != nil && method != "subscriptions/listen" {
+			defer session.hold(cancel)()
+		}
 		switch method {
 		case "tools/list", "tools/call", "prompts/list", "prompts/get", "completion/complete",
 			"resources/list", "resources/templates/list", "resources/read":
@@ -103,12 +109,6 @@ func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method st
 		}
 		r.meta = r.Params.Object("_meta")
 		r.NewEra = r.meta.Text(mcp.MetaKeyProtocolVersion) >= newEra
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.life, cancel)()
-	if r.session != nil {
-		defer r.session.hold(cancel)()
 	}
 
 	// The SDK's sessions wait for their handlers when they close, so a tool that

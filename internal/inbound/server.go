@@ -7,6 +7,7 @@
 package inbound
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -34,8 +35,14 @@ type Backend interface {
 	Describe(ctx context.Context) (instructions string, more bool)
 	// InputSchema returns the schema of a tool that the caller may use, or nil.
 	InputSchema(ctx context.Context, tool string) json.RawMessage
-	// Subscribe passes the updates of a resource to updated until stop is called.
-	Subscribe(ctx context.Context, uri string, updated func(params rawjson.Object)) (stop func(), err error)
+	// Subscribe passes the updates of a resource to updated.
+	Subscribe(ctx context.Context, uri string, updated func(params rawjson.Object)) (Subscription, error)
+}
+
+// A Subscription is a backend's part in a client's subscription.
+type Subscription struct {
+	Stop    func()
+	Allowed func(context.Context) bool // whether the caller may still see the resource
 }
 
 // A Server serves one backend to any number of clients.
@@ -168,8 +175,17 @@ func (r *Request) Meta() json.RawMessage {
 	return kept.JSON()
 }
 
-// Capabilities returns the client's capabilities.
-func (r *Request) Capabilities() json.RawMessage { return r.capabilities }
+// Capabilities returns the client's capabilities less tasks, whose methods we don't carry.
+func (r *Request) Capabilities() json.RawMessage {
+	if !bytes.Contains(r.capabilities, []byte(`tasks"`)) {
+		return r.capabilities
+	}
+	all, _ := rawjson.ParseObject(r.capabilities)
+	if extensions := all.Object("extensions"); extensions != nil {
+		all = all.With("extensions", extensions.Without("io.modelcontextprotocol/tasks").JSON())
+	}
+	return all.Without("tasks").JSON()
+}
 
 // LogLevel returns the lowest level of message that the client wants, or "" for none.
 func (r *Request) LogLevel() string { return r.logLevel }
@@ -218,18 +234,23 @@ func (r *Request) CanAnswer(method string, params json.RawMessage) error {
 	all, _ := rawjson.ParseObject(r.capabilities)
 	name, _, _ := strings.Cut(method, "/")
 	capability := all.Object(name)
-	ok := capability != nil
-	if ok && name == "elicitation" {
-		if p, _ := rawjson.ParseObject(params); p.Text("mode") == "url" {
-			name, ok = "URL elicitation", capability.Get("url") != nil
-		} else {
-			name, ok = "form elicitation", capability.Get("form") != nil || capability.Get("url") == nil
-		}
+	ok, mode := capability != nil, "{}"
+	switch p, _ := rawjson.ParseObject(params); {
+	case name != "elicitation":
+	case p.Text("mode") == "url":
+		ok, mode = capability.Get("url") != nil, `{"url":{}}`
+	case capability.Get("url") != nil: // with neither mode, it takes forms
+		ok, mode = capability.Get("form") != nil, `{"form":{}}`
 	}
-	if !ok {
-		return fmt.Errorf("there is nobody to ask: the client does not support %s", name)
+	if ok {
+		return nil
 	}
-	return nil
+	message := "there is nobody to ask: the client does not support " + name + strings.TrimSuffix(" "+mode, " {}")
+	if !r.NewEra {
+		return errors.New(message)
+	}
+	data := fmt.Appendf(nil, `{"requiredCapabilities":{%q:%s}}`, name, mode)
+	return &jsonrpc.Error{Code: mcp.CodeMissingRequiredClientCapabilities, Message: message, Data: data}
 }
 
 // answer runs a request on the backend, and gives the result the form of its era.

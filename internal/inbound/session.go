@@ -25,6 +25,7 @@ type session struct {
 	version      string // "" before the handshake
 	capabilities json.RawMessage
 	logLevel     string
+	stream       context.Context // of the latest request for the standing stream, or nil
 	ended        bool
 	calls        map[any]context.CancelFunc // the lane's by request id, the SDK's by a pointer
 	questions    map[string]chan rawjson.Message
@@ -85,6 +86,26 @@ func (s *session) settings() (capabilities json.RawMessage, logLevel string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.capabilities, s.logLevel
+}
+
+func (s *session) listenWith(ctx context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stream = ctx
+}
+
+// listener returns the context of the request that notifications go out on, whose
+// rights may not be those of the request that asked for them.
+func (s *session) listener(otherwise context.Context) context.Context {
+	if s == nil {
+		return otherwise
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stream == nil {
+		return otherwise
+	}
+	return s.stream
 }
 
 func (s *session) negotiated() string {

@@ -3,6 +3,7 @@ package inbound
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,7 +48,7 @@ func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, max
 	if err != nil {
 		return err
 	}
-	go func() { p.fail(errors.Join(io.EOF, ss.Wait())) }()
+	go func() { p.fail(cmp.Or(ss.Wait(), io.EOF)) }()
 	go func() { p.fail(p.read(in, maxLine)) }()
 	<-p.ctx.Done()
 	p.session.end()
@@ -63,7 +64,7 @@ func (p *pipe) read(in io.Reader, maxLine int) error {
 	for p.ctx.Err() == nil {
 		line, tooLong, err := readLine(lines, maxLine)
 		if tooLong {
-			p.refuse(jsonrpc.CodeInvalidRequest, fmt.Sprintf("the request is larger than the limit of %d bytes", maxLine))
+			p.refuse(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the request is larger than the limit of %d bytes", maxLine))
 		} else if line = bytes.TrimSpace(line); len(line) > 0 {
 			p.receive(line)
 		}
@@ -97,10 +98,14 @@ func (p *pipe) receive(line []byte) {
 	call := &pipeCall{pipe: p}
 	call.session, call.peer = p.session, call
 	switch {
-	case err != nil && line[0] == '[' && p.session.negotiated() == "2025-03-26" && json.Valid(line):
-		overhearAll(p.session, &rawjson.Message{}, line) // the one revision with batches
+	case err != nil && line[0] == '[' && p.session.negotiated() == "2025-03-26": // the one revision with batches
+		if err := checkBatch(line); err != nil {
+			p.refuse(nil, jsonrpc.CodeInvalidRequest, err.Error())
+			return
+		}
+		overhearAll(p.session, &rawjson.Message{}, line)
 	case err != nil:
-		p.refuse(jsonrpc.CodeParseError, err.Error())
+		p.refuse(nil, jsonrpc.CodeParseError, err.Error())
 		return
 	case p.server.admit(&m, &call.Request) && (call.NewEra || p.session.negotiated() != ""):
 		call.start(m.Members.Get("id"))
@@ -110,7 +115,7 @@ func (p *pipe) receive(line []byte) {
 	default:
 		// The SDK would end the session on a message that it can't read.
 		if _, err := jsonrpc.DecodeMessage(line); err != nil {
-			p.refuse(jsonrpc.CodeInvalidRequest, err.Error())
+			p.refuse(m.Members.Get("id"), jsonrpc.CodeInvalidRequest, err.Error())
 			return
 		}
 		p.expect(&m)
@@ -131,8 +136,31 @@ func (p *pipe) expect(m *rawjson.Message) {
 	}
 }
 
-func (p *pipe) refuse(code int64, message string) {
-	p.write(response(json.RawMessage("null"), nil, &jsonrpc.Error{Code: code, Message: message}))
+// checkBatch returns an error for a batch on which the SDK would end the session.
+func checkBatch(line []byte) error {
+	items, err := rawjson.ParseArray(line)
+	if err == nil && len(items) == 0 {
+		return errors.New("the batch is empty")
+	}
+	ids := map[jsonrpc.ID]bool{}
+	for i := 0; err == nil && i < len(items); i++ {
+		var m jsonrpc.Message
+		m, err = jsonrpc.DecodeMessage(items[i])
+		if r, ok := m.(*jsonrpc.Request); ok && r.IsCall() {
+			if ids[r.ID] {
+				return errors.New("the batch repeats an id")
+			}
+			ids[r.ID] = true
+		}
+	}
+	return err
+}
+
+func (p *pipe) refuse(id json.RawMessage, code int64, message string) {
+	if !plainID(id) {
+		id = json.RawMessage("null")
+	}
+	p.write(response(id, nil, &jsonrpc.Error{Code: code, Message: message}))
 }
 
 func (p *pipe) write(e envelope) {

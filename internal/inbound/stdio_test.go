@@ -42,6 +42,10 @@ func TestPipeConversation(t *testing.T) {
 			{call(4, "echo"), "duplicate in-flight"},
 			{`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":4}}`},
 			{"[" + call(5, "echo") + "]", `[{"jsonrpc":"2.0","id":5,"result"`},
+			{"[]", "the batch is empty"},
+			{"[1]", `"code":-32600`},
+			{"[" + call(7, "echo") + "," + call(7, "echo") + "]", "repeats an id"},
+			{`{"jsonrpc":"2.0","id":8,"method":"tools/call","params":{"name":"echo","arguments":` + strings.Repeat("[", 999) + strings.Repeat("]", 999) + "}}", `"id":8,"error"`},
 			{`{"jsonrpc":"2.0","id":6,"method":"ping"}`, `"id":6,"result":{}`},
 		} {
 			go func() { _, _ = io.WriteString(send, step[0]+"\n") }()

@@ -17,8 +17,8 @@ const maxSubscriptions = 10_000
 // A subscription carries the updates of one resource to one client. The SDK's own
 // broadcast goes by URI alone, and one URI can mean two servers to two callers.
 type subscription struct {
-	stop    func()
-	listens int // a new-era connection can listen to one resource several times
+	backend atomic.Pointer[Subscription] // nil until the backend has agreed
+	listens int                          // a new-era connection can listen to one resource several times
 
 	latest  atomic.Pointer[rawjson.Object] // the update that has yet to be sent
 	sending atomic.Bool
@@ -27,9 +27,12 @@ type subscription struct {
 func (s *Server) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error {
 	ss, uri, sub := req.Session, req.Params.URI, &subscription{listens: 1}
 	isNew := req.ProtocolVersion() >= newEra && req.Params.Meta[mcp.MetaKeyProtocolVersion] != nil
-	var err error
-	sub.stop, err = s.backend.Subscribe(ctx, uri, func(params rawjson.Object) {
+	sess := s.sessionOf(ctx, ss)
+	backend, err := s.backend.Subscribe(ctx, uri, func(params rawjson.Object) {
 		sub.push(params, func(params rawjson.Object) {
+			if backend := sub.backend.Load(); backend != nil && !backend.Allowed(sess.listener(ctx)) {
+				return
+			}
 			if !isNew {
 				sdkPeer{s.life, s, ss}.notify("notifications/resources/updated", params)
 				return
@@ -44,9 +47,10 @@ func (s *Server) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error
 	if err != nil {
 		return wireError(err)
 	}
+	sub.backend.Store(&backend)
 	kept, err := s.keep(ss, uri, sub, isNew)
 	if !kept {
-		sub.stop()
+		sub.backend.Load().Stop()
 	}
 	return err
 }
@@ -88,7 +92,7 @@ func (s *Server) unsubscribe(_ context.Context, req *mcp.UnsubscribeRequest) err
 	}
 	s.mu.Unlock()
 	if last {
-		sub.stop()
+		sub.backend.Load().Stop()
 	}
 	return nil
 }
@@ -101,7 +105,7 @@ func (s *Server) forget(ss *mcp.ServerSession) {
 	delete(s.sessions, ss)
 	s.mu.Unlock()
 	for _, sub := range subs {
-		sub.stop()
+		sub.backend.Load().Stop()
 	}
 }
 

@@ -92,6 +92,10 @@ func (c *conn) peekHead() ([]byte, error) {
 		if bytes.Contains(text, []byte("\n\n")) {
 			break
 		}
+		if !c.extended.IsZero() { // the rest of the head has less time than an idle connection
+			c.extended = time.Time{}
+			_ = c.SetReadDeadline(time.Now().Add(c.listener.server.ReadHeaderTimeout))
+		}
 	}
 	return nil, nil
 }

@@ -214,6 +214,19 @@ func TestTimeoutsEndIdleConnectionsAndSpareLongRequests(t *testing.T) {
 	}
 }
 
+func TestHalfAHeadHasTheShorterTimeout(t *testing.T) {
+	l, _ := net.Listen("tcp", "127.0.0.1:0")
+	s := &testServer{addr: l.Addr().String()}
+	defer Listen(l, &http.Server{
+		Handler: http.HandlerFunc(describe), ReadHeaderTimeout: 300 * time.Millisecond, IdleTimeout: time.Hour,
+		BaseContext: func(net.Listener) context.Context { return t.Context() },
+	}, "/mcp").Close()
+	began := time.Now()
+	if got := readAll(s.send(t, plain[0]+plain[0][:30])); len(got) != 1 || time.Since(began) > 15*time.Second {
+		t.Errorf("got %q after %v", got, time.Since(began))
+	}
+}
+
 func TestCloseLetsRequestsFinish(t *testing.T) {
 	started, finish := make(chan bool), make(chan bool)
 	s := serve(t, true, time.Minute, func(w http.ResponseWriter, r *http.Request) {

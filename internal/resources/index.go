@@ -33,6 +33,7 @@ type Index struct {
 
 type pattern struct {
 	server string
+	head   string // the template's text before its first variable
 	match  *regexp.Regexp
 }
 
@@ -46,11 +47,24 @@ func (x *Index) Add(server string, resources, templates []rawjson.Object) {
 		x.resources = append(x.resources, x.claim(server, o, "uri"))
 	}
 	for _, o := range templates {
+		template := o.Text("uriTemplate")
+		head, _, _ := strings.Cut(template, "{")
+		if x.overlaps(server, head) {
+			x.templates = append(x.templates, o.With("uriTemplate", rawjson.Quote(prefixOf(server)+template)).JSON())
+			continue
+		}
 		x.templates = append(x.templates, x.claim(server, o, "uriTemplate"))
-		if t, err := uritemplate.New(o.Text("uriTemplate")); err == nil {
-			x.patterns = append(x.patterns, pattern{server, t.Regexp()})
+		if t, err := uritemplate.New(template); err == nil {
+			x.patterns = append(x.patterns, pattern{server, head, t.Regexp()})
 		}
 	}
+}
+
+// overlaps reports whether a template with that head could make a URI that another server's matches.
+func (x *Index) overlaps(server, head string) bool {
+	return slices.ContainsFunc(x.patterns, func(p pattern) bool {
+		return p.server != server && (strings.HasPrefix(head, p.head) || strings.HasPrefix(p.head, head))
+	})
 }
 
 func (x *Index) claim(server string, o rawjson.Object, field string) json.RawMessage {

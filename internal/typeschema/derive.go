@@ -129,7 +129,7 @@ func special(t reflect.Type) *jsonschema.Schema {
 		return &jsonschema.Schema{}
 	case isText(t):
 		return &jsonschema.Schema{Type: "string"}
-	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
+	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && special(t.Elem()) == nil:
 		return &jsonschema.Schema{Type: "string", ContentEncoding: "base64"}
 	}
 	return nil
