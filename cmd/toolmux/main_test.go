@@ -146,6 +146,7 @@ func TestExitStatus(t *testing.T) {
 		{0, "toolmux version", []string{"--version"}},
 		{0, "__complete", []string{"completion", "bash"}},
 		{0, "far\n:4", []string{"__complete", "login", "-c", configFile(t, `{"far": {"url": "http://127.0.0.1/"}, "near": {"command": "x"}}`), ""}},
+		{0, `{"tools":[],"servers":{}}`, []string{"tools", "-c", empty, "--json"}},
 		{2, "unknown command", []string{"frobnicate"}},
 		{2, `"config" not set`, []string{"tools"}},
 		{2, "goes after --config", []string{"tools", empty}},

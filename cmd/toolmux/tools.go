@@ -19,20 +19,6 @@ func (a *app) toolsCommand() *cobra.Command {
 	}, a.tools))
 }
 
-type statusJSON struct {
-	State    toolmux.ServerState `json:"state"`
-	Error    string              `json:"error,omitempty"`
-	Withheld []string            `json:"withheld,omitempty"`
-}
-
-func statusesJSON(statuses map[string]toolmux.ServerStatus) map[string]statusJSON {
-	out := map[string]statusJSON{}
-	for name, status := range statuses {
-		out[name] = statusJSON{status.State, errorText(status.Err), status.Withheld}
-	}
-	return out
-}
-
 func toolInfos(tk *toolmux.Toolkit) []toolmux.ToolInfo {
 	infos := []toolmux.ToolInfo{}
 	for _, tool := range tk.Tools() {
@@ -57,10 +43,10 @@ func (a *app) tools(ctx context.Context, _ []string) error {
 	tools, statuses := toolInfos(tk), tk.MCPStatus()
 	if a.json {
 		return a.out.json(struct {
-			Tools   []toolmux.ToolInfo    `json:"tools"`
-			Servers map[string]statusJSON `json:"servers"`
-			Agents  map[string]statusJSON `json:"agents,omitempty"`
-		}{tools, statusesJSON(statuses), statusesJSON(tk.AgentStatus())})
+			Tools   []toolmux.ToolInfo              `json:"tools"`
+			Servers map[string]toolmux.ServerStatus `json:"servers"`
+			Agents  map[string]toolmux.ServerStatus `json:"agents,omitempty"`
+		}{tools, statuses, tk.AgentStatus()})
 	}
 	rows := [][]cell{header("TOOL", "FROM", "DESCRIPTION")}
 	for _, tool := range tools {
