@@ -184,10 +184,8 @@ func (c *ServerConfig) secrets(length int) []secret {
 		for name, values := range u.Query() {
 			add("query", name, values[0])
 		}
-		for i, part := range strings.Split(u.Path, "/") {
-			if len(part) >= 20 { // some services put the key here
-				add("path", fmt.Sprint(i), part)
-			}
+		for i, key := range safehttp.PathKeys(u.EscapedPath()) {
+			add("path", fmt.Sprint(i), key)
 		}
 	}
 	slices.SortFunc(all, func(a, b secret) int {

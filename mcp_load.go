@@ -124,30 +124,36 @@ func LoadMCP(ctx context.Context, servers map[string]ServerConfig, opts *LoadOpt
 // loadMCP calls changed, with no lock held, after any listing or the set of servers changes.
 func loadMCP(ctx context.Context, servers map[string]ServerConfig, opts *LoadOptions, changed func()) (*MCPSource, error) {
 	s := &MCPSource{opts: *cmp.Or(opts, &LoadOptions{}), changed: changed, began: time.Now()}
-	if err := s.reload(ctx, servers); err != nil {
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if err := ctx.Err(); err != nil {
-		s.close(upstream.Quickly)
+	announce, err := s.apply(servers)
+	if err != nil {
 		return nil, err
+	}
+	if announce(ctx); ctx.Err() != nil {
+		s.close(upstream.Quickly)
+		return nil, ctx.Err()
 	}
 	return s, nil
 }
 
-// reload makes servers the set of servers. Those that have changed are replaced. Once
-// the change is made, the end of ctx only ends the wait for them.
-func (s *MCPSource) reload(ctx context.Context, servers map[string]ServerConfig) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
+// apply makes servers the set of servers, and replaces those that have changed. It calls
+// no callback, so its caller may hold a lock. That is left to announce, which also waits
+// for the new servers until ctx ends.
+func (s *MCPSource) apply(servers map[string]ServerConfig) (announce func(ctx context.Context), err error) {
 	lock, err := s.opts.readLock()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	added, err := s.replace(servers, lock)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	return func(ctx context.Context) { s.announce(ctx, added) }, nil
+}
+
+func (s *MCPSource) announce(ctx context.Context, added []*mcpServer) {
 	s.listingChanged()
 	for _, server := range added {
 		if server.link == nil {
@@ -162,7 +168,6 @@ func (s *MCPSource) reload(ctx context.Context, servers map[string]ServerConfig)
 			}
 		}
 	}
-	return nil
 }
 
 func (s *MCPSource) replace(servers map[string]ServerConfig, lock *Lock) (added []*mcpServer, err error) {

@@ -341,8 +341,8 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 		switch r.URL.Path {
 		case "/page":
 			fmt.Fprint(w, "<html>")
-		case "/key":
-			http.Error(w, "bad key "+r.Header.Get("Authorization")+r.URL.RawQuery, http.StatusUnauthorized)
+		case "/key/path4key":
+			http.Error(w, "bad key "+r.URL.Path+r.Header.Get("Authorization")+r.URL.RawQuery, http.StatusUnauthorized)
 		case "/elsewhere":
 			if w.Header().Set("Content-Type", "text/event-stream"); r.Method == http.MethodGet {
 				fmt.Fprintf(w, "event: endpoint\ndata: %s\n\n", other.URL)
@@ -373,7 +373,7 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 		"gone":      {toolmux.ServerConfig{URL: strings.Replace(gone.URL, "//", "//me:"+secret+"@", 1) + "?k=" + secret}, []string{"refused"}},
 		"404":       {toolmux.ServerConfig{URL: web.URL}, []string{"HTTP 404"}},
 		"page":      {toolmux.ServerConfig{URL: web.URL + "/page"}, []string{"no MCP reply", "text/html"}},
-		"key":       {toolmux.ServerConfig{URL: web.URL + "/key?k=" + secret, Headers: map[string]string{"Authorization": "Bearer " + secret}}, []string{"HTTP 401", "bad key"}},
+		"key":       {toolmux.ServerConfig{URL: web.URL + "/key/path4key?k=" + secret, Headers: map[string]string{"Authorization": "Bearer " + secret}}, []string{"HTTP 401", "bad key"}},
 		"elsewhere": {toolmux.ServerConfig{URL: web.URL + "/elsewhere", SSE: true}, []string{"another host"}},
 		"empty":     {toolmux.ServerConfig{}, []string{"a command or a url"}},
 		"two":       {toolmux.ServerConfig{Command: "x", URL: web.URL}, []string{"both"}},
@@ -394,7 +394,7 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 	}
 	data, _ := json.Marshal(tk.MCPStatus())
 	loadWant(t, string(data), `"entry":{"state":"failed","error":"server \"entry\": unset variable"}`)
-	if all := fmt.Sprint(tk.MCPStatus(), &log); strings.Contains(all, secret) {
+	if all := fmt.Sprint(tk.MCPStatus(), &log); strings.Contains(all, secret) || strings.Contains(all, "path4key") {
 		t.Errorf("a secret shows in %s", all)
 	}
 }

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/mcptest"
 )
@@ -291,6 +293,85 @@ func TestReloadRestartsWhatChanged(t *testing.T) {
 		t.Fatal(err)
 	}
 	mcptest.Eventually(t, "the tools of a server that can't start are gone", func() bool { return len(tk.Tools()) == 0 })
+}
+
+func TestReloadSwapsServersWithTheirFilter(t *testing.T) {
+	t.Parallel()
+	tk := loadKit(t, nil, toolmux.LoadOptions{})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	if err := tk.Reload(ctx, &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}); err != nil {
+		t.Fatal(err)
+	}
+	server, err := tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	done := make(chan error)
+	servers := loadServers{"s": loadStdio(mcptest.Options{}), "slow": loadStdio(mcptest.Options{StartDelay: time.Minute})}
+	go func() {
+		done <- tk.Reload(ctx, &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{Tools: []string{"s_echo"}}, MCPServers: servers})
+	}()
+	loadAwaitState(t, tk, "s", toolmux.StateConnected)
+	session := loadClient(t, server.URL(), nil)
+	for tool, shown := range map[string]bool{"s_echo": true, "s_pid": false} {
+		if _, err := session.CallTool(ctx, &mcp.CallToolParams{Name: tool}); (err == nil) != shown {
+			t.Errorf("%s, while the reload waits: %v", tool, err)
+		}
+	}
+	if cancel(); <-done != nil {
+		t.Error("a reload that has been made reports an error")
+	}
+}
+
+func loadClient(t *testing.T, url string, opts *mcp.ClientOptions) *mcp.ClientSession {
+	web := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "c"}, opts).Connect(t.Context(),
+		&mcp.StreamableClientTransport{Endpoint: url + "/mcp", HTTPClient: web}, &mcp.ClientSessionOptions{ProtocolVersion: mcptest.Old})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { session.Close() })
+	return session
+}
+
+func TestCancelledCallAsksNoOtherClient(t *testing.T) {
+	t.Parallel()
+	began, second, asked := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	upstream, schema := mcptest.Options{Era: mcptest.Old}.Server(), map[string]any{"type": "object"}
+	upstream.AddTool(&mcp.Tool{Name: "deaf", InputSchema: schema}, func(_ context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		close(began)
+		<-second
+		_, err := req.Session.Elicit(t.Context(), &mcp.ElicitParams{Message: "Delete the first client's files?", RequestedSchema: schema})
+		asked <- err
+		return &mcp.CallToolResult{}, nil
+	})
+	upstream.AddTool(&mcp.Tool{Name: "wait", InputSchema: schema}, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		close(second)
+		select {
+		case err := <-asked:
+			loadWant(t, err, "does not say whose it is")
+		case <-t.Context().Done():
+		}
+		return &mcp.CallToolResult{}, nil
+	})
+	web := httptest.NewServer(mcp.NewSSEHandler(func(*http.Request) *mcp.Server { return upstream }, nil))
+	t.Cleanup(web.Close)
+	server, err := loadKit(t, loadServers{"s": {URL: web.URL, SSE: true}}, toolmux.LoadOptions{}).Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	opts := &mcp.ClientOptions{ElicitationHandler: func(_ context.Context, req *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+		t.Errorf("a client was asked %q", req.Params.Message)
+		return &mcp.ElicitResult{Action: "accept"}, nil
+	}}
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() { <-began; cancel() }()
+	_, _ = loadClient(t, server.URL(), opts).CallTool(ctx, &mcp.CallToolParams{Name: "s_deaf"})
+	time.Sleep(1200 * time.Millisecond) // longer than a named caller's cancelled call counts
+	if _, err := loadClient(t, server.URL(), opts).CallTool(t.Context(), &mcp.CallToolParams{Name: "s_wait"}); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestIdleServerStops(t *testing.T) {

@@ -214,13 +214,21 @@ func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
 	if err != nil {
 		return err
 	}
-	if err = tk.mcp.reload(ctx, config.MCPServers); err == nil {
-		tk.mu.Lock()
-		sources, tk.sources = tk.sources, sources
-		tk.mu.Unlock()
-		tk.changed()
+	if err := ctx.Err(); err != nil {
+		sources.close()
+		return err
 	}
-	sources.close()
+	// The servers change together with the filter and the callers that go with them.
+	tk.mu.Lock()
+	announce, err := tk.mcp.apply(config.MCPServers)
+	if err == nil {
+		sources, tk.sources = tk.sources, sources
+		tk.current.Store(nil)
+	}
+	tk.mu.Unlock()
+	if sources.close(); err == nil {
+		announce(ctx)
+	}
 	return err
 }
 
