@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -29,6 +30,10 @@ type pipe struct {
 	fail    context.CancelCauseFunc
 	toSDK   *io.PipeWriter
 	eof     chan struct{}
+	values  context.Context // ctx without its end
+
+	work          chan *pipeCall
+	running, idle atomic.Int32 // of the workers
 
 	mu  sync.Mutex
 	out io.Writer
@@ -37,7 +42,7 @@ type pipe struct {
 // ServePipe serves one client until in ends, which is no error, or until ctx ends
 // or the server is closed. In those two cases a read of in may still be waiting.
 func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, maxLine int) error {
-	p := &pipe{server: s, session: newSession(), out: out, eof: make(chan struct{})}
+	p := &pipe{server: s, session: newSession(), out: out, eof: make(chan struct{}), work: make(chan *pipeCall), values: context.WithoutCancel(ctx)}
 	p.ctx, p.fail = context.WithCancelCause(ctx)
 	defer p.fail(nil)
 	defer context.AfterFunc(s.life, func() { p.fail(io.EOF) })()
@@ -70,7 +75,7 @@ func (p *pipe) read(in io.Reader, maxLine int) error {
 		}
 		if err != nil {
 			close(p.eof)
-			for end := time.Now().Add(stdioDrain); p.session.busy() && p.ctx.Err() == nil && time.Now().Before(end); {
+			for end := time.Now().Add(stdioDrain); (p.session.busy() || p.running.Load() > 0) && p.ctx.Err() == nil && time.Now().Before(end); {
 				time.Sleep(5 * time.Millisecond)
 			}
 			return err
@@ -189,31 +194,56 @@ func (sdkWriter) Close() error { return nil }
 // A pipeCall is one request in the lane.
 type pipeCall struct {
 	Request
-	pipe *pipe
+	pipe   *pipe
+	ctx    context.Context
+	cancel context.CancelFunc
+	id     json.RawMessage
+	key    any
 
 	mu       sync.Mutex
 	finished bool
 }
 
 func (c *pipeCall) start(id json.RawMessage) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(c.pipe.ctx)) // the session's end cancels it
-	key := any(idKey(id))
-	if !c.session.start(key, cancel) {
+	c.ctx, c.cancel = context.WithCancel(c.pipe.values) // the session's end cancels it
+	if c.id, c.key = id, idKey(id); !c.session.start(c.key, c.cancel) {
 		c.pipe.write(response(id, nil, duplicateID(id)))
 		return
 	}
-	go func() {
-		defer cancel()
-		result, failure := c.pipe.server.answer(ctx, &c.Request)
-		c.mu.Lock()
-		c.finished = true
-		c.mu.Unlock()
-		// The id is free before the client sees the response, and the connection busy until after.
-		defer c.session.hold(cancel)()
-		if c.session.finish(key); ctx.Err() == nil { // a cancelled request gets no response
-			c.pipe.write(response(id, result, failure))
+	c.pipe.running.Add(1)
+	select {
+	case c.pipe.work <- c:
+	default:
+		go c.pipe.worker(c)
+	}
+}
+
+// worker runs calls. It is kept for the next, since growing a new goroutine's stack
+// costs a tenth of a call.
+func (p *pipe) worker(c *pipeCall) {
+	const maxIdle = 32
+	for c != nil {
+		c.run()
+		if c = nil; p.idle.Add(1) <= maxIdle {
+			select {
+			case c = <-p.work:
+			case <-p.ctx.Done():
+			}
 		}
-	}()
+		p.idle.Add(-1)
+	}
+}
+
+func (c *pipeCall) run() {
+	defer c.pipe.running.Add(-1)
+	defer c.cancel()
+	result, failure := c.pipe.server.answer(c.ctx, &c.Request)
+	c.mu.Lock()
+	c.finished = true
+	c.mu.Unlock()
+	if c.session.finish(c.key); c.ctx.Err() == nil { // a cancelled request gets no response
+		c.pipe.write(response(c.id, result, failure))
+	}
 }
 
 func (c *pipeCall) notify(method string, params rawjson.Object) {
