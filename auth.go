@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"net/http"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -69,7 +68,7 @@ func (tk *Toolkit) authenticate(auth Auth, next http.Handler) (http.Handler, err
 			r = r.WithContext(ctx)
 		}
 		// A gateway with no auth is spared the copy.
-		if routeFrom(r.Context()) != &noRoute || !reflect.ValueOf(&caller).Elem().IsZero() {
+		if routeFrom(r.Context()) != &noRoute || !caller.isZero() {
 			r = r.WithContext(WithCaller(r.Context(), caller))
 		}
 		next.ServeHTTP(w, r)
@@ -116,7 +115,7 @@ func (tk *Toolkit) named(auth Auth) Auth {
 		tk.log.Warn("a request has no caller name and no credential; all such requests share their sessions and tasks")
 	})
 	return func(r *http.Request) (Caller, error) {
-		caller, err := auth(r)
+		caller, err := auth(r.Clone(r.Context())) // it may keep or change its copy
 		if err == nil && caller.Name == "" {
 			if caller.Name = nameOfRequest(r); caller.Name == "" {
 				warn()

@@ -34,6 +34,10 @@ func WithCaller(ctx context.Context, c Caller) context.Context {
 	return withRoute(ctx, func(rt *route) { rt.caller = c })
 }
 
+func (c *Caller) isZero() bool {
+	return c.Name == "" && c.Groups == nil && c.Tools == nil && c.RateLimit == 0
+}
+
 func (c *Caller) mayUse(tool *ToolInfo) bool {
 	if tool.Server != "" {
 		return c.mayUseOn(tool.Server, tool.OriginalName)

@@ -205,6 +205,7 @@ func TestResultBlocksGoThereAndBack(t *testing.T) {
 		wantSame(t, got, fmt.Sprint(blocks[i]))
 	}
 	wantSame(t, result.Text(), "one\n[image image/png]\ntwo\n[resource a:c]\n[resource_link d a:d]\n[hologram]")
+	wantSame(t, toolmux.NewResult(blocks[0], blocks[0]).Text(), "one\none")
 	_ = json.Unmarshal([]byte(`{"content":[],"structuredContent":{"a":1}}`), &result)
 	wantSame(t, result.Text(), `{"a":1}`)
 }

@@ -1,6 +1,7 @@
 package toolmux
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/toolmux/toolmux/internal/rawjson"
@@ -59,10 +61,26 @@ func JSONResult(v any) (*Result, error) {
 	return &Result{fields: fields}, nil
 }
 
+// The usual content is one block of text, written in this way.
+const textStart, textEnd = `[{"type":"text","text":`, `}]`
+
 func textContent[S string | json.RawMessage](text S) rawjson.Member {
-	const start, end = `[{"type":"text","text":`, `}]`
-	value := append(make([]byte, 0, len(start)+len(text)+len(text)/8+16), start...)
-	return rawjson.Member{Name: "content", Value: append(rawjson.AppendQuote(value, text), end...)}
+	value := append(make([]byte, 0, len(textStart)+len(text)+len(text)/8+16), textStart...)
+	return rawjson.Member{Name: "content", Value: append(rawjson.AppendQuote(value, text), textEnd...)}
+}
+
+// onlyText returns the text of the usual content, and "" for any other.
+func onlyText(content json.RawMessage) string {
+	quoted, starts := bytes.CutPrefix(content, []byte(textStart))
+	quoted, ends := bytes.CutSuffix(quoted, []byte(textEnd))
+	if !starts || !ends {
+		return ""
+	}
+	text, err := jsontext.AppendUnquote(make([]byte, 0, len(quoted)), quoted) // fails if more follows the string
+	if err != nil {
+		return ""
+	}
+	return string(text)
 }
 
 // IsError reports whether the tool failed, or has stopped for a [Pending] answer.
@@ -88,6 +106,9 @@ func (r *Result) Content() []Content {
 // Text returns what a text-only model should read: the text blocks, a short note
 // for each other block, and the structured content if there is no text.
 func (r *Result) Text() string {
+	if text := onlyText(r.fields.Get("content")); text != "" {
+		return text
+	}
 	var parts []string
 	hasText := false
 	for _, block := range r.Content() {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -25,27 +26,25 @@ type exchange struct {
 	w        http.ResponseWriter
 	http     *http.Request
 	draining context.Context
-	done     func() // frees the request's id, if not nil
+	key      any // of the call in its session
 
 	mu        sync.Mutex
-	silence   *time.Timer
+	silence   *alarm
 	streaming bool
 	finished  bool
 }
 
 func (x *exchange) run(ctx context.Context, s *Server, id json.RawMessage) {
-	x.mu.Lock()
-	x.silence = time.AfterFunc(keepAlive, func() {
-		x.stream(func() { _, _ = io.WriteString(x.w, ":\n\n") })
-	})
-	x.mu.Unlock()
+	x.silence = s.alarms.Get().(*alarm)
+	x.silence.set(x)
 	result, failure := s.answer(ctx, &x.Request)
 	x.mu.Lock()
 	x.finished = true // from here on, nothing else writes
-	x.silence.Stop()
 	x.mu.Unlock()
-	if x.done != nil {
-		x.done()
+	x.silence.clear()
+	s.alarms.Put(x.silence)
+	if x.session != nil { // the id is free before the client sees the response
+		x.session.finish(x.key)
 	}
 	x.respond(x.status(failure), response(id, result, failure))
 }
@@ -98,7 +97,7 @@ func (x *exchange) stream(write func()) {
 	}
 	write()
 	_ = http.NewResponseController(x.w).Flush()
-	x.silence.Reset(keepAlive)
+	x.silence.set(x)
 }
 
 func (x *exchange) write(e envelope) { x.stream(func() { x.event(e) }) }
@@ -112,4 +111,31 @@ func (x *exchange) request(ctx context.Context, method string, params json.RawMe
 	defer cancel()
 	defer context.AfterFunc(x.draining, cancel)()
 	return x.session.ask(ctx, method, params, x.write, present.Done())
+}
+
+// An alarm writes a comment to a response that has been silent. Requests share a
+// pool of them, since making a timer costs as much as parsing a message.
+type alarm struct {
+	timer    *time.Timer
+	exchange atomic.Pointer[exchange]
+}
+
+func newAlarm() any {
+	a := &alarm{}
+	a.timer = time.AfterFunc(keepAlive, func() {
+		if x := a.exchange.Load(); x != nil {
+			x.stream(func() { _, _ = io.WriteString(x.w, ":\n\n") })
+		}
+	})
+	return a
+}
+
+func (a *alarm) set(x *exchange) {
+	a.exchange.Store(x)
+	a.timer.Reset(keepAlive)
+}
+
+func (a *alarm) clear() {
+	a.timer.Stop()
+	a.exchange.Store(nil)
 }

@@ -167,19 +167,16 @@ func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, 
 	}
 	id, ctx := m.Members.Get("id"), r.Context()
 	if sess != nil { // in a session, a lost connection cancels nothing
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(context.WithoutCancel(ctx))
-		defer cancel()
-		key := any(idKey(id))
-		if !sess.start(key, cancel) {
+		ctx = context.WithoutCancel(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if sess != nil {
+		if x.key = idKey(id); !sess.start(x.key, cancel) {
 			x.respond(http.StatusBadRequest, response(id, nil, duplicateID(id)))
 			return true
 		}
-		x.done = func() { sess.finish(key) }
 	} else if !h.opts.Owned {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(ctx)
-		defer cancel()
 		defer context.AfterFunc(h.server.life, cancel)()
 	}
 	x.run(ctx, h.server, id)

@@ -24,14 +24,16 @@ const (
 type conn struct {
 	net.Conn
 	listener *Listener
-	ctx      context.Context
-	remote   string
+	cancel   context.CancelFunc
+	request  *http.Request // of the latest head
+	head     head
+	body     body
 	in       *bufio.Reader
 	out      response
 	extended time.Time // when the read deadline was last moved
 
 	mu       sync.Mutex
-	cancel   context.CancelFunc // of the running request, or nil
+	running  bool
 	bodyRead bool
 	timer    *time.Timer
 	timerSet bool
@@ -39,8 +41,14 @@ type conn struct {
 }
 
 func (l *Listener) serve(base context.Context, raw net.Conn) {
-	c := &conn{Conn: raw, listener: l, remote: raw.RemoteAddr().String(), in: bufio.NewReaderSize(raw, bufferSize)}
-	c.ctx = context.WithValue(context.WithValue(base, http.ServerContextKey, l.server), http.LocalAddrContextKey, raw.LocalAddr())
+	ctx, cancel := context.WithCancel(context.WithValue(context.WithValue(base, http.ServerContextKey, l.server), http.LocalAddrContextKey, raw.LocalAddr()))
+	defer cancel()
+	c := &conn{Conn: raw, listener: l, cancel: cancel, in: bufio.NewReaderSize(raw, bufferSize)}
+	c.body.conn = c
+	c.request = (&http.Request{
+		Method: http.MethodPost, URL: &url.URL{Path: l.path}, RequestURI: l.path, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
+		RemoteAddr: raw.RemoteAddr().String(), Body: &c.body,
+	}).WithContext(ctx)
 	c.out.w = bufio.NewWriterSize(raw, bufferSize)
 	c.timer = time.AfterFunc(time.Hour, c.watch)
 	defer c.timer.Stop()
@@ -48,7 +56,7 @@ func (l *Listener) serve(base context.Context, raw net.Conn) {
 	keep := context.AfterFunc(l.open, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.cancel == nil {
+		if !c.running {
 			_ = raw.Close()
 		}
 	})
@@ -59,8 +67,7 @@ func (l *Listener) serve(base context.Context, raw net.Conn) {
 		if err != nil {
 			break
 		}
-		r := http.Request{Method: http.MethodPost, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, RequestURI: l.path, RemoteAddr: c.remote}
-		if head == nil || !parseHeader(string(head[len(l.requestLine):]), &r) {
+		if head == nil || !c.head.read(head[len(l.requestLine):], c.request) {
 			unread, _ := c.in.Peek(c.in.Buffered())
 			if _ = raw.SetReadDeadline(time.Time{}); keep() && l.hand(accepted{conn: &resumedConn{raw, unread}}) {
 				return
@@ -68,7 +75,7 @@ func (l *Listener) serve(base context.Context, raw net.Conn) {
 			break
 		}
 		_, _ = c.in.Discard(len(head))
-		if !c.handle(&r) {
+		if !c.handle() {
 			break
 		}
 	}
@@ -100,14 +107,12 @@ func (c *conn) peekHead() ([]byte, error) {
 	return nil, nil
 }
 
-// A request holds in one allocation what an http.Request points to.
-type request struct {
-	url  url.URL
+type body struct {
 	conn *conn
 	left int64
 }
 
-func (r *request) Read(p []byte) (int, error) {
+func (r *body) Read(p []byte) (int, error) {
 	if r.left == 0 {
 		return 0, io.EOF
 	}
@@ -123,28 +128,25 @@ func (r *request) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (r *request) Close() error { return nil }
+func (r *body) Close() error { return nil }
 
 // handle runs one request, and reports whether the connection can take another.
-func (c *conn) handle(r *http.Request) (ok bool) {
-	ctx, cancel := context.WithCancel(c.ctx)
-	defer cancel()
-	if !c.begin(cancel) {
+func (c *conn) handle() (ok bool) {
+	if !c.begin() {
 		return false
 	}
 	defer func() {
 		if v := recover(); v != nil {
-			c.listener.server.ErrorLog.Printf("panic serving %s: %v\n%s", c.remote, v, debug.Stack())
+			c.listener.server.ErrorLog.Printf("panic serving %s: %v\n%s", c.request.RemoteAddr, v, debug.Stack())
 		}
 		c.end()
 	}()
-	body := &request{url: url.URL{Path: c.listener.path}, conn: c, left: r.ContentLength}
-	r.URL, r.Body = &body.url, body
+	c.body.left = c.request.ContentLength
 	c.out.reset(c.extend())
-	c.listener.server.Handler.ServeHTTP(&c.out, r.WithContext(ctx))
+	c.listener.server.Handler.ServeHTTP(&c.out, c.request)
 	ok = c.out.finish(c.listener.open.Err() != nil)
-	if body.left > 0 { // closing on unread bytes could lose the response
-		_, err := io.Copy(io.Discard, body)
+	if c.body.left > 0 { // closing on unread bytes could lose the response
+		_, err := io.Copy(io.Discard, &c.body)
 		ok = ok && err == nil
 	}
 	return ok
@@ -160,13 +162,13 @@ func (c *conn) extend() time.Time {
 	return now
 }
 
-func (c *conn) begin(cancel context.CancelFunc) bool {
+func (c *conn) begin() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.listener.open.Err() != nil {
 		return false
 	}
-	if c.cancel, c.bodyRead = cancel, false; !c.timerSet {
+	if c.running, c.bodyRead = true, false; !c.timerSet {
 		c.timerSet = true
 		c.timer.Reset(watchAfter)
 	}
@@ -176,11 +178,10 @@ func (c *conn) begin(cancel context.CancelFunc) bool {
 // watch cancels the running request, if there is one, when the client goes away.
 func (c *conn) watch() {
 	c.mu.Lock()
-	cancel := c.cancel
-	if c.timerSet = cancel != nil && !c.bodyRead; c.timerSet {
+	if c.timerSet = c.running && !c.bodyRead; c.timerSet {
 		c.timer.Reset(watchAfter)
 	}
-	if cancel == nil || !c.bodyRead {
+	if !c.running || !c.bodyRead {
 		c.mu.Unlock()
 		return
 	}
@@ -190,14 +191,14 @@ func (c *conn) watch() {
 	_ = c.SetReadDeadline(time.Time{})
 	c.mu.Unlock()
 	if _, err := c.in.Peek(1); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-		cancel()
+		c.cancel()
 	}
 }
 
 func (c *conn) end() {
 	c.mu.Lock()
 	watching := c.watching
-	c.cancel, c.watching = nil, nil
+	c.running, c.watching = false, nil
 	c.mu.Unlock()
 	if watching != nil {
 		_ = c.SetReadDeadline(time.Unix(1, 0))

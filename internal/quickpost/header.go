@@ -9,43 +9,55 @@ import (
 // maxBody bounds what is read and thrown away after a refusal.
 const maxBody = 1 << 20
 
-// parseHeader reads the header fields of a request into r. It reports false for
-// all that it is not sure net/http would read, and frame, in the same way.
-func parseHeader(text string, r *http.Request) bool {
-	values := make([]string, 0, strings.Count(text, "\n"))
-	r.Header = make(http.Header, max(cap(values)-2, 0))
-	for text != "\r\n" {
+// A head is the header fields of a connection's latest request, around the digits of
+// its length. A client mostly sends the same again, which is then not parsed again.
+type head struct{ before, after string }
+
+// read puts header fields in r, which has the previous ones. It reports false for all
+// that it is not sure net/http would read, and frame, in the same way.
+func (h *head) read(text []byte, r *http.Request) bool {
+	end := len(text) - len(h.after)
+	if h.before != "" && end > len(h.before) && string(text[:len(h.before)]) == h.before && string(text[end:]) == h.after &&
+		readLength(string(text[len(h.before):end]), r) {
+		return true
+	}
+	return h.parse(string(text), r)
+}
+
+func readLength(digits string, r *http.Request) bool {
+	n, err := strconv.ParseUint(digits, 10, 32)
+	r.ContentLength = int64(n)
+	return err == nil && 0 < n && n <= maxBody
+}
+
+func (h *head) parse(text string, r *http.Request) bool {
+	*h, r.Host, r.Header = head{}, "", http.Header{}
+	for rest := text; rest != "\r\n"; {
+		start := len(text) - len(rest)
 		var line string
-		line, text, _ = strings.Cut(text, "\r\n")
+		line, rest, _ = strings.Cut(rest, "\r\n")
 		name, value, ok := strings.Cut(line, ":")
 		if value = strings.Trim(value, " "); !ok || name == "" || !all(name, isName) || !all(value, isPrintable) {
 			return false
 		}
 		switch name = http.CanonicalHeaderKey(name); name {
 		case "Host":
-			if r.Host != "" || value == "" || !all(value, isHost) {
-				return false
-			}
-			r.Host = value
-			continue
+			ok, r.Host = r.Host == "" && value != "" && all(value, isHost), value
 		case "Content-Length":
-			n, err := strconv.ParseUint(value, 10, 32)
-			if r.ContentLength = int64(n); err != nil || n > maxBody {
-				return false
-			}
-		case "Connection":
-			if !strings.EqualFold(value, "keep-alive") {
-				return false
-			}
+			ok = h.before == "" && readLength(value, r)
+			start += strings.LastIndex(line, value)
+			*h = head{text[:start], text[start+len(value):]}
 		case "Transfer-Encoding", "Trailer", "Expect", "Upgrade", "Pragma":
-			return false
+			ok = false
+		default:
+			ok = r.Header[name] == nil && (name != "Connection" || strings.EqualFold(value, "keep-alive"))
+			r.Header[name] = []string{value}
 		}
-		values = append(values, value)
-		if r.Header[name] = values[len(values)-1 : len(values) : len(values)]; len(r.Header) < len(values) { // a repeated name
+		if !ok {
 			return false
 		}
 	}
-	return r.Host != "" && r.ContentLength > 0
+	return r.Host != "" && h.before != ""
 }
 
 func all(s string, ok func(byte) bool) bool {

@@ -6,6 +6,10 @@
 // connection is watched only once a request has run for a while. The handler is
 // the same, and a connection goes to net/http for good, with its unread bytes, at
 // the first request that is in any way unusual.
+//
+// A connection's requests share one [http.Request], which the handler must neither
+// change nor keep. Its context ends with the connection, and its Header has no
+// Content-Length.
 package quickpost
 
 import (

@@ -94,7 +94,9 @@ func describe(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
 	}
 	body, err := io.ReadAll(r.Body)
-	text := fmt.Sprint(r.Method, r.URL, r.RequestURI, r.Proto, r.Host, r.Header, r.ContentLength, string(body), err, r.Context().Value(http.LocalAddrContextKey) != nil)
+	header := r.Header.Clone()
+	header.Del("Content-Length") // it is in ContentLength
+	text := fmt.Sprint(r.Method, r.URL, r.RequestURI, r.Proto, r.Host, header, r.ContentLength, string(body), err, r.Context().Value(http.LocalAddrContextKey) != nil)
 	switch r.Header.Get("Do") {
 	case "length":
 		w.Header().Set("Content-Length", fmt.Sprint(len(text)))
@@ -113,7 +115,7 @@ func post(fields, body string) string {
 var (
 	large = strings.Repeat("x", 50_000)
 	plain = []string{
-		post("", "{}"), post("mcp-name:  a b \r\nEmpty:\r\nconnection: Keep-Alive\r\n", "POST /mcp HTTP/1.1\r\n\r\n"), post("", large),
+		post("", "{}"), post("", "the same head, but longer"), post("mcp-name:  a b \r\nEmpty:\r\nconnection: Keep-Alive\r\n", "POST /mcp HTTP/1.1\r\n\r\n"), post("", large),
 		post("Do: length\r\n", large), post("Do: stream\r\n", "{}"), post("Do: refuse\r\n", large), post("Do: nothing\r\n", "{}"),
 	}
 	unusual = []string{
@@ -147,24 +149,30 @@ func TestAnswersAsNetHTTPDoes(t *testing.T) {
 	}
 }
 
-// Whatever parseHeader accepts, net/http must read in the same way.
+// Whatever a head accepts, net/http must read in the same way, also after another request.
 func FuzzHeader(f *testing.F) {
-	for _, text := range append(plain[:2:2], unusual...) {
+	const line = "POST /mcp HTTP/1.1\r\n"
+	for _, text := range append(plain[:3:3], unusual...) {
 		_, fields, _ := strings.Cut(text, "\r\n")
-		f.Add(fields)
+		f.Add(plain[0][len(line):], fields)
 	}
-	f.Fuzz(func(t *testing.T, fields string) {
-		const line = "POST /mcp HTTP/1.1\r\n"
-		c := &conn{listener: &Listener{requestLine: []byte(line)}, in: bufio.NewReaderSize(strings.NewReader(line+fields), bufferSize)}
+	f.Fuzz(func(t *testing.T, first, second string) {
+		var h head
 		var got http.Request
-		head, _ := c.peekHead()
-		if head == nil || !parseHeader(string(head[len(line):]), &got) {
-			return
-		}
-		rest := bufio.NewReader(strings.NewReader(string(head)))
-		want, err := http.ReadRequest(rest)
-		if err != nil || rest.Buffered() > 0 || want.Close || got.Host != want.Host || got.ContentLength != want.ContentLength || !reflect.DeepEqual(got.Header, want.Header) {
-			t.Fatalf("got %+v\nwant %+v, %v", got, want, err)
+		for _, fields := range []string{first, second} {
+			c := &conn{listener: &Listener{requestLine: []byte(line)}, in: bufio.NewReaderSize(strings.NewReader(line+fields), bufferSize)}
+			text, _ := c.peekHead()
+			if text == nil || !h.read(text[len(line):], &got) {
+				return
+			}
+			rest := bufio.NewReader(strings.NewReader(string(text)))
+			want, err := http.ReadRequest(rest)
+			if err != nil {
+				t.Fatalf("got %+v, want %v", got, err)
+			}
+			if want.Header.Del("Content-Length"); rest.Buffered() > 0 || want.Close || got.Host != want.Host || got.ContentLength != want.ContentLength || !reflect.DeepEqual(got.Header, want.Header) {
+				t.Fatalf("got %+v\nwant %+v", got, want)
+			}
 		}
 	})
 }
@@ -197,7 +205,7 @@ func TestTimeoutsEndIdleConnectionsAndSpareLongRequests(t *testing.T) {
 		}
 	})
 	began := time.Now()
-	silent, halfHead, halfBody := s.send(t, ""), s.send(t, plain[0][:30]), s.send(t, plain[2][:1000])
+	silent, halfHead, halfBody := s.send(t, ""), s.send(t, plain[0][:30]), s.send(t, plain[3][:1000])
 	c := s.send(t, post("Do: linger\r\n", "x"))
 	resp, err := http.ReadResponse(bufio.NewReader(c), nil)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -85,8 +86,12 @@ func (r *response) sendHead(length int64, last bool) {
 	if last {
 		r.header.Set("Connection", "close")
 	}
-	_, _ = r.w.Write(head)
-	_ = r.header.Write(r.w)
+	if types := r.header["Content-Type"]; len(r.header) == 1 && len(types) == 1 && types[0] == "application/json" {
+		_, _ = r.w.Write(append(head, "Content-Type: application/json\r\n"...))
+	} else {
+		_, _ = r.w.Write(head)
+		_ = r.header.Write(r.w)
+	}
 	_, _ = r.w.WriteString("\r\n")
 	_, _ = r.writeBody(r.held)
 }
@@ -102,5 +107,5 @@ func (r *response) finish(last bool) bool {
 	if r.sendHead(int64(len(r.held)), last); r.left < 0 {
 		_, _ = r.w.WriteString("0\r\n\r\n")
 	}
-	return r.w.Flush() == nil && r.left <= 0 && r.header.Get("Connection") != "close"
+	return r.w.Flush() == nil && r.left <= 0 && !slices.Contains(r.header["Connection"], "close")
 }

@@ -17,7 +17,7 @@ import (
 type wire interface {
 	// send starts a request, and reports a failure through the exchange. It returns
 	// at the latest when ctx or the exchange ends.
-	send(ctx context.Context, ex *exchange, msg []byte)
+	send(ctx context.Context, ex *exchange)
 	// post sends a notification or a response.
 	post(ctx context.Context, msg []byte) error
 	// close ends the wire. It posts farewell if the server would otherwise work on.
@@ -162,7 +162,7 @@ func (c *conn) begin(ctx context.Context, ex *exchange) error {
 	}
 	c.mu.Unlock()
 	if err == nil {
-		c.wire.send(ctx, ex, ex.encode())
+		c.wire.send(ctx, ex)
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
 	"strconv"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -44,8 +45,8 @@ func response(id, result json.RawMessage, err error) []byte {
 	return o.With("result", result).JSON()
 }
 
-// encode returns the request, with room for a newline.
-func (ex *exchange) encode() []byte {
+// encode appends the request to b, with room for a newline.
+func (ex *exchange) encode(b []byte) []byte {
 	call := ex.call
 	if call == nil {
 		call = &Call{Capabilities: json.RawMessage(ownCapabilities)}
@@ -78,7 +79,7 @@ func (ex *exchange) encode() []byte {
 			meta = append(meta, rawjson.Member{Name: metaLogLevel, Value: rawjson.Quote(call.LogLevel)})
 		}
 	}
-	b := make([]byte, 0, 80+len(ex.method)+ex.params.Size()+meta.Size())
+	b = slices.Grow(b, 80+len(ex.method)+ex.params.Size()+meta.Size())
 	b = append(append(b, `{"jsonrpc":"2.0","id":`...), id...)
 	b = rawjson.AppendQuote(append(b, `,"method":`...), ex.method)
 	b = ex.params.Append(append(b, `,"params":`...))

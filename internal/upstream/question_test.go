@@ -29,7 +29,8 @@ func scripted(t testing.TB, cfg Config) (*Server, *script) {
 	return s, w
 }
 
-func (w *script) send(ctx context.Context, ex *exchange, msg []byte) {
+func (w *script) send(ctx context.Context, ex *exchange) {
+	msg := ex.encode(nil)
 	ex.claim()
 	_ = w.post(ctx, msg)
 }

@@ -66,12 +66,15 @@ func (c *conn) openStdio() error {
 	return nil
 }
 
-func (w *stdio) send(ctx context.Context, ex *exchange, msg []byte) {
-	msg = asLine(msg)
+func (w *stdio) send(ctx context.Context, ex *exchange) {
+	size := ex.params.Size()
+	if ex.call != nil {
+		size += ex.call.Meta.Size() + len(ex.call.Capabilities)
+	}
 	select {
 	case w.turn <- struct{}{}:
 	default:
-		if w.join(ex, msg) || !w.awaitTurn(ctx, ex) {
+		if w.join(ex, size) || !w.awaitTurn(ctx, ex) {
 			return
 		}
 	}
@@ -79,33 +82,33 @@ func (w *stdio) send(ctx context.Context, ex *exchange, msg []byte) {
 		<-w.turn
 		return
 	}
-	w.riders = append(w.riders, ex)
-	if len(msg) < maxBatch && w.conn.server.busy.Load() > 2 {
-		msg = w.collect(msg)
+	if w.riders = append(w.riders, ex); size >= maxBatch {
+		w.write(asLine(ex.encode(nil), 0))
+		return
 	}
-	w.write(msg)
+	w.batch = asLine(ex.encode(w.batch[:0]), 0)
+	if w.conn.server.busy.Load() > 2 { // let the goroutines that are ready add their requests
+		w.setJoining(true)
+		runtime.Gosched()
+		w.setJoining(false)
+	}
+	w.write(w.batch)
 }
 
-// collect lets the goroutines that are ready run first, and returns msg with the requests that they made.
-func (w *stdio) collect(msg []byte) []byte {
-	w.mu.Lock()
-	w.joining, w.batch = true, append(w.batch[:0], msg...)
-	w.mu.Unlock()
-	runtime.Gosched()
+func (w *stdio) setJoining(joining bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.joining = false
-	return w.batch
+	w.joining = joining
 }
 
 // join reports whether a request has joined the batch that is being collected.
-func (w *stdio) join(ex *exchange, msg []byte) bool {
+func (w *stdio) join(ex *exchange, size int) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.joining || len(w.batch)+len(msg) > maxBatch || !ex.claim() {
+	if !w.joining || len(w.batch)+size > maxBatch || !ex.claim() {
 		return false
 	}
-	w.batch, w.riders = append(w.batch, msg...), append(w.riders, ex)
+	w.batch, w.riders = asLine(ex.encode(w.batch), len(w.batch)), append(w.riders, ex)
 	return true
 }
 
@@ -126,16 +129,17 @@ func (w *stdio) awaitTurn(ctx context.Context, ex *exchange) bool {
 func (w *stdio) post(ctx context.Context, msg []byte) error {
 	select {
 	case w.turn <- struct{}{}:
-		w.write(asLine(msg))
+		w.write(asLine(msg, 0))
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func asLine(msg []byte) []byte {
+// asLine makes one line of the message that starts at an offset.
+func asLine(msg []byte, start int) []byte {
 	for _, b := range []byte("\n\r") { // in JSON, these can only be white space
-		for rest := msg; ; {
+		for rest := msg[start:]; ; {
 			i := bytes.IndexByte(rest, b)
 			if i < 0 {
 				break

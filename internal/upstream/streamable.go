@@ -38,7 +38,8 @@ func (w *streamable) header(version string, accept []string) http.Header {
 	return h
 }
 
-func (w *streamable) send(_ context.Context, ex *exchange, msg []byte) {
+func (w *streamable) send(_ context.Context, ex *exchange) {
+	msg := ex.encode(nil)
 	header := w.header(ex.version, eitherType)
 	if ex.version == newVersion {
 		ex.mirror(header)
