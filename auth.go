@@ -115,7 +115,7 @@ func (tk *Toolkit) named(auth Auth) Auth {
 		tk.log.Warn("a request has no caller name and no credential; all such requests share their sessions and tasks")
 	})
 	return func(r *http.Request) (Caller, error) {
-		caller, err := auth(r.Clone(r.Context())) // it may keep or change its copy
+		caller, err := auth(r)
 		if err == nil && caller.Name == "" {
 			if caller.Name = nameOfRequest(r); caller.Name == "" {
 				warn()

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -55,23 +54,6 @@ func (c *Caller) mayUseOn(server, tool string) bool {
 		}
 	}
 	return c.Tools == nil || slices.Contains(c.Tools, "*")
-}
-
-// wildcard reports whether s matches pattern, in which only * is special.
-func wildcard(pattern, s string) bool {
-	part, pattern, more := strings.Cut(pattern, "*")
-	s, ok := strings.CutPrefix(s, part)
-	if !ok || !more {
-		return ok && s == ""
-	}
-	for {
-		if part, pattern, more = strings.Cut(pattern, "*"); !more {
-			return strings.HasSuffix(s, part)
-		}
-		if _, s, ok = strings.Cut(s, part); !ok {
-			return false
-		}
-	}
 }
 
 // rateLimits holds a token bucket for each caller that has a limit and has used some of it.

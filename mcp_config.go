@@ -118,27 +118,6 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 	return link, err
 }
 
-// toolFilter returns the test of c.Tools.
-func (c *ServerConfig) toolFilter() func(name string) bool {
-	var patterns []string
-	allowList := false
-	for key, on := range c.Tools {
-		if allowList = allowList || on; strings.Contains(key, "*") {
-			patterns = append(patterns, key)
-		}
-	}
-	return func(name string) bool {
-		allowed, named := c.Tools[name]
-		hidden := named && !allowed
-		for _, pattern := range patterns {
-			if wildcard(pattern, name) {
-				allowed, hidden = allowed || c.Tools[pattern], hidden || !c.Tools[pattern]
-			}
-		}
-		return !hidden && (allowed || !allowList)
-	}
-}
-
 // A secret is a value of a config that must not be shown, and the label that stands for it.
 type secret struct{ label, value string }
 

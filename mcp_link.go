@@ -87,7 +87,7 @@ func (s *MCPSource) newServer(name string, config ServerConfig, locked *lockedSe
 
 // selectTools applies the config's filter and the lock to a link.
 func (m *mcpServer) selectTools(link *upstream.Config) {
-	shown := m.config.toolFilter()
+	shown := switchedOn(m.config.Tools)
 	var recorded map[string]rawjson.Object
 	if link.Locked = m.locked != nil; link.Locked {
 		listing := m.locked.listing(&m.config)

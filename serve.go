@@ -88,6 +88,9 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 	}
 	guarded := guard.Listener(draining, listener, stallTimeout)
 	if opts.TLS == nil && site.mcp != nil {
+		if opts.Auth != nil { // it may keep or change a request, and quickpost uses each again
+			s.http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { site.handler.ServeHTTP(w, r.Clone(r.Context())) })
+		}
 		s.quick = quickpost.Listen(guarded, s.http, "/mcp")
 		guarded = s.quick
 	}

@@ -260,7 +260,7 @@ func TestHandlerInAHostsOwnServer(t *testing.T) {
 	mux.Handle("/tools", handler)
 	mux.Handle("/deep/", handler)
 	for path, want := range map[string]int{"/tools": 200, "/deep/v2/mcp": 200, "/deep/other": 404} {
-		w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "http://localhost"+path, strings.NewReader(initializeRequest))
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "http://localhost"+path, strings.NewReader(initializeRequest))
 		r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}}
 		if mux.ServeHTTP(w, r); w.Code != want {
 			t.Errorf("%s: got %d, want %d", path, w.Code, want)
@@ -269,6 +269,19 @@ func TestHandlerInAHostsOwnServer(t *testing.T) {
 	tk.Close()
 	got, _ := sendHTTP(t, "POST", host.URL+"/api/mcp", strings.NewReader(initializeRequest))
 	wantPart(t, got, "503 ")
+}
+
+func TestAuthMayChangeItsRequest(t *testing.T) {
+	url := serveToolkit(t, openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{Auth: func(r *http.Request) (toolmux.Caller, error) {
+		defer r.Header.Del("User")
+		body, _ := io.ReadAll(r.Body) // as a check of a signature would
+		r.Body = io.NopCloser(strings.NewReader(string(body)))
+		return userIs(r)
+	}}).URL()
+	session := dialMCP(t, url, mcptest.New, "ann", nil)
+	for range 3 { // on one connection, with one header
+		wantSame(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
+	}
 }
 
 func TestServeOverTLS(t *testing.T) {
@@ -344,10 +357,10 @@ func TestStoppingCancelsCalls(t *testing.T) {
 			}
 			go callMCP(t.Context(), dialMCP(t, url, era, "", nil), "stuck", nil)
 			<-events
-			if ctx, cancel := context.WithCancel(t.Context()); how != "Shutdown" {
+			ctx, cancel := context.WithCancel(t.Context())
+			if cancel(); how != "Shutdown" {
 				tk.Close()
-				cancel()
-			} else if cancel(); !errors.Is(server.Shutdown(ctx), context.Canceled) {
+			} else if !errors.Is(server.Shutdown(ctx), context.Canceled) {
 				t.Error("Shutdown did not say that it cut a call short")
 			}
 			wantSame(t, receiveSoon(t, events), "cancelled")

@@ -60,15 +60,6 @@ func LoadSkills(opts SkillOptions) (*Skills, error) {
 	return &Skills{l.Skills, l.Problems}, nil
 }
 
-// switchedOn reads a filter by name, which any true makes an allow-list.
-func switchedOn(filter map[string]bool) func(name string) bool {
-	allowList := slices.Contains(slices.Collect(maps.Values(filter)), true)
-	return func(name string) bool {
-		on, named := filter[name]
-		return on || !named && !allowList
-	}
-}
-
 // List returns the skills, sorted by name.
 func (s *Skills) List() []Skill {
 	if s == nil {

@@ -70,7 +70,7 @@ func TestReloadBringsServersAndTheirFilterTogether(t *testing.T) {
 	waitUntil(t, func() bool { return len(tk.Tools()) > 0 })
 	wantPart(t, postMCP(t, url, mcptest.New, "tools/call", "secret_echo", "", ""), "unknown tool")
 	tk.Close()
-	<-reloaded
+	_ = receiveSoon(t, reloaded)
 }
 
 func TestReloadEndsUpdatesOfAHiddenServer(t *testing.T) {

@@ -24,6 +24,7 @@ type row struct {
 	native  bool   // no upstream
 	remote  string // the era of an upstream on HTTP
 	tools   int    // how many the upstream lists
+	mounted bool   // toolmux is a Handler in a net/http server
 	large   bool   // gets a quarter of the callers
 	guarded bool   // toolmux is the command, with auth, a policy, metrics and its log
 
@@ -35,6 +36,7 @@ func small(prefix string) load.Request { return load.Echo(prefix+"echo", work.Sm
 
 var rows = []row{
 	{name: "native", title: "Small native call, validated", mode: work.HTTP, request: small, native: true, cpuTarget: 3.3, memoryTarget: 1},
+	{name: "mounted", title: "The same, as a Handler in net/http", mode: work.HTTP, request: small, native: true, mounted: true, cpuTarget: 2},
 	{name: "proxied", title: "Small call to a stdio server", mode: work.HTTP, request: small, cpuTarget: 3.5, memoryTarget: 1},
 	{name: "source", title: "256 KB of source each way", mode: work.HTTP, large: true, cpuTarget: 12,
 		request: func(prefix string) load.Request { return load.Echo(prefix+"echo", work.SourceText()) }},
