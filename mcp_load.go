@@ -135,6 +135,7 @@ func loadMCP(ctx context.Context, servers map[string]ServerConfig, opts *LoadOpt
 		s.close(upstream.Quickly)
 		return nil, ctx.Err()
 	}
+	s.settled.Store(!s.opts.Background)
 	return s, nil
 }
 

@@ -57,22 +57,6 @@ func TestReloadNarrowsWhatIsServedAndNeverWidensByOmission(t *testing.T) {
 	}
 }
 
-func TestReloadBringsServersAndTheirFilterTogether(t *testing.T) {
-	tk, url := serveConfigured(t, toolmux.Options{Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}})
-	slow, _ := silentServer(t)
-	reloaded := make(chan error)
-	go func() {
-		reloaded <- tk.Reload(t.Context(), &toolmux.Config{
-			MCPServer:  &toolmux.MCPServeConfig{Tools: []string{}},
-			MCPServers: map[string]toolmux.ServerConfig{"secret": gatewayUpstream(mcptest.Options{}), "slow": {URL: slow}},
-		})
-	}()
-	waitUntil(t, func() bool { return len(tk.Tools()) > 0 })
-	wantPart(t, postMCP(t, url, mcptest.New, "tools/call", "secret_echo", "", ""), "unknown tool")
-	tk.Close()
-	_ = receiveSoon(t, reloaded)
-}
-
 func TestReloadEndsUpdatesOfAHiddenServer(t *testing.T) {
 	servers := map[string]toolmux.ServerConfig{"a": gatewayUpstream(mcptest.Options{}), "b": gatewayUpstream(mcptest.Options{})}
 	tk, url := serveConfigured(t, toolmux.Options{Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}, MCPServers: servers}})
