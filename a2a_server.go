@@ -51,6 +51,11 @@ type A2AConfig struct {
 	// MaxRunning is the most tasks that this server works on at once; default 1,000.
 	MaxRunning int `json:"maxRunning"`
 
+	// DirectReply may answer a message that would start a task, such as a greeting or
+	// one that is out of scope. If it returns text, the caller gets that as a message:
+	// no model is called and nothing is stored. It may be called concurrently.
+	DirectReply func(context.Context, *a2a.Message) string `json:"-"`
+
 	// OnTask is called each time that a task ends or stops for an answer, by the one
 	// replica that has stored that. It may be called concurrently.
 	OnTask func(TaskEvent) `json:"-"`
@@ -118,7 +123,7 @@ func (s *a2aServer) start(tk *Toolkit) (err error) {
 	if s.tasks, err = newTaskRunner(ctx, s.loop.store, c, tk.log); err != nil {
 		return errors.Join(err, s.closeStore())
 	}
-	s.rpc = a2asrv.NewJSONRPCHandler(&taskMethods{s.tasks, s.loop.prepare},
+	s.rpc = a2asrv.NewJSONRPCHandler(&taskMethods{s.tasks, s.loop.prepare, s.config.DirectReply},
 		a2asrv.WithTransportKeepAlive(a2aKeepAlive),
 		a2asrv.WithTransportPanicHandler(func(v any) error {
 			tk.log.Error("panic in an A2A request", "panic", v)

@@ -25,6 +25,7 @@ import (
 type taskMethods struct {
 	*taskRunner
 	prepare func(context.Context, *servedTask, *a2a.Message) (taskWork, error)
+	direct  func(context.Context, *a2a.Message) string // may be nil
 }
 
 // An unclearReply holds the question to put again.
@@ -164,8 +165,9 @@ func (m *taskMethods) CancelTask(ctx context.Context, req *a2a.CancelTaskRequest
 	}
 }
 
-// accept stores the task that a message starts or continues, and sets it going.
-func (m *taskMethods) accept(ctx context.Context, req *a2a.SendMessageRequest) (*taskStep, error) {
+// screen checks a message, and returns the reply to it if it needs no task.
+func (m *taskMethods) screen(ctx context.Context, req *a2a.SendMessageRequest) (*a2a.Message, error) {
+	req.Config = cmp.Or(req.Config, &a2a.SendMessageConfig{})
 	message := req.Message
 	switch {
 	case message == nil || message.ID == "":
@@ -178,7 +180,20 @@ func (m *taskMethods) accept(ctx context.Context, req *a2a.SendMessageRequest) (
 		return nil, errContextID
 	case req.Config.PushConfig != nil:
 		return nil, a2a.ErrPushNotificationNotSupported
+	case m.direct == nil || message.TaskID != "":
+		return nil, nil
 	}
+	text := m.direct(ctx, message)
+	if text == "" {
+		return nil, nil
+	}
+	reply := agentMessage(text)
+	reply.ContextID = cmp.Or(message.ContextID, a2a.NewContextID())
+	return reply, nil
+}
+
+// accept stores the task that a message starts or continues, and sets it going.
+func (m *taskMethods) accept(ctx context.Context, message *a2a.Message) (*taskStep, error) {
 	t, err := m.taskFor(ctx, message)
 	if err != nil {
 		return nil, err
@@ -222,8 +237,12 @@ func (m *taskMethods) taskFor(ctx context.Context, message *a2a.Message) (*serve
 }
 
 func (m *taskMethods) SendMessage(ctx context.Context, req *a2a.SendMessageRequest) (a2a.SendMessageResult, error) {
-	req.Config = cmp.Or(req.Config, &a2a.SendMessageConfig{})
-	step, err := m.accept(ctx, req)
+	if reply, err := m.screen(ctx, req); err != nil {
+		return nil, err
+	} else if reply != nil {
+		return reply, nil
+	}
+	step, err := m.accept(ctx, req.Message)
 	for err == nil && !req.Config.ReturnImmediately && !a2alink.Settled(step.task.Status.State) {
 		step, err = m.next(ctx, step)
 	}
@@ -235,8 +254,14 @@ func (m *taskMethods) SendMessage(ctx context.Context, req *a2a.SendMessageReque
 
 func (m *taskMethods) SendStreamingMessage(ctx context.Context, req *a2a.SendMessageRequest) iter.Seq2[a2a.Event, error] {
 	return func(yield func(a2a.Event, error) bool) {
-		req.Config = cmp.Or(req.Config, &a2a.SendMessageConfig{})
-		switch step, err := m.accept(ctx, req); {
+		if reply, err := m.screen(ctx, req); err != nil {
+			yield(nil, err)
+			return
+		} else if reply != nil {
+			yield(reply, nil)
+			return
+		}
+		switch step, err := m.accept(ctx, req.Message); {
 		case err != nil:
 			yield(nil, err)
 		case !yield(withHistory(step.task, req.Config.HistoryLength), nil):

@@ -408,3 +408,29 @@ func BenchmarkA2ASend(b *testing.B) {
 		}
 	}
 }
+
+func TestA2ADirectReplyStartsNoTask(t *testing.T) {
+	t.Parallel()
+	a, ctx := a2aServe(t, toolmux.A2AConfig{DirectReply: func(ctx context.Context, m *a2a.Message) string {
+		if m.Parts[0].Text() == "hello" {
+			return "hello, " + toolmux.CallerFrom(ctx).Name
+		}
+		return ""
+	}}, toolmux.Options{}), a2aAs(t.Context(), "ann")
+	check := func(event a2a.Event, err error) {
+		t.Helper()
+		if m, ok := event.(*a2a.Message); !ok || m.Parts[0].Text() != "hello, ann" || m.ContextID == "" || err != nil {
+			t.Errorf("got %+v, %v", event, err)
+		}
+	}
+	check(a.SendMessage(ctx, a2aSay("hello")))
+	events := 0
+	for event, err := range a.SendStreamingMessage(ctx, a2aSay("hello")) {
+		events++
+		check(event, err)
+	}
+	a.send(ctx, a2aSay("echo hi"), "completed|hi")
+	if list, err := a.ListTasks(ctx, &a2a.ListTasksRequest{}); err != nil || len(list.Tasks) != 1 || events != 1 {
+		t.Errorf("got %+v, %v, and %d events", list, err, events)
+	}
+}
