@@ -123,7 +123,7 @@ func (b *builtins) bash(ctx context.Context, args bashArgs) (string, error) {
 		ended := make(chan struct{})
 		defer close(ended)
 		defer f.entry.tk.watch(&watcher{changed: func() {}, close: func() { cancel(); <-ended }})()
-		if f.entry.tk.closed.Load() {
+		if f.entry.tk.closed() {
 			return "", ErrClosed
 		}
 	}

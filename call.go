@@ -74,7 +74,7 @@ func scopeOf(ctx context.Context) string {
 // call is the one path from any caller to any tool. The arguments are known to be
 // well-formed JSON if parsed is set.
 func (tk *Toolkit) call(ctx context.Context, name string, args json.RawMessage, parsed bool) (*Result, error) {
-	if tk.closed.Load() {
+	if tk.closed() {
 		return nil, ErrClosed
 	}
 	if err := ctx.Err(); err != nil {

@@ -100,7 +100,7 @@ func (l *modelLoop) prepare(ctx context.Context) (err error) {
 	if l.tk = l.Toolkit; l.tk == nil {
 		l.tk = newToolkit(Options{})
 	}
-	if l.tk.closed.Load() {
+	if l.tk.closed() {
 		return ErrClosed
 	}
 	sources := l.tk.configured()

@@ -49,9 +49,8 @@ const (
 
 // Handler returns the handler that [Toolkit.Serve] runs, for your own server. MCP is
 // at any path that ends in /mcp or, without A2A, at the exact pattern that a mux has
-// for the handler. It can't
-// know where it listens, so it needs [ServeOptions.Auth] or an auth section in the
-// config. It lasts until the toolkit is closed.
+// for the handler. It can't know where it listens, so it needs [ServeOptions.Auth] or
+// an auth section in the config. It lasts until the toolkit is closed.
 func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
 	site, err := tk.newSite(context.Background(), opts)
 	if err != nil {
@@ -97,7 +96,7 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 	config := tk.configured().config
 	mcp, a2a, ledger := cmp.Or(opts.MCP, config.MCPServer), cmp.Or(opts.A2A, config.A2A), opts.Ledger
 	switch {
-	case tk.closed.Load():
+	case tk.closed():
 		return nil, ErrClosed
 	case mcp == nil && a2a == nil:
 		return nil, errors.New(`there is nothing to serve: set ServeOptions.MCP (&toolmux.MCPServeConfig{} gives the defaults) or A2A, or add "mcpServer" or "a2a" to the config`)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/toolmux/toolmux/internal/rawjson"
 	"github.com/toolmux/toolmux/internal/upstream"
 )
@@ -87,12 +89,10 @@ func forward(ctx context.Context, server *mcpServer, method, target string, para
 	return withoutHop(result), nil
 }
 
-const metaServerInfo = "io.modelcontextprotocol/serverInfo"
-
 // withoutHop removes from a result what speaks only of the hop that it came over.
 func withoutHop(result rawjson.Object) rawjson.Object {
 	meta := result.Object("_meta")
-	switch rest := meta.Without(metaServerInfo); {
+	switch rest := meta.Without(mcp.MetaKeyServerInfo); {
 	case len(rest) == len(meta):
 		return result.Without("resultType")
 	case len(rest) == 0:

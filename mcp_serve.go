@@ -88,7 +88,7 @@ func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
 // It returns nil when the client closes its end or the toolkit is closed, and the
 // context's error when that ends. cfg is as for [Toolkit.MCPServer].
 func (tk *Toolkit) ServeStdio(ctx context.Context, cfg *MCPServeConfig) error {
-	if tk.closed.Load() {
+	if tk.closed() {
 		return ErrClosed
 	}
 	g := newGateway(tk, cfg, nil)

@@ -61,7 +61,7 @@ func (s *searcher) reaches(caller *Caller, e *entry) bool {
 }
 
 func (s *searcher) search(ctx context.Context, args json.RawMessage) (*Result, error) {
-	if s.tk.closed.Load() {
+	if s.tk.closed() {
 		return nil, ErrClosed
 	}
 	var in struct {

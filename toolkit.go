@@ -48,7 +48,6 @@ type Toolkit struct {
 	rates   rateLimits
 	mcp     *MCPSource
 	current atomic.Pointer[catalog] // nil after a change
-	closed  atomic.Bool
 
 	life      context.Context // ends at Close
 	end       context.CancelFunc
@@ -160,7 +159,7 @@ func (tk *Toolkit) Register(tools ...Tool) error {
 func (tk *Toolkit) add(tools []Tool, added map[string]bool) error {
 	tk.mu.Lock()
 	defer tk.mu.Unlock()
-	if tk.closed.Load() {
+	if tk.closed() {
 		return ErrClosed
 	}
 	for name := range added {
@@ -203,7 +202,7 @@ func (tk *Toolkit) MCPStatus() map[string]ServerStatus { return tk.mcp.Status() 
 func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
 	tk.reloading.Lock()
 	defer tk.reloading.Unlock()
-	if tk.closed.Load() {
+	if tk.closed() {
 		return ErrClosed
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -235,7 +234,6 @@ func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
 // Close stops the toolkit's MCP servers and whatever serves the toolkit. It does
 // not wait for calls in flight; [Server.Shutdown] does.
 func (tk *Toolkit) Close() error {
-	tk.closed.Store(true)
 	tk.end()
 	err := tk.mcp.Close()
 	tk.reloading.Lock()
@@ -249,6 +247,8 @@ func (tk *Toolkit) Close() error {
 	closeIdle(tk.own)
 	return err
 }
+
+func (tk *Toolkit) closed() bool { return tk.life.Err() != nil }
 
 // configured returns the sources of the current config.
 func (tk *Toolkit) configured() *sources {
@@ -278,7 +278,7 @@ func (tk *Toolkit) watch(w *watcher) (stop func()) {
 	tk.mu.Lock()
 	tk.watchers[w] = true
 	tk.mu.Unlock()
-	if tk.closed.Load() {
+	if tk.closed() {
 		w.close()
 	}
 	return func() {

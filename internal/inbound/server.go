@@ -13,13 +13,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/loglevel"
 	"github.com/toolmux/toolmux/internal/rawjson"
 )
 
@@ -199,14 +199,12 @@ func (r *Request) Progress(params rawjson.Object) {
 	r.peer.notify("notifications/progress", params.With("progressToken", r.meta.Get("progressToken")))
 }
 
-var logLevels = []string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
-
 // defaultLogLevel is for an old-era client that has set none, where MCP lets the server choose.
 const defaultLogLevel = "info"
 
 // Log sends a log message if it is at the client's level.
 func (r *Request) Log(params rawjson.Object) {
-	if r.logLevel != "" && slices.Index(logLevels, params.Text("level")) >= slices.Index(logLevels, r.logLevel) {
+	if r.logLevel != "" && loglevel.Reaches(params.Text("level"), r.logLevel) {
 		r.peer.notify("notifications/message", params)
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/loglevel"
 	"github.com/toolmux/toolmux/internal/rawjson"
 	"github.com/toolmux/toolmux/internal/signin"
 )
@@ -167,13 +168,11 @@ func (c *conn) call(ctx context.Context, call *Call, params rawjson.Object) (raw
 func (c *conn) enableLogging(ctx context.Context) {
 	bounded, cancel := context.WithTimeout(ctx, lastWords)
 	defer cancel()
-	_, _ = c.request(bounded, "logging/setLevel", rawjson.Object{{Name: "level", Value: rawjson.Quote(logLevels[0])}})
+	_, _ = c.request(bounded, "logging/setLevel", rawjson.Object{{Name: "level", Value: rawjson.Quote(loglevel.Lowest)}})
 	if ctx.Err() == nil {
 		c.logging.Store(true)
 	}
 }
-
-var logLevels = []string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
 
 // follow waits for the result of a call, or parks it at a question.
 func (ex *exchange) follow(ctx context.Context, call *Call) (rawjson.Object, error) {
@@ -266,7 +265,7 @@ func (ex *exchange) await(ctx context.Context, call *Call) (rawjson.Object, *que
 			}
 		case !e.log && call.Progress != nil:
 			call.Progress(e.params)
-		case e.log && call.Log != nil && slices.Index(logLevels, e.params.Text("level")) >= slices.Index(logLevels, call.LogLevel):
+		case e.log && call.Log != nil && loglevel.Reaches(e.params.Text("level"), call.LogLevel):
 			call.Log(e.params)
 		}
 	}
