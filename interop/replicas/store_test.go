@@ -4,6 +4,9 @@ package replicas
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -11,6 +14,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/interop/internal/support"
 	"github.com/toolmux/toolmux/storetest"
 )
 
@@ -78,5 +82,21 @@ func BenchmarkStore(b *testing.B) {
 			defer store.Close()
 			storetest.Benchmark(b, store, n)
 		})
+	}
+}
+
+// testdata/released.sql is a dump of the tables that the first release wrote.
+func TestTablesOfTheFirstReleaseOpenAndResume(t *testing.T) {
+	url := startPostgres(t).newDatabase(t)
+	must(connect(t, url).Exec(string(must(os.ReadFile("testdata/released.sql"))(t))))(t)
+	resume := exec.Command("go", "test", "./test/released", "-count=1", "-v", "-run=TestTasksOpenAndResume", "-database", url)
+	resume.Dir = filepath.Join(support.Dir(), "..")
+	out, err := resume.CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "--- PASS: TestTasksOpenAndResume") {
+		t.Errorf("%v\n%s", err, out)
+	}
+	store := must(toolmux.SQLTaskStore(t.Context(), connect(t, url), nil))(t)
+	if must(store.Spend(t.Context(), "used answer", time.Now().Add(time.Minute)))(t) {
+		t.Error("an answer that the first release had recorded could be used again")
 	}
 }
