@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/guard"
-	"github.com/toolmux/toolmux/internal/quickpost"
 )
 
 const (
@@ -29,7 +28,6 @@ const (
 type Server struct {
 	url   string
 	http  *http.Server
-	quick *quickpost.Listener // nil if net/http serves every request
 	site  *site
 	drain context.CancelFunc // starts the shutdown
 	abort context.CancelFunc // cancels the requests
@@ -86,15 +84,7 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 		ReadTimeout:       2 * time.Minute, // net/http lifts it once the body is read
 		IdleTimeout:       2 * time.Minute,
 	}
-	guarded := guard.Listener(draining, listener, stallTimeout)
-	if opts.TLS == nil && site.mcp != nil {
-		if opts.Auth != nil { // it may keep or change a request, and quickpost uses each again
-			s.http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { site.handler.ServeHTTP(w, r.Clone(r.Context())) })
-		}
-		s.quick = quickpost.Listen(guarded, s.http, "/mcp")
-		guarded = s.quick
-	}
-	go s.serve(guarded)
+	go s.serve(guard.Listener(draining, listener, stallTimeout))
 	unwatch := tk.watch(&watcher{changed: func() {}, close: func() { s.stopWithin(0) }})
 	go func() {
 		defer unwatch()
@@ -147,9 +137,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	tasks := make(chan error, 1)
 	go func() { tasks <- s.site.drain(ctx) }()
 	err := cmp.Or(s.http.Shutdown(ctx), <-tasks)
-	if <-s.served; s.quick != nil {
-		err = cmp.Or(err, s.quick.Wait(ctx))
-	}
+	<-s.served
 	s.stopOnce.Do(func() {
 		s.abort()
 		_ = s.http.Close()

@@ -388,3 +388,23 @@ func TestStatelessServesOldClientsWithoutSessions(t *testing.T) {
 	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{Stateless: true}}).URL(), mcptest.Old, "", nil)
 	wantSame(t, session.ID()+callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
 }
+
+func TestTheRequestThatAuthGetsEndsWithItsResponse(t *testing.T) {
+	ended := make(chan bool, 1)
+	server := serveToolkit(t, openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{
+		Auth: func(r *http.Request) (toolmux.Caller, error) {
+			context.AfterFunc(r.Context(), func() { ended <- true })
+			return toolmux.Caller{}, nil
+		},
+	})
+	// The connection stays open, so its end can't be what ends the context.
+	transport := &http.Transport{}
+	defer transport.CloseIdleConnections()
+	resp, err := (&http.Client{Transport: transport}).Post(server.URL()+"/mcp", "application/json", strings.NewReader(initializeRequest))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, _ = io.Copy(io.Discard, resp.Body)
+	resp.Body.Close()
+	receiveSoon(t, ended)
+}

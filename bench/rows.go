@@ -24,7 +24,6 @@ type row struct {
 	native  bool   // no upstream
 	remote  string // the era of an upstream on HTTP
 	tools   int    // how many the upstream lists
-	mounted bool   // toolmux is a Handler in a net/http server
 	large   bool   // gets a quarter of the callers
 	guarded bool   // toolmux is the command, with auth, a policy, metrics and its log
 
@@ -35,9 +34,8 @@ type row struct {
 func small(prefix string) load.Request { return load.Echo(prefix+"echo", work.SmallText) }
 
 var rows = []row{
-	{name: "native", title: "Small native call, validated", mode: work.HTTP, request: small, native: true, cpuTarget: 3.3, memoryTarget: 1},
-	{name: "mounted", title: "The same, as a Handler in net/http", mode: work.HTTP, request: small, native: true, mounted: true, cpuTarget: 2},
-	{name: "proxied", title: "Small call to a stdio server", mode: work.HTTP, request: small, cpuTarget: 3.5, memoryTarget: 1},
+	{name: "native", title: "Small native call, validated", mode: work.HTTP, request: small, native: true, cpuTarget: 2, memoryTarget: 1},
+	{name: "proxied", title: "Small call to a stdio server", mode: work.HTTP, request: small, cpuTarget: 2, memoryTarget: 1},
 	{name: "source", title: "256 KB of source each way", mode: work.HTTP, large: true, cpuTarget: 12,
 		request: func(prefix string) load.Request { return load.Echo(prefix+"echo", work.SourceText()) }},
 	{name: "list", title: "List of 1,000 tools", mode: work.HTTP, tools: 1000, large: true, cpuTarget: 50,
@@ -48,7 +46,7 @@ var rows = []row{
 	{name: "execute", title: "Call from Go to a stdio server", mode: work.Execute, cpuTarget: 2},
 	{name: "image", title: "4 MB image result", mode: work.HTTP, large: true, cpuTarget: 8, memoryTarget: 2,
 		request: func(prefix string) load.Request { return load.Image(prefix + "image") }},
-	{name: "guarded", title: "Small call with auth, policy, metrics", mode: work.HTTP, request: small, guarded: true, cpuTarget: 2.5},
+	{name: "guarded", title: "Small call with auth, policy, metrics", mode: work.HTTP, request: small, guarded: true, cpuTarget: 2},
 }
 
 func (r row) contestants() []string {

@@ -83,7 +83,7 @@ func (t *trial) run(d time.Duration) (s sample, err error) {
 
 func (t *trial) start() (driver, error) {
 	upstream := []string{"upstream", "-era", cmp.Or(t.remote, t.era), "-tools", strconv.Itoa(t.tools)}
-	settings := work.Settings{Mounted: t.mounted, Mode: t.mode, Era: t.era}
+	settings := work.Settings{Mode: t.mode, Era: t.era}
 	var err error
 	switch {
 	case t.contestant == floor:

@@ -17,7 +17,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/toolmux/toolmux/internal/plainhttp"
 	"github.com/toolmux/toolmux/internal/rawjson"
 	"github.com/toolmux/toolmux/internal/safehttp"
 	"github.com/toolmux/toolmux/internal/sse"
@@ -47,7 +46,7 @@ func NewClient(u *url.URL) (*http.Client, func()) {
 		MaxIdleConnsPerHost: 256,
 		IdleConnTimeout:     idle,
 	}
-	client := safehttp.Client(&http.Client{Transport: plainhttp.Wrap(transport, u)})
+	client := safehttp.Client(&http.Client{Transport: transport})
 	return client, func() {
 		client.CloseIdleConnections()
 		cancel()

@@ -31,7 +31,6 @@ type Settings struct {
 	Era     string   // the clients' protocol version
 	Command []string // an upstream on stdio
 	URL     string   // an upstream on HTTP
-	Mounted bool     // toolmux is a Handler in a net/http server, as the peers always are
 }
 
 // Native reports whether there is no upstream.

@@ -33,13 +33,6 @@ func run(ctx context.Context, s work.Settings) error {
 	case work.Stdio:
 		return tk.ServeStdio(ctx, nil)
 	}
-	if s.Mounted {
-		handler, err := tk.Handler(toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}, Auth: toolmux.NoAuth})
-		if err != nil {
-			return err
-		}
-		return work.Serve(handler)
-	}
 	server, err := tk.Serve(ctx, "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
 	if err != nil {
 		return err
