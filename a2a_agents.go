@@ -17,9 +17,9 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/toolmux/toolmux/internal/a2alink"
+	"github.com/toolmux/toolmux/internal/a2a/remote"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/names"
-	"github.com/toolmux/toolmux/internal/safehttp"
 )
 
 // AgentConfig says how to reach a remote A2A agent.
@@ -140,7 +140,7 @@ type remoteAgent struct {
 	recheck chan struct{} // a call has failed
 
 	mu     sync.Mutex
-	link   *a2alink.Agent // from the last card that could be read
+	link   *remote.Agent // from the last card that could be read
 	status ServerStatus
 	tools  []Tool
 }
@@ -150,18 +150,18 @@ func (a *remoteAgent) prepare() ServerStatus {
 	if a.config.Disabled {
 		return ServerStatus{State: StateDisabled}
 	}
-	origin, err := safehttp.ParseURL(a.config.Card)
+	origin, err := httpx.ParseURL(a.config.Card)
 	if err != nil {
 		err = a.failure(fmt.Errorf("card: %w", err))
 		a.source.log.Warn("agent failed", "error", err)
 		return ServerStatus{State: StateFailed, Err: err}
 	}
 	a.cardURL = origin
-	a.client = safehttp.WithHeaders(cmp.Or(a.config.HTTPClient, &http.Client{Transport: a.source.transport}), origin, a.config.Headers)
+	a.client = httpx.WithHeaders(cmp.Or(a.config.HTTPClient, &http.Client{Transport: a.source.transport}), origin, a.config.Headers)
 	return ServerStatus{State: StateConnecting}
 }
 
-func (a *remoteAgent) current() (*a2alink.Agent, ServerStatus) {
+func (a *remoteAgent) current() (*remote.Agent, ServerStatus) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.link, a.status
@@ -189,7 +189,7 @@ func (a *remoteAgent) readCard(ctx context.Context) {
 	timeout := cmp.Or(a.config.Timeout, agentTimeout)
 	dialCtx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
 	defer cancel()
-	link, err := a2alink.Dial(dialCtx, a.client, a.config.Card)
+	link, err := remote.Dial(dialCtx, a.client, a.config.Card)
 	if ctx.Err() != nil {
 		return
 	}

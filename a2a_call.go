@@ -12,9 +12,9 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/toolmux/toolmux/internal/a2alink"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/safehttp"
+	"github.com/toolmux/toolmux/internal/a2a/remote"
+	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 type agentArgs struct {
@@ -47,7 +47,7 @@ func (a *remoteAgent) tool(info ToolInfo) Tool {
 // An agentCall is one run of an agent's tool.
 type agentCall struct {
 	*remoteAgent
-	remote  *a2alink.Agent
+	remote  *remote.Agent
 	origin  string // tells this call's questions from those of others in the same outer call
 	reports float64
 }
@@ -76,7 +76,7 @@ func (c *agentCall) run(ctx context.Context, message *a2a.Message) (*Result, err
 		if err != nil {
 			return nil, err
 		}
-		if !a2alink.Waiting(task.Status.State) {
+		if !remote.Waiting(task.Status.State) {
 			return c.outcome(task)
 		}
 		q := &remoteQuestion{task.ID, task.ContextID, requestIn(task.Status)}
@@ -141,7 +141,7 @@ func (c *agentCall) send(ctx context.Context, message *a2a.Message) (*a2a.Task, 
 	case c.recheck <- struct{}{}:
 	default:
 	}
-	if at, _ := url.Parse(c.remote.Card.SupportedInterfaces[0].URL); len(c.config.Headers) > 0 && !safehttp.SameOrigin(c.cardURL, at) {
+	if at, _ := url.Parse(c.remote.Card.SupportedInterfaces[0].URL); len(c.config.Headers) > 0 && !httpx.SameOrigin(c.cardURL, at) {
 		err = fmt.Errorf("%w; its card points at %s://%s, which is not sent the headers that are set for the card's own host", err, at.Scheme, at.Host)
 	}
 	return nil, c.failure(err)
@@ -153,7 +153,7 @@ func (c *agentCall) outcome(task *a2a.Task) (*Result, error) {
 		return taskResult(task), nil
 	}
 	reason := "the task ended as " + stateName(task.Status.State)
-	if text := a2alink.Text(task.Status.Message); text != "" {
+	if text := remote.Text(task.Status.Message); text != "" {
 		reason += ": " + text
 	}
 	failed := ErrorResult(c.failure(errors.New(reason)))

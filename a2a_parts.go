@@ -13,10 +13,10 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/toolmux/toolmux/internal/a2alink"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/textform"
-	"github.com/toolmux/toolmux/internal/typeschema"
+	"github.com/toolmux/toolmux/internal/a2a/remote"
+	"github.com/toolmux/toolmux/internal/ask/textform"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 )
 
 // A2A has no fields for these, so they go in a message's metadata. Both sides work without them.
@@ -179,7 +179,7 @@ func requestMessage(r Request, problem error) *a2a.Message {
 func requestIn(status a2a.TaskStatus) Request {
 	var r Request
 	if !metaInto(status.Message, metaRequest, &r) {
-		r = Request{Kind: RequestQuestion, Message: a2alink.Text(status.Message)}
+		r = Request{Kind: RequestQuestion, Message: remote.Text(status.Message)}
 		if status.State == a2a.TaskStateAuthRequired {
 			r.Kind = RequestAuthorization
 		}
@@ -220,7 +220,7 @@ func answerIn(m *a2a.Message, r Request) (a Answer, err error) {
 		i := slices.IndexFunc(m.Parts, func(p *a2a.Part) bool { return p.Data() != nil })
 		if i >= 0 && textform.HasFields(r.Schema) { // data such as {"ok": false} must not approve anything
 			a.Content = json.RawMessage(partContent(m.Parts[i], i).Text)
-		} else if a.Content, accepted, err = textform.Read(r.Schema, r.Kind == RequestApproval, a2alink.Text(m)); !accepted {
+		} else if a.Content, accepted, err = textform.Read(r.Schema, r.Kind == RequestApproval, remote.Text(m)); !accepted {
 			a.Action = Decline
 		}
 	}

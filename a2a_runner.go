@@ -16,7 +16,7 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/toolmux/toolmux/internal/a2alink"
+	"github.com/toolmux/toolmux/internal/a2a/remote"
 )
 
 // A taskRunner runs the tasks of one server. The store is the only truth: each change
@@ -220,7 +220,7 @@ func (r *taskRunner) settle(ctx context.Context, t *servedTask, out taskOutcome)
 	}
 	defer r.release(runKey{t.ID, t.Revision}, &taskStep{task: next.Task, revision: next.Revision})
 	event := TaskEvent{
-		ID: t.ID, ContextID: t.ContextID, Owner: t.Owner, State: next.State, Text: a2alink.Text(out.message),
+		ID: t.ID, ContextID: t.ContextID, Owner: t.Owner, State: next.State, Text: remote.Text(out.message),
 		Err: out.err, Duration: time.Since(t.Updated), Usage: out.usage,
 	}
 	if out.message == nil && out.artifact != nil {

@@ -17,8 +17,8 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
 	a2alog "github.com/a2aproject/a2a-go/v2/log"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/safehttp"
+	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // A2AConfig configures the A2A agent that a toolkit serves.
@@ -106,7 +106,7 @@ func (s *a2aServer) start(tk *Toolkit) (err error) {
 		return errors.New("the lease must be at least 100 ms")
 	}
 	if c.URL != "" {
-		if _, err := safehttp.ParseURL(c.URL); err != nil {
+		if _, err := httpx.ParseURL(c.URL); err != nil {
 			return fmt.Errorf("url: %w", err)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 const a2aCardPath = "/.well-known/agent-card.json"

@@ -17,7 +17,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2aevent"
 
-	"github.com/toolmux/toolmux/internal/a2alink"
+	"github.com/toolmux/toolmux/internal/a2a/remote"
 )
 
 // taskMethods is A2A's methods over a store. It takes the place of the SDK's own
@@ -228,7 +228,7 @@ func (m *taskMethods) taskFor(ctx context.Context, message *a2a.Message) (*serve
 	case t.State != stateWaiting:
 		return nil, fmt.Errorf("%w: the task is %s, and takes no message; send one with its contextId alone", a2a.ErrUnsupportedOperation, t.State)
 	case slices.ContainsFunc(t.Task.History, func(old *a2a.Message) bool {
-		return old.ID == message.ID && a2alink.Text(old) == a2alink.Text(message)
+		return old.ID == message.ID && remote.Text(old) == remote.Text(message)
 	}):
 		// A reply that is sent twice must not answer the next question too.
 		return nil, invalidParams("the task has had this message already; a new one needs a new messageId")
@@ -243,7 +243,7 @@ func (m *taskMethods) SendMessage(ctx context.Context, req *a2a.SendMessageReque
 		return reply, nil
 	}
 	step, err := m.accept(ctx, req.Message)
-	for err == nil && !req.Config.ReturnImmediately && !a2alink.Settled(step.task.Status.State) {
+	for err == nil && !req.Config.ReturnImmediately && !remote.Settled(step.task.Status.State) {
 		step, err = m.next(ctx, step)
 	}
 	if err != nil {
@@ -265,7 +265,7 @@ func (m *taskMethods) SendStreamingMessage(ctx context.Context, req *a2a.SendMes
 		case err != nil:
 			yield(nil, err)
 		case !yield(withHistory(step.task, req.Config.HistoryLength), nil):
-		case a2alink.Waiting(step.task.Status.State): // a client looks for the outcome in an update
+		case remote.Waiting(step.task.Status.State): // a client looks for the outcome in an update
 			yield(&a2a.TaskStatusUpdateEvent{TaskID: step.task.ID, ContextID: step.task.ContextID, Status: step.task.Status}, nil)
 		default:
 			m.stream(ctx, step, yield)
@@ -304,7 +304,7 @@ func (m *taskMethods) stream(ctx context.Context, step *taskStep, yield func(a2a
 				return
 			}
 		}
-		if step = next; a2alink.Settled(step.task.Status.State) {
+		if step = next; remote.Settled(step.task.Status.State) {
 			return
 		}
 	}

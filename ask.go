@@ -9,8 +9,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/typeschema"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 )
 
 // A Request is something that a call needs from a person.

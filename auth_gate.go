@@ -16,7 +16,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
-	"github.com/toolmux/toolmux/internal/issuer"
+	"github.com/toolmux/toolmux/internal/httpx/bearer"
 )
 
 const (
@@ -40,7 +40,7 @@ type authRules struct {
 	err      error // refuses every request
 	tokens   map[[sha256.Size]byte]Caller
 	subjects map[string]string // the names of callers
-	issuer   *issuer.Verifier
+	issuer   *bearer.Verifier
 
 	mu       sync.RWMutex
 	verified map[[sha256.Size]byte]verifiedToken
@@ -90,7 +90,7 @@ func newAuthRules(config *AuthConfig) *authRules {
 		}
 	}
 	if o := config.OIDC; o != nil {
-		rules.issuer, rules.verified = issuer.New(o.Issuer, o.Audience, o.JWKSURL), map[[sha256.Size]byte]verifiedToken{}
+		rules.issuer, rules.verified = bearer.New(o.Issuer, o.Audience, o.JWKSURL), map[[sha256.Size]byte]verifiedToken{}
 	}
 	return rules
 }
@@ -126,9 +126,9 @@ func (g *authGate) identify(r *http.Request) (Caller, error) {
 	}
 	verified, err := rules.issuer.Verify(r.Context(), token)
 	switch {
-	case errors.Is(err, issuer.ErrUnavailable):
+	case errors.Is(err, bearer.ErrUnavailable):
 		g.tk.log.Error("checking a token", "error", err)
-		return Caller{}, &refusal{status: http.StatusServiceUnavailable, message: issuer.ErrUnavailable.Error()}
+		return Caller{}, &refusal{status: http.StatusServiceUnavailable, message: bearer.ErrUnavailable.Error()}
 	case err != nil:
 		g.tk.log.Debug("refused a token", "error", err)
 		return Caller{}, rules.refuse(r, http.StatusUnauthorized, "invalid_token", "the token is not valid")
@@ -142,7 +142,7 @@ func (g *authGate) identify(r *http.Request) (Caller, error) {
 	return caller, nil
 }
 
-func (a *authRules) callerOf(token *issuer.Token) Caller {
+func (a *authRules) callerOf(token *bearer.Token) Caller {
 	o, name := a.config.OIDC, a.subjects[token.Subject]
 	own := a.config.Callers[name]
 	own.Tools, own.Groups = slices.Concat(own.Tools, o.Tools), slices.Concat(own.Groups, token.List(cmp.Or(o.GroupsClaim, "groups")))

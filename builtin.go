@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/proc"
-	"github.com/toolmux/toolmux/internal/shell"
-	"github.com/toolmux/toolmux/internal/textfile"
-	"github.com/toolmux/toolmux/internal/webfetch"
-	"github.com/toolmux/toolmux/internal/workspace"
+	"github.com/toolmux/toolmux/internal/builtin/shell"
+	"github.com/toolmux/toolmux/internal/builtin/webfetch"
+	"github.com/toolmux/toolmux/internal/builtin/workspace"
+	"github.com/toolmux/toolmux/internal/sys/proc"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // BuiltinOptions configures [Builtins]. The zero value gives all ten tools, in the

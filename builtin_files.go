@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/toolmux/toolmux/internal/patch"
-	"github.com/toolmux/toolmux/internal/workspace"
+	"github.com/toolmux/toolmux/internal/builtin/patch"
+	"github.com/toolmux/toolmux/internal/builtin/workspace"
 )
 
 const readDescription = `Read lines of a text file, see an image, or list a folder.`

@@ -7,7 +7,7 @@ import (
 	"log"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 func ExampleClient() {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 const (

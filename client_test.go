@@ -18,8 +18,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/mcptest"
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 func loopNew(t testing.TB, opts toolmux.Options) *toolmux.Toolkit {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/configfile"
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // Config is what a config file holds. Every part is optional.

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/configfile"
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // A serverEntry reads one server of a config file, in any client's spelling.

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/mcptest"
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 var loopYes = &toolmux.Answer{Action: toolmux.Accept}

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/names"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/toolschema"
 )
 
 // ToOpenAI returns the "tools" of a request to OpenAI's Chat Completions API, which

@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/modelrules"
+	"github.com/toolmux/toolmux/internal/testing/modelrules"
 )
 
 func ExampleToAnthropic() {

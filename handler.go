@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/guard"
-	"github.com/toolmux/toolmux/internal/inbound"
+	"github.com/toolmux/toolmux/internal/httpx/guard"
+	"github.com/toolmux/toolmux/internal/mcp/inbound"
 )
 
 // ServeOptions configures [Toolkit.Serve] and [Toolkit.Handler].

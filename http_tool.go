@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/configfile"
-	"github.com/toolmux/toolmux/internal/endpoint"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/names"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/toolschema"
+	"github.com/toolmux/toolmux/internal/source/endpoint"
 )
 
 // HTTPConfig describes an HTTP endpoint as a tool.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/modelwire"
-	"github.com/toolmux/toolmux/internal/rawjson"
 )
 
 // An encodedRequest is a run's last request in a provider's form, so that the next

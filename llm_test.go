@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 type llmTurn = modeltest.Turn

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/proc"
-	"github.com/toolmux/toolmux/internal/safehttp"
-	"github.com/toolmux/toolmux/internal/upstream"
+	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/sys/proc"
 )
 
 // DefaultServerTimeout is the Timeout of a [ServerConfig] that sets none.
@@ -114,7 +114,7 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 		link.Header.Set(name, value)
 	}
 	var err error
-	link.URL, err = safehttp.ParseURL(c.URL)
+	link.URL, err = httpx.ParseURL(c.URL)
 	return link, err
 }
 
@@ -163,7 +163,7 @@ func (c *ServerConfig) secrets(length int) []secret {
 		for name, values := range u.Query() {
 			add("query", name, values[0])
 		}
-		for i, key := range safehttp.PathKeys(u.EscapedPath()) {
+		for i, key := range httpx.PathKeys(u.EscapedPath()) {
 			add("path", fmt.Sprint(i), key)
 		}
 	}

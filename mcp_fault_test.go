@@ -22,7 +22,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // Fifty clients of both eras call through the gateway while its servers are killed, stalled and reconfigured.

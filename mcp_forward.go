@@ -8,8 +8,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/upstream"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
 // mcpTool returns the tool that a server's definition describes, under a name.

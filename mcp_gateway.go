@@ -15,10 +15,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/toolmux/toolmux/internal/inbound"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/resources"
-	"github.com/toolmux/toolmux/internal/seal"
+	"github.com/toolmux/toolmux/internal/ask/seal"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
+	"github.com/toolmux/toolmux/internal/mcp/inbound"
 )
 
 // A gateway answers MCP requests from a toolkit, whatever transport they came by.

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/names"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/signin"
-	"github.com/toolmux/toolmux/internal/upstream"
 )
 
 // An mcpServer is one configured server of a source.

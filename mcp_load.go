@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/upstream"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
 // LoadOptions configures [LoadMCP]. The zero value works.

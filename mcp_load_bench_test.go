@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // The server's own time is in these figures: profile them, or see bench/ for the gateway's share.

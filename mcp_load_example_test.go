@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 func ExampleLoadMCP() {

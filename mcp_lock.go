@@ -15,10 +15,10 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/toolmux/toolmux/internal/atomicfile"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/textfile"
-	"github.com/toolmux/toolmux/internal/upstream"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/sys/atomicfile"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // A Lock is a record of the tools that servers offered when they were last reviewed.

@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/toolmux/toolmux/internal/signin"
-	"github.com/toolmux/toolmux/internal/upstream"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
 // Login signs in to a remote server anew, and stores the token in opts.TokenDir. A

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // A loginSite is an MCP server with its own authorization server. Its tool pid needs the scope "admin".

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/names"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/upstream"
 )
 
 // mcpNames is the tools and prompts of a source under their exposed names. It never changes.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // loadOrigins returns each exposed name by "server/tool", with # for a hash.

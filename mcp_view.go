@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/inbound"
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/resources"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
+	"github.com/toolmux/toolmux/internal/mcp/inbound"
 )
 
 // A view is what the callers with one set of tool patterns see of one catalog.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/toolmux/toolmux/internal/typeschema"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 )
 
 // NativeTool makes a tool of a Go function.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/names"
-	"github.com/toolmux/toolmux/internal/openapi"
+	"github.com/toolmux/toolmux/internal/source/openapi"
 )
 
 // OpenAPIConfig names an OpenAPI 3.0 or 3.1 document, in JSON or YAML.

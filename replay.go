@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // A replay feeds answers to a call that runs again. A nil replay has none.

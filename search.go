@@ -9,9 +9,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/search"
-	"github.com/toolmux/toolmux/internal/typeschema"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
+	"github.com/toolmux/toolmux/internal/source/search"
 )
 
 const (

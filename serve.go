@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/guard"
+	"github.com/toolmux/toolmux/internal/httpx/guard"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // BenchmarkServe times requests to /mcp, most at two sizes ten times apart. The

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/toolmux/toolmux/internal/skill"
-	"github.com/toolmux/toolmux/internal/textfile"
+	"github.com/toolmux/toolmux/internal/source/skill"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // SkillOptions says where to find skills. Of two with one name the first is kept:

@@ -18,7 +18,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/toolmux/toolmux/internal/textfile"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // FileTaskStore opens a store in a folder, which it makes if need be. Each task and

@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // A Tool is something that a model can call. Its methods may be called concurrently.

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // The tests run the command as a process of its own: this binary again, with asCommand set.

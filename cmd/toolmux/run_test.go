@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/toolmux/toolmux/internal/mcptest"
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 // modelConfig has a scripted model. It takes a prompt as "TOOL ARGUMENTS", and repeats the result.

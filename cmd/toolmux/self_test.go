@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 func TestAConfigThatStartsTheGateway(t *testing.T) {

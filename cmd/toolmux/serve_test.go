@@ -20,7 +20,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 func serve(t *testing.T, config string, flags ...string) (p *process, url string) {

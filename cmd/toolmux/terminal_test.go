@@ -10,7 +10,7 @@ import (
 
 	"github.com/creack/pty"
 
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // atTerminal starts the process on a pseudo-terminal, whose whole output becomes its

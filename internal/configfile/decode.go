@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // Decode reads value, which is found at the key path at, into what dst points to.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // reference matches, in turn: an escape; ${kind:name}; ${NAME} or ${env:NAME}, with a default that may

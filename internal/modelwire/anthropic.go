@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // anthropic is Anthropic's Messages API.

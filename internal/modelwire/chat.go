@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // UsualMaxTools is OpenAI's limit on Chat Completions, which many other servers have taken up.

@@ -15,8 +15,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/safehttp"
+	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // Config is the root package's LLMConfig, which says what the fields mean.
@@ -51,7 +51,7 @@ type Endpoint struct {
 // New checks a config. It contacts nothing.
 func New(config Config) (*Endpoint, error) {
 	e := &Endpoint{
-		Style: styles[config.Style], client: safehttp.Client(config.HTTPClient),
+		Style: styles[config.Style], client: httpx.Client(config.HTTPClient),
 		timeout: cmp.Or(config.Timeout, 10*time.Minute), maxRetries: cmp.Or(config.MaxRetries, 2),
 	}
 	switch {
@@ -62,7 +62,7 @@ func New(config Config) (*Endpoint, error) {
 	case config.MaxTokens < 0 || config.Timeout < 0:
 		return nil, errors.New("maxTokens and timeout must not be negative")
 	}
-	base, err := safehttp.ParseURL(cmp.Or(config.BaseURL, e.api(&config, "").baseURL))
+	base, err := httpx.ParseURL(cmp.Or(config.BaseURL, e.api(&config, "").baseURL))
 	if err != nil {
 		return nil, fmt.Errorf("baseUrl: %w", err)
 	}
@@ -70,7 +70,7 @@ func New(config Config) (*Endpoint, error) {
 	if strings.HasSuffix(strings.TrimRight(base.Path, "/"), "/v1") { // users know Anthropic's URL with it and without
 		api.path = strings.TrimPrefix(api.path, "v1/")
 	}
-	base.Path, e.secrets = cmp.Or(base.Path, "/"), safehttp.PathKeys(base.EscapedPath())
+	base.Path, e.secrets = cmp.Or(base.Path, "/"), httpx.PathKeys(base.EscapedPath())
 	e.url, e.MaxTools, e.list, e.optional = base.JoinPath(api.path), api.maxTools, api.list, api.optional
 	if err := e.setMembers(&config, &api); err != nil {
 		return nil, fmt.Errorf("params: %w", err)

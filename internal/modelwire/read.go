@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/sse"
+	"github.com/toolmux/toolmux/internal/httpx/sse"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // maxReplyBytes bounds a body or a whole stream, where each token has hundreds of

@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/rawjson"
-	"github.com/toolmux/toolmux/internal/safehttp"
+	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 const (
@@ -85,7 +85,7 @@ func (e *Endpoint) attempt(ctx context.Context, body [][]byte, emit Emit) (_ *Re
 	defer silence.Stop()
 	defer func() {
 		if _, reported := errors.AsType[*Error](err); err != nil && !reported {
-			err = cmp.Or(context.Cause(ctx), safehttp.Error(err))
+			err = cmp.Or(context.Cause(ctx), httpx.Error(err))
 		}
 	}()
 
@@ -105,7 +105,7 @@ func (e *Endpoint) attempt(ctx context.Context, body [][]byte, emit Emit) (_ *Re
 	resp, err := e.client.Do(req)
 	if err != nil {
 		if resp != nil { // a refused redirect
-			err = &Error{Status: resp.StatusCode, Message: safehttp.Error(err).Error()}
+			err = &Error{Status: resp.StatusCode, Message: httpx.Error(err).Error()}
 		}
 		return nil, nil, err
 	}

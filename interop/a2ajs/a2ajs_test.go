@@ -11,7 +11,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/toolmux/toolmux/internal/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 	"github.com/toolmux/toolmux/interop/internal/agenttest"
 	"github.com/toolmux/toolmux/interop/internal/support"
 )

@@ -6,7 +6,7 @@ import (
 	"github.com/anthropics/anthropic-sdk-go"
 	"github.com/anthropics/anthropic-sdk-go/option"
 
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 func anthropicSDK(url string, stream bool) func(context.Context) (read, error) {

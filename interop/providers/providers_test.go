@@ -16,7 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 // The conversation: a prompt with an image, two calls (one gives an image, and one

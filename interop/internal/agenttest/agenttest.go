@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/toolmux/toolmux/internal/mcptest"
-	"github.com/toolmux/toolmux/internal/modeltest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 // Config starts the servers, and returns a config that lacks only an a2a section, and

@@ -1,0 +1,206 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	"github.com/toolmux/toolmux/internal/httpx"
+)
+
+const (
+	// grace bounds each of the two steps of giving up on a task: learning its id, and cancelling it.
+	grace = 2 * time.Second
+
+	firstPoll, slowestPoll = 25 * time.Millisecond, 2 * time.Second
+	// pollFailures in a row, about six seconds of them, mean that the agent is gone.
+	pollFailures = 8
+)
+
+// Waiting reports whether a task in that state needs a message in order to go on.
+func Waiting(s a2a.TaskState) bool {
+	return s == a2a.TaskStateInputRequired || s == a2a.TaskStateAuthRequired
+}
+
+// Settled reports whether a task in that state has ended or is [Waiting].
+func Settled(s a2a.TaskState) bool { return s.Terminal() || Waiting(s) }
+
+// Text returns the text parts of a message, which may be nil, a line each.
+func Text(m *a2a.Message) string {
+	var lines []string
+	if m != nil {
+		for _, part := range m.Parts {
+			if part != nil && part.Text() != "" {
+				lines = append(lines, part.Text())
+			}
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Send sends m, once, and returns its task when that is [Settled]. A bare message
+// in reply counts as a completed task. Where Send gives up, as it does when ctx
+// ends or the task shows no change for the length of silence, it cancels the task.
+func (a *Agent) Send(ctx context.Context, m *a2a.Message, silence time.Duration, progress func(text string)) (*a2a.Task, error) {
+	ctx, cancel := context.WithCancelCause(quiet(ctx))
+	defer cancel(nil)
+	timer := time.AfterFunc(silence, func() { cancel(fmt.Errorf("the task showed no change for %v (callTimeout)", silence)) })
+	defer timer.Stop()
+	x := &exchange{Agent: a, task: &a2a.Task{ID: m.TaskID, ContextID: m.ContextID}, changed: func(text string) {
+		if timer.Reset(silence); text != "" && ctx.Err() == nil {
+			progress(text)
+		}
+	}}
+	err := x.send(ctx, m)
+	switch {
+	case Settled(x.task.Status.State) && ctx.Err() == nil:
+		return x.task, nil
+	case x.task.ID == "" && err == nil:
+		err = errors.New("the agent answered with neither a task nor a message")
+	case x.task.ID != "":
+		undelivered := x.task.Status.State == a2a.TaskStateUnspecified && err != nil
+		// A question that is open after a failed reply is most likely the same one.
+		if pollErr := x.poll(ctx); pollErr != nil || !undelivered || !Waiting(x.task.Status.State) {
+			err = pollErr
+		}
+	}
+	if err == nil {
+		return x.task, nil
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if x.task.ID != "" && !x.task.Status.State.Terminal() {
+		a.Cancel(ctx, x.task.ID)
+	}
+	return nil, clean(err)
+}
+
+// Cancel asks the agent to stop a task, even if ctx has ended.
+func (a *Agent) Cancel(ctx context.Context, id a2a.TaskID) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(quiet(ctx)), grace)
+	defer cancel()
+	_, _ = a.client.CancelTask(ctx, &a2a.CancelTaskRequest{ID: id})
+}
+
+// An exchange is one message and what is known of its task.
+type exchange struct {
+	*Agent
+	task    *a2a.Task
+	changed func(text string)
+}
+
+// send sends m and reads the reply, which the SDK streams if the card allows.
+func (x *exchange) send(ctx context.Context, m *a2a.Message) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	// The request outlives ctx for a moment if the task's id has yet to arrive.
+	// Otherwise a task might run with nobody able to cancel it.
+	var known atomic.Bool
+	known.Store(m.TaskID != "")
+	sendCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		if !known.Load() {
+			select {
+			case <-sendCtx.Done():
+			case <-time.After(grace):
+			}
+		}
+		cancel()
+	})()
+	// A reply that returned at once might still show the question that it answers.
+	request := &a2a.SendMessageRequest{Message: m, Config: &a2a.SendMessageConfig{ReturnImmediately: m.TaskID == ""}}
+	stale := m.TaskID != "" && x.Card.Capabilities.Streaming
+	for event, err := range x.client.SendStreamingMessage(sendCtx, request) {
+		if err != nil {
+			return err
+		}
+		if t, ok := event.(*a2a.Task); ok && stale && Waiting(t.Status.State) { // so might a stream's first event
+			t.Status = a2a.TaskStatus{State: a2a.TaskStateWorking}
+		}
+		stale = false
+		x.apply(event)
+		if known.Store(true); Settled(x.task.Status.State) || ctx.Err() != nil {
+			break
+		}
+	}
+	return nil
+}
+
+// apply brings the task up to date, in place: the SDK's way copies an artifact for each chunk.
+func (x *exchange) apply(event a2a.Event) {
+	t, text := x.task, ""
+	if info := event.TaskInfo(); t.ID == "" {
+		t.ID, t.ContextID = info.TaskID, info.ContextID
+	}
+	switch e := event.(type) {
+	case *a2a.Message:
+		t.Status = a2a.TaskStatus{State: a2a.TaskStateCompleted, Message: e}
+	case *a2a.Task:
+		t.Status, t.History, text = e.Status, e.History, Text(e.Status.Message)
+		t.Artifacts = slices.DeleteFunc(e.Artifacts, func(a *a2a.Artifact) bool { return a == nil })
+	case *a2a.TaskStatusUpdateEvent:
+		t.Status, text = e.Status, Text(e.Status.Message)
+	case *a2a.TaskArtifactUpdateEvent:
+		if e.Artifact == nil {
+			return
+		}
+		switch i := slices.IndexFunc(t.Artifacts, func(a *a2a.Artifact) bool { return a.ID == e.Artifact.ID }); {
+		case i < 0:
+			t.Artifacts = append(t.Artifacts, e.Artifact)
+		case e.Append:
+			t.Artifacts[i].Parts = append(t.Artifacts[i].Parts, e.Artifact.Parts...)
+		default:
+			t.Artifacts[i] = e.Artifact
+		}
+	}
+	if Settled(t.Status.State) {
+		text = ""
+	}
+	x.changed(text)
+}
+
+// poll reads the task until it is settled. It also takes over from a broken stream.
+func (x *exchange) poll(ctx context.Context) error {
+	seen, failures := mark(x.task), 0
+	for wait := firstPoll; ; wait = min(2*wait, slowestPoll) {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait):
+		}
+		t, err := x.client.GetTask(ctx, &a2a.GetTaskRequest{ID: x.task.ID})
+		if err != nil {
+			if failures++; failures == pollFailures || errors.Is(err, a2a.ErrTaskNotFound) || errors.Is(clean(err), httpx.ErrTooLarge) {
+				return err
+			}
+			continue
+		}
+		if failures = 0; mark(t) != seen || Settled(t.Status.State) {
+			seen = mark(t)
+			x.apply(t)
+		}
+		if Settled(t.Status.State) {
+			return nil
+		}
+	}
+}
+
+// mark returns a value that differs when a task has moved on.
+func mark(t *a2a.Task) string {
+	parts := 0
+	for _, a := range t.Artifacts {
+		if a != nil {
+			parts += len(a.Parts)
+		}
+	}
+	return fmt.Sprint(t.Status.State, t.Status.Timestamp, parts, Text(t.Status.Message))
+}

@@ -1,0 +1,154 @@
+// Package httpx holds the rules that every outgoing HTTP request follows: a key
+// goes only to the origin that it was set for, no error shows a URL, and a
+// response has a size limit.
+package httpx
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+)
+
+const maxRedirects = 10
+
+// Client returns a copy of base, which may be nil, with a rule for redirects. One
+// that leaves the first request's origin is followed only for GET and HEAD, and
+// with none of that request's headers but Accept and User-Agent.
+func Client(base *http.Client) *http.Client {
+	c := *cmp.Or(base, &http.Client{})
+	next := c.CheckRedirect
+	c.CheckRedirect = func(req *http.Request, via []*http.Request) error {
+		if len(via) >= maxRedirects {
+			return fmt.Errorf("stopped after %d redirects", maxRedirects)
+		}
+		if method := via[len(via)-1].Method; method != req.Method && req.Response.StatusCode == http.StatusMovedPermanently {
+			// net/http would send a GET, whose success would pass for that of the request.
+			return fmt.Errorf("the address has moved (HTTP 301), so the %s did not run; update the URL", method)
+		}
+		req.Header.Del("Referer") // it would hold the query
+		for _, hop := range via {
+			if SameOrigin(hop.URL, req.URL) {
+				continue
+			}
+			if req.Method != http.MethodGet && req.Method != http.MethodHead {
+				return fmt.Errorf("refused a redirect of a %s to another host, %s", req.Method, req.URL.Host)
+			}
+			for name := range req.Header {
+				if name != "Accept" && name != "User-Agent" {
+					delete(req.Header, name)
+				}
+			}
+		}
+		if next != nil {
+			return next(req, via)
+		}
+		return nil
+	}
+	return &c
+}
+
+// WithHeaders is [Client] for requests that a library builds. It sets the headers
+// on each request to origin, and on no other.
+func WithHeaders(base *http.Client, origin *url.URL, headers map[string]string) *http.Client {
+	c := Client(base)
+	c.Transport = &keyed{cmp.Or(c.Transport, http.DefaultTransport), origin, headers}
+	return c
+}
+
+type keyed struct {
+	next    http.RoundTripper
+	origin  *url.URL
+	headers map[string]string
+}
+
+func (k *keyed) RoundTrip(req *http.Request) (*http.Response, error) {
+	// Another host must not aim the key, by redirecting back, at a path of its choice.
+	for hop := req; SameOrigin(k.origin, hop.URL); hop = hop.Response.Request {
+		if hop.Response == nil || hop.Response.Request == nil {
+			req = req.Clone(req.Context())
+			for name, value := range k.headers {
+				req.Header.Set(name, value)
+			}
+			break
+		}
+	}
+	return k.next.RoundTrip(req)
+}
+
+func (k *keyed) CloseIdleConnections() { (&http.Client{Transport: k.next}).CloseIdleConnections() }
+
+// SameOrigin reports whether a key set for from may go to to: they have one
+// scheme, host and port, or to is the same host's move from port 80 to HTTPS.
+func SameOrigin(from, to *url.URL) bool {
+	a, b := schemeAndPort(from), schemeAndPort(to)
+	return strings.EqualFold(from.Hostname(), to.Hostname()) && (a == b || a == "http:80" && b == "https:443")
+}
+
+func schemeAndPort(u *url.URL) string {
+	if u.Scheme == "https" {
+		return "https:" + cmp.Or(u.Port(), "443")
+	}
+	return u.Scheme + ":" + cmp.Or(u.Port(), "80")
+}
+
+// ParseURL parses an absolute http or https URL. Its error shows no part of it.
+func ParseURL(s string) (*url.URL, error) {
+	u, err := url.Parse(s)
+	switch scheme, _, _ := strings.Cut(strings.ToLower(s), "://"); {
+	case scheme != "http" && scheme != "https" || err == nil && u.Hostname() == "":
+		return nil, errors.New("the URL must start with http:// or https:// and a host")
+	case err != nil:
+		return nil, errors.New("the URL is malformed; check its port, and percent-encode special characters")
+	}
+	return u, nil
+}
+
+// PathKeys returns what to blank where a server repeats an escaped path, of which any
+// long step may be a key. One that reads like a word counts only after its slash.
+func PathKeys(path string) (keys []string) {
+	for step := range strings.SplitSeq(path, "/") {
+		decoded, _ := url.PathUnescape(step)
+		switch {
+		case len(decoded) < 8:
+		case len(decoded) < 20 && !strings.ContainsAny(decoded, "0123456789"):
+			keys = append(keys, "/"+step, "/"+decoded)
+		default:
+			keys = append(keys, step, decoded, url.QueryEscape(decoded))
+		}
+	}
+	return keys
+}
+
+// Error returns err without the URL that net/http puts in it, since a path or a
+// query may hold a key. The result unwraps to err.
+func Error(err error) error {
+	u, ok := errors.AsType[*url.Error](err)
+	if !ok {
+		return err
+	}
+	return &cleaned{strings.ReplaceAll(err.Error(), u.Error(), Error(u.Err).Error()), err}
+}
+
+type cleaned struct {
+	text  string
+	cause error
+}
+
+func (e *cleaned) Error() string { return e.text }
+func (e *cleaned) Unwrap() error { return e.cause }
+
+// ErrTooLarge says that a body is over its limit.
+var ErrTooLarge = errors.New("the response is too large")
+
+// ReadAll reads r to its end, or fails with [ErrTooLarge] once it has passed limit bytes.
+func ReadAll(r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(http.MaxBytesReader(nil, io.NopCloser(r), limit))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit)
+	}
+	return data, Error(err)
+}

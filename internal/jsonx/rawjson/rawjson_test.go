@@ -1,0 +1,80 @@
+package rawjson_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+func TestEditsKeepTheRest(t *testing.T) {
+	const text = ` { "z" : 9007199254740993, "\u0061": [1.0, {"k" :1e2}], "m":"<\u00e9>" } `
+	o, err := rawjson.ParseObject([]byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	edited := o.With("a", json.RawMessage("null")).With("new", rawjson.Quote("x\n")).Without("m", "absent")
+	if got, want := string(edited.JSON()), `{"z":9007199254740993,"a":null,"new":"x\n"}`; got != want {
+		t.Errorf("edited: got %s, want %s", got, want)
+	}
+	if got, want := string(o.JSON()), `{"z":9007199254740993,"a":[1.0, {"k" :1e2}],"m":"<\u00e9>"}`; got != want {
+		t.Errorf("the original: got %s, want %s", got, want)
+	}
+	if got := o.Text("m"); got != "<é>" {
+		t.Errorf("Text: got %q", got)
+	}
+}
+
+func TestMessageIsSplitInOnePass(t *testing.T) {
+	m, err := rawjson.ParseMessage([]byte(`{"id":1,"params":{"name":"n","_meta":{"k":[[1]]}},"result":{"r":2}}`))
+	if err != nil || m.Params.Text("name") != "n" || string(m.Meta.Get("k")) != "[[1]]" || string(m.Result.Get("r")) != "2" || m.Depth != 5 {
+		t.Errorf("got %+v, %v", m, err)
+	}
+}
+
+func TestDeepNestingIsRefused(t *testing.T) {
+	if _, err := rawjson.ParseObject([]byte(`{"a":` + strings.Repeat("[", 8<<20))); err == nil || !strings.Contains(err.Error(), "depth") {
+		t.Errorf("got %.100v, want an error about depth", err)
+	}
+}
+
+// The parser must accept just what encoding/json does, and split it the same way.
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{
+		`{}`, `[]`, `[1,"a",{"b":[]}]`, `{"a":1,"a":2}`, `{"":{"":null}}`, `{"\u0061\n":"\ud800"}`, "{\"a\":\"\xff\"}", `{"a":1}x`, `{"a"}`, `{"a":1,}`, `[1,]`,
+		`{"params":{"_meta":{"a":1},"_meta":2},"params":[],"result":{"x":{}}}`, "", " ", "null", `{"a":1} {}`, "{\"a\"\n:\t1\r}",
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var wantArray []json.RawMessage
+		array, err := rawjson.ParseArray(data)
+		if ok := json.Unmarshal(data, &wantArray) == nil && wantArray != nil; ok != (err == nil) || ok && !bytes.Equal(rawjson.Array(array...), rawjson.Array(wantArray...)) {
+			t.Fatalf("array: got %s, %v; want %s", array, err, wantArray)
+		}
+		var want map[string]json.RawMessage
+		ok := json.Unmarshal(data, &want) == nil && want != nil
+		o, err := rawjson.ParseObject(data)
+		m, messageErr := rawjson.ParseMessage(data)
+		if ok != (err == nil) || ok != (messageErr == nil) {
+			t.Fatalf("got %v and %v; encoding/json accepts it: %v", err, messageErr, ok)
+		}
+		if !ok || !utf8.Valid(data) {
+			return
+		}
+		for name, value := range want {
+			if !bytes.Equal(o.Get(name), value) || !bytes.Equal(m.Members.Get(name), value) {
+				t.Fatalf("%q: got %s and %s, want %s", name, o.Get(name), m.Members.Get(name), value)
+			}
+		}
+		if got, want := m.Meta.JSON(), o.Object("params").Object("_meta").JSON(); !bytes.Equal(got, want) {
+			t.Fatalf("_meta: got %s, want %s", got, want)
+		}
+		if !json.Valid(o.JSON()) || o.HasDuplicates() != (len(o) > len(want)) {
+			t.Fatalf("written again as %s, with duplicates: %v", o.JSON(), o.HasDuplicates())
+		}
+	})
+}

@@ -1,0 +1,221 @@
+// Package resources merges the resources of several MCP servers.
+//
+// A URI stays as its server wrote it, unless it would lead to another server. Then
+// it gets the prefix "toolmux:SERVER:", which works before a template too.
+package resources
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/yosida95/uritemplate/v3"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+const scheme = "toolmux:"
+
+func prefixOf(server string) string { return scheme + url.QueryEscape(server) + ":" }
+
+// An Index says which server has which resource. It does not change after its last Add.
+type Index struct {
+	links                *Links
+	servers              []string
+	owners               map[string]string // of the listed URIs and templates
+	patterns             []pattern
+	resources, templates []json.RawMessage
+}
+
+type pattern struct {
+	server string
+	head   string // the template's text before its first variable
+	match  *regexp.Regexp
+}
+
+// NewIndex returns an empty index that keeps unlisted URIs in links.
+func NewIndex(links *Links) *Index { return &Index{links: links, owners: map[string]string{}} }
+
+// Add adds a server's lists. Of two servers with one URI, the first keeps it.
+func (x *Index) Add(server string, resources, templates []rawjson.Object) {
+	x.servers = append(x.servers, server)
+	for _, o := range resources {
+		x.resources = append(x.resources, x.claim(server, o, "uri"))
+	}
+	for _, o := range templates {
+		template := o.Text("uriTemplate")
+		head, _, _ := strings.Cut(template, "{")
+		if x.overlaps(server, head) {
+			x.templates = append(x.templates, o.With("uriTemplate", rawjson.Quote(prefixOf(server)+template)).JSON())
+			continue
+		}
+		x.templates = append(x.templates, x.claim(server, o, "uriTemplate"))
+		if t, err := uritemplate.New(template); err == nil {
+			x.patterns = append(x.patterns, pattern{server, head, t.Regexp()})
+		}
+	}
+}
+
+// overlaps reports whether a template with that head could make a URI that another server's matches.
+func (x *Index) overlaps(server, head string) bool {
+	return slices.ContainsFunc(x.patterns, func(p pattern) bool {
+		return p.server != server && (strings.HasPrefix(head, p.head) || strings.HasPrefix(p.head, head))
+	})
+}
+
+func (x *Index) claim(server string, o rawjson.Object, field string) json.RawMessage {
+	uri := o.Text(field)
+	if owner, taken := x.owners[uri]; taken && owner != server || strings.HasPrefix(uri, scheme) {
+		return o.With(field, rawjson.Quote(prefixOf(server)+uri)).JSON()
+	}
+	x.owners[uri] = server
+	return o.JSON()
+}
+
+// Resources returns MCP's array of resources.
+func (x *Index) Resources() json.RawMessage { return rawjson.Array(x.resources...) }
+
+// Templates returns MCP's array of resource templates.
+func (x *Index) Templates() json.RawMessage { return rawjson.Array(x.templates...) }
+
+// A Place is a resource as its server knows it.
+type Place struct {
+	Server, URI string
+	prefix      string
+}
+
+// Find returns the place of a URI or a template. MCP lets a server have resources
+// that it does not list, so for an unknown URI it returns one on each server.
+func (x *Index) Find(uri string) []Place {
+	if server := x.owner(uri); server != "" {
+		return []Place{{Server: server, URI: uri}}
+	}
+	var places []Place
+	for _, server := range x.servers {
+		if !strings.HasPrefix(uri, scheme) {
+			places = append(places, Place{Server: server, URI: uri})
+		} else if rest, ok := strings.CutPrefix(uri, prefixOf(server)); ok {
+			return []Place{{server, rest, prefixOf(server)}}
+		}
+	}
+	return places
+}
+
+func (x *Index) owner(uri string) string {
+	if strings.HasPrefix(uri, scheme) {
+		return ""
+	}
+	if server, ok := x.owners[uri]; ok {
+		return server
+	}
+	for _, p := range x.patterns {
+		if p.match.MatchString(uri) {
+			return p.server
+		}
+	}
+	if server := x.links.owner(uri); slices.Contains(x.servers, server) {
+		return server
+	}
+	return ""
+}
+
+// Expose returns an object with a "uri" from the place's server as a client should see it.
+func (p Place) Expose(o rawjson.Object) rawjson.Object {
+	if p.prefix == "" {
+		return o
+	}
+	return o.With("uri", rawjson.Quote(p.prefix+o.Text("uri")))
+}
+
+// ExposeAll is Expose for an array.
+func (p Place) ExposeAll(array json.RawMessage) json.RawMessage {
+	if p.prefix == "" {
+		return array
+	}
+	return mapArray(array, p.Expose)
+}
+
+func mapArray(array json.RawMessage, f func(rawjson.Object) rawjson.Object) json.RawMessage {
+	items, err := rawjson.ParseArray(array)
+	if err != nil {
+		return array
+	}
+	for i, item := range items {
+		if o, err := rawjson.ParseObject(item); err == nil {
+			items[i] = f(o).JSON()
+		}
+	}
+	return rawjson.Array(items...)
+}
+
+// MayLink reports, quickly, whether text may hold a resource link.
+func MayLink(text json.RawMessage) bool { return bytes.Contains(text, []byte("_link")) }
+
+// Relink returns an array of content blocks or prompt messages from a server, with
+// each resource link leading back to that server.
+func (x *Index) Relink(server string, array json.RawMessage) json.RawMessage {
+	if !slices.Contains(x.servers, server) {
+		return array
+	}
+	changed := false
+	relink := func(block rawjson.Object) rawjson.Object {
+		if uri := block.Text("uri"); block.Text("type") == "resource_link" && !x.leadsTo(server, uri) {
+			changed = true
+			return Place{prefix: prefixOf(server)}.Expose(block)
+		}
+		return block
+	}
+	relinked := mapArray(array, func(o rawjson.Object) rawjson.Object {
+		if block := o.Object("content"); block != nil {
+			return o.With("content", relink(block).JSON())
+		}
+		return relink(o)
+	})
+	if !changed {
+		return array
+	}
+	return relinked
+}
+
+func (x *Index) leadsTo(server, uri string) bool {
+	switch owner := x.owner(uri); {
+	case owner != "":
+		return owner == server
+	case strings.HasPrefix(uri, scheme):
+		return false
+	}
+	return len(x.servers) == 1 || x.links.claim(uri, server)
+}
+
+// Links remembers which server first linked to each unlisted URI. It never forgets,
+// since a client may hold a link for long; once it is full, new links get a prefix.
+// The zero value is empty.
+type Links struct {
+	mu     sync.Mutex
+	owners map[string]string
+	size   int
+}
+
+const maxLinkBytes = 4 << 20
+
+func (l *Links) owner(uri string) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.owners[uri]
+}
+
+func (l *Links) claim(uri, server string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.owners == nil {
+		l.owners = map[string]string{}
+	}
+	if size := l.size + len(uri) + 64; l.owners[uri] == "" && size <= maxLinkBytes {
+		l.owners[uri], l.size = server, size
+	}
+	return l.owners[uri] == server
+}

@@ -1,0 +1,259 @@
+package inbound
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+const (
+	versionHeader = "Mcp-Protocol-Version"
+	sessionHeader = "Mcp-Session-Id"
+	// ticketHeader leads from a request inside the SDK back to its HTTP context.
+	ticketHeader = "Toolmux-Ticket"
+)
+
+// httpKey marks the contexts that the SDK has from an [HTTP]. Its value is the
+// server for that request.
+type httpKey struct{}
+
+// HTTPOptions configures [Server.HTTP].
+type HTTPOptions struct {
+	Caller          func(context.Context) string // who a request is from; sessions belong to it
+	Stateless       bool                         // keep no sessions
+	Owned           bool                         // whoever closes the server cancels its HTTP requests too
+	SessionTimeout  time.Duration
+	MaxIdleSessions int
+}
+
+// HTTP is a streamable HTTP endpoint for both eras. The Origin, Host, auth and size
+// checks are its host's.
+type HTTP struct {
+	server              *Server
+	opts                HTTPOptions
+	stateful, stateless http.Handler
+	oldVersions         []string
+	sessions            sessionTable
+	noLane              bool // leave all to the SDK, for the test that compares the two
+
+	draining context.Context
+	drain    context.CancelFunc
+}
+
+// HTTP returns an endpoint. It lasts until the server is closed.
+func (s *Server) HTTP(opts HTTPOptions) *HTTP {
+	sdk := func(stateless bool) http.Handler {
+		return mcp.NewStreamableHTTPHandler(
+			func(r *http.Request) *mcp.Server { return r.Context().Value(httpKey{}).(*mcp.Server) },
+			&mcp.StreamableHTTPOptions{Stateless: stateless, PropagateRequestCancellation: stateless, DisableLocalhostProtection: true, MaxRequestBodyBytes: -1})
+	}
+	h := &HTTP{server: s, opts: opts, stateful: sdk(false), stateless: sdk(true)}
+	h.oldVersions = slices.DeleteFunc(mcp.SupportedProtocolVersions(), func(v string) bool { return v >= newEra })
+	h.sessions = sessionTable{timeout: opts.SessionTimeout, maxIdle: opts.MaxIdleSessions, byID: map[string]*httpSession{}}
+	h.draining, h.drain = context.WithCancel(s.life)
+	context.AfterFunc(s.life, h.sessions.close)
+	return h
+}
+
+// Drain ends the standing streams and the waits for answers, and lets calls finish.
+func (h *HTTP) Drain() { h.drain() }
+
+func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if h.server.life.Err() != nil {
+		http.Error(w, "the server has stopped", http.StatusServiceUnavailable)
+		return
+	}
+	version := first(r.Header, versionHeader)
+	stateless := h.opts.Stateless || version >= newEra
+	var sess *session
+	if id := first(r.Header, sessionHeader); id != "" && !stateless {
+		hs := h.sessions.enter(id, h.opts.Caller(r.Context()))
+		if hs == nil {
+			http.Error(w, "session not found", http.StatusNotFound)
+			return
+		}
+		defer h.sessions.leave(hs)
+		if sess = hs.session; r.Method == http.MethodDelete && h.knowsOld(version) {
+			h.sessions.remove(hs)
+		} else if r.Method == http.MethodGet {
+			sess.listenWith(r.Context())
+		}
+	}
+	var body []byte
+	var m rawjson.Message
+	if r.Method == http.MethodPost {
+		var ok bool
+		if body, ok = readBody(w, r); !ok {
+			return
+		}
+		var err error
+		if m, err = rawjson.ParseMessage(body); err != nil {
+			m = rawjson.Message{}
+		} else if h.lane(w, r, &m, sess, stateless) {
+			return
+		}
+	}
+	if sess != nil && overhearAll(sess, &m, body) {
+		w.WriteHeader(http.StatusAccepted)
+		return
+	}
+	h.toSDK(w, r, body, &m, sess, stateless || sess == nil && m.Meta.Get(mcp.MetaKeyProtocolVersion) != nil)
+}
+
+// overhearAll shows a session the message, or each of a batch.
+func overhearAll(sess *session, m *rawjson.Message, text []byte) (consumed bool) {
+	if m.Members != nil {
+		return sess.overhear(m)
+	}
+	batch, _ := rawjson.ParseArray(text)
+	for _, item := range batch {
+		if m, err := rawjson.ParseMessage(item); err == nil {
+			sess.overhear(&m)
+		}
+	}
+	return false
+}
+
+func first(h http.Header, canonicalName string) string {
+	if values := h[canonicalName]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+func only(h http.Header, canonicalName, want string) bool {
+	values := h[canonicalName]
+	return len(values) == 1 && values[0] == want
+}
+
+func (h *HTTP) knowsOld(version string) bool {
+	return version == "" || slices.Contains(h.oldVersions, version)
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) (body []byte, ok bool) {
+	var err error
+	if n := r.ContentLength; 0 <= n && n <= 1<<20 { // a larger claim is believed as the bytes arrive
+		body = make([]byte, n)
+		_, err = io.ReadFull(r.Body, body)
+	} else {
+		body, err = io.ReadAll(r.Body)
+	}
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		http.Error(w, fmt.Sprintf("the request is larger than the limit of %d bytes", tooLarge.Limit), http.StatusRequestEntityTooLarge)
+	} else if err != nil {
+		http.Error(w, "the request's body can't be read", http.StatusBadRequest)
+	}
+	return body, err == nil
+}
+
+// lane answers a plain request, and reports whether it did.
+func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, sess *session, stateless bool) bool {
+	x := &exchange{w: w, http: r, draining: h.draining}
+	req := &x.Request
+	req.session, req.peer = sess, x
+	if h.noLane || !h.server.admit(m, req) || !h.plainHeaders(r, req) || sess == nil && !stateless {
+		return false
+	}
+	id, ctx := m.Members.Get("id"), r.Context()
+	if sess != nil { // in a session, a lost connection cancels nothing
+		ctx = context.WithoutCancel(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if sess != nil {
+		if x.key = idKey(id); !sess.start(x.key, cancel) {
+			x.respond(http.StatusBadRequest, response(id, nil, duplicateID(id)))
+			return true
+		}
+	} else if !h.opts.Owned {
+		defer context.AfterFunc(h.server.life, cancel)()
+	}
+	x.run(ctx, h.server, id)
+	return true
+}
+
+func (h *HTTP) plainHeaders(r *http.Request, req *Request) bool {
+	switch first(r.Header, "Content-Type") {
+	case "application/json", "application/json; charset=utf-8", "application/json;charset=UTF-8", "application/json; charset=UTF-8":
+	default:
+		return false
+	}
+	if !acceptsBoth(r.Header["Accept"]) || r.Header["Last-Event-Id"] != nil {
+		return false
+	}
+	if !req.NewEra {
+		return len(r.Header[versionHeader]) <= 1 && h.knowsOld(first(r.Header, versionHeader))
+	}
+	if !only(r.Header, versionHeader, newEra) || !only(r.Header, "Mcp-Method", req.Method) {
+		return false
+	}
+	name := req.Params.Text(subject(req.Method))
+	return name == "" || only(r.Header, "Mcp-Name", name) && !strings.HasPrefix(name, "=?") &&
+		(req.Method != "tools/call" || !hasHeaderParams(h.server.backend.InputSchema(r.Context(), name)))
+}
+
+func acceptsBoth(accept []string) bool {
+	var json, stream bool
+	for _, value := range accept {
+		for item := range strings.SplitSeq(value, ",") {
+			item = strings.TrimSpace(item)
+			json = json || item == "application/json" || item == "*/*"
+			stream = stream || item == "text/event-stream" || item == "*/*"
+		}
+	}
+	return json && stream
+}
+
+func (h *HTTP) toSDK(w http.ResponseWriter, r *http.Request, body []byte, m *rawjson.Message, sess *session, stateless bool) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	method, sdk, handler := m.Members.Text("method"), h.server.SDK, h.stateful
+	if r.Method == http.MethodGet || method == "subscriptions/listen" {
+		defer context.AfterFunc(h.draining, cancel)()
+	}
+	ticket := rand.Text()
+	h.server.requests.Store(ticket, r.Context())
+	defer h.server.requests.Delete(ticket)
+
+	switch {
+	case stateless:
+		if handler = h.stateless; method == "tools/call" {
+			sdk = h.checkingServer(ctx, m.Params.Text("name"))
+		}
+	case sess == nil:
+		// The SDK keeps this context for the session. It must not keep the request's values.
+		caller := h.opts.Caller(ctx)
+		ctx, cancel = context.WithCancel(context.Background())
+		defer cancel()
+		defer context.AfterFunc(r.Context(), cancel)()
+		ctx = context.WithValue(ctx, sessionKey{}, h.sessions.prepare(caller))
+	}
+	r = r.Clone(context.WithValue(ctx, httpKey{}, sdk))
+	r.Header.Set(ticketHeader, ticket)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	handler.ServeHTTP(w, r)
+}
+
+// checkingServer returns a server that knows the tool if its calls have header
+// params: the SDK checks those only for its own tools.
+func (h *HTTP) checkingServer(ctx context.Context, tool string) (sdk *mcp.Server) {
+	schema := h.server.backend.InputSchema(ctx, tool)
+	if !hasHeaderParams(schema) {
+		return h.server.SDK
+	}
+	sdk = h.server.newSDKServer()
+	defer func() { _ = recover() }() // AddTool panics on annotations that no client would follow
+	sdk.AddTool(&mcp.Tool{Name: tool, InputSchema: schema}, nil)
+	return sdk
+}

@@ -1,0 +1,181 @@
+package inbound
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
+)
+
+func (s *Server) newSDKServer() *mcp.Server {
+	// The SDK gets no logger: it reports each session at the info level, and a
+	// stateless request is a session.
+	sdk := mcp.NewServer(s.impl, &mcp.ServerOptions{
+		Capabilities:       capabilities(true),
+		SubscribeHandler:   s.subscribe,
+		UnsubscribeHandler: s.unsubscribe,
+		SetCacheable:       func(_ context.Context, _ mcp.Request, c *mcp.Cacheable) { c.CacheScope = "private" },
+	})
+	sdk.AddReceivingMiddleware(s.receive)
+	return sdk
+}
+
+func capabilities(more bool) *mcp.ServerCapabilities {
+	c := &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}}
+	if more {
+		c.Prompts = &mcp.PromptCapabilities{ListChanged: true}
+		c.Resources = &mcp.ResourceCapabilities{ListChanged: true, Subscribe: true}
+		c.Completions = &mcp.CompletionCapabilities{}
+		c.Logging = &mcp.LoggingCapabilities{} //nolint:staticcheck // clients still use it
+	}
+	return c
+}
+
+// receive is the SDK's way to the backend.
+func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		ss := req.GetSession().(*mcp.ServerSession)
+		if extra := req.GetExtra(); extra != nil && req.GetID().IsValid() && ctx.Value(httpKey{}) != nil {
+			current, ok := s.requests.Load(extra.Header.Get(ticketHeader))
+			if !ok {
+				return nil, errors.New("the client left before its request began")
+			}
+			ctx = valuesFrom{ctx, context.WithoutCancel(current.(context.Context))}
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.life, cancel)()
+		if session := s.sessionOf(ctx, ss); session != nil && method != "subscriptions/listen" {
+			defer session.hold(cancel)()
+		}
+		switch method {
+		case "tools/list", "tools/call", "prompts/list", "prompts/get", "completion/complete",
+			"resources/list", "resources/templates/list", "resources/read":
+			return s.answerSDK(ctx, ss, method, req)
+		}
+		result, err := next(ctx, method, req)
+		if err != nil {
+			return nil, err
+		}
+		switch result := result.(type) {
+		case *mcp.InitializeResult:
+			result.Instructions, result.Capabilities = s.describe(ctx)
+			s.begin(ctx, ss, result.ProtocolVersion)
+		case *mcp.DiscoverResult:
+			result.Instructions, result.Capabilities = s.describe(ctx)
+		}
+		if p, ok := req.GetParams().(*mcp.SetLoggingLevelParams); ok { //nolint:staticcheck // clients still use it
+			if session := s.sessionOf(ctx, ss); session != nil {
+				session.setLogLevel(string(p.Level))
+			}
+		}
+		return result, nil
+	}
+}
+
+func (s *Server) describe(ctx context.Context) (string, *mcp.ServerCapabilities) {
+	instructions, more := s.backend.Describe(ctx)
+	return instructions, capabilities(more)
+}
+
+// valuesFrom is a context that looks for values in another first. In a session,
+// the SDK's contexts have the values of the request that began it.
+type valuesFrom struct {
+	context.Context
+	values context.Context
+}
+
+func (c valuesFrom) Value(key any) any {
+	if v := c.values.Value(key); v != nil {
+		return v
+	}
+	return c.Context.Value(key)
+}
+
+func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method string, req mcp.Request) (mcp.Result, error) {
+	r := &Request{Method: method, session: s.sessionOf(ctx, ss), peer: sdkPeer{ctx, s, ss}}
+	if mcp.HasParams(req) {
+		data, err := typeschema.Encode(req.GetParams())
+		if err != nil {
+			return nil, err
+		}
+		if r.Params, err = rawjson.ParseObject(data); err != nil {
+			return nil, err
+		}
+		r.meta = r.Params.Object("_meta")
+		r.NewEra = r.meta.Text(mcp.MetaKeyProtocolVersion) >= newEra
+	}
+
+	// The SDK's sessions wait for their handlers when they close, so a tool that
+	// ignores its context must not be the handler.
+	var result rawjson.Object
+	var failure *jsonrpc.Error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		result, failure = s.answer(ctx, r)
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, wireError(ctx.Err())
+	case <-done:
+	}
+	if failure != nil {
+		return nil, failure
+	}
+	return &rawResult{object: result}, nil
+}
+
+type rawResult struct {
+	mcp.ResultBase
+	object rawjson.Object
+}
+
+func (r *rawResult) MarshalJSON() ([]byte, error) { return r.object.JSON(), nil }
+
+type rawParams struct {
+	mcp.ParamsBase
+	data json.RawMessage
+}
+
+func (p *rawParams) MarshalJSON() ([]byte, error) { return p.data, nil }
+
+// An sdkPeer reaches a client through the SDK, on the stream of the request that ctx belongs to.
+type sdkPeer struct {
+	ctx    context.Context
+	server *Server
+	ss     *mcp.ServerSession
+}
+
+func (p sdkPeer) send(ctx context.Context, method string, params json.RawMessage) (mcp.Result, error) {
+	if params == nil {
+		params = json.RawMessage("{}")
+	}
+	return p.server.send(ctx, method, &mcp.ServerRequest[*rawParams]{Session: p.ss, Params: &rawParams{data: params}})
+}
+
+func (p sdkPeer) notify(method string, params rawjson.Object) {
+	_, _ = p.send(p.ctx, method, params.JSON()) // the client may have left
+}
+
+func (p sdkPeer) request(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+	result, err := p.send(valuesFrom{ctx, context.WithoutCancel(p.ctx)}, method, params)
+	if e, ok := errors.AsType[*jsonrpc.Error](err); ok {
+		return nil, &clientError{e}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(result)
+}
+
+// A clientError is a client's refusal of a request.
+type clientError struct{ err *jsonrpc.Error }
+
+func (e *clientError) Error() string { return "the client gave no answer: " + e.err.Message }
+func (e *clientError) Unwrap() error { return e.err }

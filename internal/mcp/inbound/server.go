@@ -1,0 +1,290 @@
+// Package inbound serves MCP to clients of both eras, on raw JSON.
+//
+// The SDK owns the protocol: handshakes, versions, sessions, standing streams and
+// the refusal of malformed requests. On HTTP and stdio a lane in front of it answers
+// the plain requests, and hands it every message that the lane is not sure about,
+// untouched. Both ways lead to one [Backend].
+package inbound
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
+)
+
+// newEra is the first revision of MCP without a handshake.
+const newEra = "2026-07-28"
+
+// A Backend is what a [Server] serves. Each context has the values of the HTTP
+// request, or of the connection, that the message came by.
+type Backend interface {
+	// Handle answers a request about tools, prompts, resources or completion.
+	Handle(ctx context.Context, r *Request) (rawjson.Object, error)
+	// Describe returns the instructions, and whether there may be more than tools.
+	Describe(ctx context.Context) (instructions string, more bool)
+	// InputSchema returns the schema of a tool that the caller may use, or nil.
+	InputSchema(ctx context.Context, tool string) json.RawMessage
+	// Subscribe passes the updates of a resource to updated.
+	Subscribe(ctx context.Context, uri string, updated func(params rawjson.Object)) (Subscription, error)
+}
+
+// A Subscription is a backend's part in a client's subscription.
+type Subscription struct {
+	Stop    func()
+	Allowed func(context.Context) bool // whether the caller may still see the resource
+}
+
+// A Server serves one backend to any number of clients.
+type Server struct {
+	// SDK serves the backend on any of the SDK's transports.
+	SDK *mcp.Server
+
+	backend    Backend
+	log        *slog.Logger
+	impl       *mcp.Implementation
+	serverInfo json.RawMessage
+	meta       json.RawMessage   // of a result that has none of its own
+	send       mcp.MethodHandler // the SDK's way to send any message to a session
+	requests   sync.Map          // the contexts of the HTTP requests inside the SDK, by ticket
+	alarms     sync.Pool
+	vetted     vetted
+
+	life  context.Context // ends at Close
+	close context.CancelFunc
+
+	mu            sync.Mutex
+	sessions      map[*mcp.ServerSession]*session // of the old era
+	subscriptions map[*mcp.ServerSession]map[string]*subscription
+}
+
+// NewServer returns a server that gives its name and version as impl.
+func NewServer(impl *mcp.Implementation, backend Backend, log *slog.Logger) *Server {
+	s := &Server{
+		backend: backend, log: log, impl: impl, alarms: sync.Pool{New: newAlarm},
+		sessions:      map[*mcp.ServerSession]*session{},
+		subscriptions: map[*mcp.ServerSession]map[string]*subscription{},
+	}
+	s.life, s.close = context.WithCancel(context.Background())
+	s.serverInfo, _ = json.Marshal(impl)
+	s.meta = rawjson.Object{{Name: mcp.MetaKeyServerInfo, Value: s.serverInfo}}.JSON()
+	s.SDK = s.newSDKServer()
+	s.SDK.AddSendingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+		s.send = next
+		return next
+	})
+	return s
+}
+
+// A List is something whose changes clients hear of.
+type List int
+
+// The lists.
+const (
+	Tools List = iota
+	Prompts
+	Resources
+)
+
+// Announce tells clients that a list has changed. The SDK does that only for its
+// own lists, which no client sees, so something goes in and out of those.
+func (s *Server) Announce(list List) {
+	const name = "toolmux:changed"
+	switch list {
+	case Tools:
+		s.SDK.AddTool(&mcp.Tool{Name: "changed", InputSchema: json.RawMessage(`{"type":"object"}`)}, nil)
+		s.SDK.RemoveTools("changed")
+	case Prompts:
+		s.SDK.AddPrompt(&mcp.Prompt{Name: name}, nil)
+		s.SDK.RemovePrompts(name)
+	case Resources:
+		s.SDK.AddResource(&mcp.Resource{URI: name}, nil)
+		s.SDK.RemoveResources(name)
+	}
+}
+
+// Close cancels the calls in flight and ends every session. It does not wait for
+// a tool that ignores its context.
+func (s *Server) Close() {
+	s.close()
+	for ss := range s.SDK.Sessions() {
+		_ = ss.Close()
+	}
+}
+
+// A Request is a client's request, with the way back to that client.
+type Request struct {
+	Method string
+	Params rawjson.Object
+	NewEra bool
+
+	meta         rawjson.Object
+	capabilities json.RawMessage
+	logLevel     string
+	session      *session // nil if the client has none
+	peer         peer
+}
+
+// A peer carries messages to a client on behalf of one request.
+type peer interface {
+	notify(method string, params rawjson.Object)
+	request(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
+}
+
+// fill completes a request from its _meta or, in the old era, from its session.
+func (r *Request) fill() {
+	switch {
+	case r.NewEra:
+		r.capabilities, r.logLevel = r.meta.Get(mcp.MetaKeyClientCapabilities), r.meta.Text(mcp.MetaKeyLogLevel) //nolint:staticcheck // clients still use it
+	case r.session != nil:
+		r.capabilities, r.logLevel = r.session.settings()
+	default:
+		r.capabilities, r.logLevel = json.RawMessage("{}"), defaultLogLevel
+	}
+}
+
+// Client returns a value that is the same for the requests of one session or
+// connection, and for no others.
+func (r *Request) Client() any {
+	if r.session != nil {
+		return r.session
+	}
+	return r
+}
+
+// Meta returns the request's _meta less what speaks only of this hop, or nil.
+func (r *Request) Meta() json.RawMessage {
+	var kept rawjson.Object
+	for _, m := range r.meta {
+		if m.Name != "progressToken" && !strings.HasPrefix(m.Name, "io.modelcontextprotocol/") {
+			kept = append(kept, m)
+		}
+	}
+	if kept == nil {
+		return nil
+	}
+	return kept.JSON()
+}
+
+// Capabilities returns the client's capabilities less tasks, whose methods we don't carry.
+func (r *Request) Capabilities() json.RawMessage {
+	if !bytes.Contains(r.capabilities, []byte(`tasks"`)) {
+		return r.capabilities
+	}
+	all, _ := rawjson.ParseObject(r.capabilities)
+	if extensions := all.Object("extensions"); extensions != nil {
+		all = all.With("extensions", extensions.Without("io.modelcontextprotocol/tasks").JSON())
+	}
+	return all.Without("tasks").JSON()
+}
+
+// LogLevel returns the lowest level of message that the client wants, or "" for none.
+func (r *Request) LogLevel() string { return r.logLevel }
+
+// WantsProgress reports whether the request has a progress token.
+func (r *Request) WantsProgress() bool { return !rawjson.IsNull(r.meta.Get("progressToken")) }
+
+// Progress sends a progress notification under the client's own token.
+func (r *Request) Progress(params rawjson.Object) {
+	r.peer.notify("notifications/progress", params.With("progressToken", r.meta.Get("progressToken")))
+}
+
+// defaultLogLevel is for an old-era client that has set none, where MCP lets the server choose.
+const defaultLogLevel = "info"
+
+// Log sends a log message if it is at the client's level.
+func (r *Request) Log(params rawjson.Object) {
+	if r.logLevel != "" && wire.Reaches(params.Text("level"), r.logLevel) {
+		r.peer.notify("notifications/message", params)
+	}
+}
+
+// Completed tells an old-era client that an elicitation by URL is over. It does not
+// block, and works after the request has been answered.
+func (r *Request) Completed(params rawjson.Object) {
+	if r.session == nil {
+		return
+	}
+	if standing := r.session.standing.Load(); standing != nil {
+		go standing.notify("notifications/elicitation/complete", params)
+	}
+}
+
+// Ask sends an old-era client a request, such as an elicitation, and waits for its result.
+func (r *Request) Ask(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+	if err := r.CanAnswer(method, params); err != nil {
+		return nil, err
+	}
+	return r.peer.request(ctx, method, params)
+}
+
+// CanAnswer returns an error if the client has not declared that it takes such a request.
+func (r *Request) CanAnswer(method string, params json.RawMessage) error {
+	all, _ := rawjson.ParseObject(r.capabilities)
+	name, _, _ := strings.Cut(method, "/")
+	capability := all.Object(name)
+	ok, mode := capability != nil, "{}"
+	switch p, _ := rawjson.ParseObject(params); {
+	case name != "elicitation":
+	case p.Text("mode") == "url":
+		ok, mode = capability.Get("url") != nil, `{"url":{}}`
+	case capability.Get("url") != nil: // with neither mode, it takes forms
+		ok, mode = capability.Get("form") != nil, `{"form":{}}`
+	}
+	if ok {
+		return nil
+	}
+	message := "there is nobody to ask: the client does not support " + name + strings.TrimSuffix(" "+mode, " {}")
+	if !r.NewEra {
+		return errors.New(message)
+	}
+	data := fmt.Appendf(nil, `{"requiredCapabilities":{%q:%s}}`, name, mode)
+	return &jsonrpc.Error{Code: mcp.CodeMissingRequiredClientCapabilities, Message: message, Data: data}
+}
+
+// answer runs a request on the backend, and gives the result the form of its era.
+func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object, failure *jsonrpc.Error) {
+	defer func() {
+		if v := recover(); v != nil {
+			s.log.Error("panic in a request", "method", r.Method, "panic", v)
+			result, failure = nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "internal error"}
+		}
+	}()
+	r.fill()
+	result, err := s.backend.Handle(ctx, r)
+	if err != nil {
+		return nil, wireError(err)
+	}
+	if !r.NewEra {
+		return result, nil
+	}
+	result = append(make(rawjson.Object, 0, len(result)+2), result...)
+	if result.Get("_meta") == nil {
+		result = append(result, rawjson.Member{Name: "_meta", Value: s.meta})
+	} else {
+		result = result.With("_meta", result.Object("_meta").With(mcp.MetaKeyServerInfo, s.serverInfo).JSON())
+	}
+	if result.Get("resultType") == nil {
+		result = append(result, complete)
+	}
+	return result, nil
+}
+
+var complete = rawjson.Member{Name: "resultType", Value: json.RawMessage(`"complete"`)}
+
+func wireError(err error) *jsonrpc.Error {
+	if e, ok := errors.AsType[*jsonrpc.Error](err); ok {
+		return e
+	}
+	return &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: err.Error()}
+}

@@ -1,0 +1,259 @@
+package inbound
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+// stdioDrain is how long the calls in flight get once the client has closed its end.
+const stdioDrain = 5 * time.Second
+
+// A pipe is a connection of newline-delimited messages.
+type pipe struct {
+	server  *Server
+	session *session
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	toSDK   *io.PipeWriter
+	eof     chan struct{}
+	values  context.Context // ctx without its end
+
+	work          chan *pipeCall
+	running, idle atomic.Int32 // of the workers
+
+	mu  sync.Mutex
+	out io.Writer
+}
+
+// ServePipe serves one client until in ends, which is no error, or until ctx ends
+// or the server is closed. In those two cases a read of in may still be waiting.
+func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, maxLine int) error {
+	p := &pipe{server: s, session: newSession(), out: out, eof: make(chan struct{}), work: make(chan *pipeCall), values: context.WithoutCancel(ctx)}
+	p.ctx, p.fail = context.WithCancelCause(ctx)
+	defer p.fail(nil)
+	defer context.AfterFunc(s.life, func() { p.fail(io.EOF) })()
+	var fromLane *io.PipeReader
+	fromLane, p.toSDK = io.Pipe()
+	transport := &mcp.IOTransport{Reader: fromLane, Writer: sdkWriter{p}, MaxLineLength: -1}
+	ss, err := s.SDK.Connect(context.WithValue(p.ctx, sessionKey{}, p.session), transport, nil)
+	if err != nil {
+		return err
+	}
+	go func() { p.fail(cmp.Or(ss.Wait(), io.EOF)) }()
+	go func() { p.fail(p.read(in, maxLine)) }()
+	<-p.ctx.Done()
+	p.session.end()
+	_ = p.toSDK.Close()
+	if err = context.Cause(p.ctx); errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func (p *pipe) read(in io.Reader, maxLine int) error {
+	lines := bufio.NewReaderSize(in, 64<<10)
+	for p.ctx.Err() == nil {
+		line, tooLong, err := readLine(lines, maxLine)
+		if tooLong {
+			p.refuse(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the request is larger than the limit of %d bytes", maxLine))
+		} else if line = bytes.TrimSpace(line); len(line) > 0 {
+			p.receive(line)
+		}
+		if err != nil {
+			close(p.eof)
+			for end := time.Now().Add(stdioDrain); (p.session.busy() || p.running.Load() > 0) && p.ctx.Err() == nil && time.Now().Before(end); {
+				time.Sleep(5 * time.Millisecond)
+			}
+			return err
+		}
+	}
+	return nil
+}
+
+func readLine(r *bufio.Reader, limit int) (line []byte, tooLong bool, err error) {
+	for {
+		part, err := r.ReadSlice('\n')
+		if tooLong = tooLong || len(line)+len(part) > limit; tooLong {
+			line = nil
+		} else {
+			line = append(line, part...)
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return line, tooLong, err
+		}
+	}
+}
+
+func (p *pipe) receive(line []byte) {
+	m, err := rawjson.ParseMessage(line)
+	call := &pipeCall{pipe: p}
+	call.session, call.peer = p.session, call
+	switch {
+	case err != nil && line[0] == '[' && p.session.negotiated() == "2025-03-26": // the one revision with batches
+		if err := checkBatch(line); err != nil {
+			p.refuse(nil, jsonrpc.CodeInvalidRequest, err.Error())
+			return
+		}
+		overhearAll(p.session, &rawjson.Message{}, line)
+	case err != nil:
+		p.refuse(nil, jsonrpc.CodeParseError, err.Error())
+		return
+	case p.server.admit(&m, &call.Request) && (call.NewEra || p.session.negotiated() != ""):
+		call.start(m.Members.Get("id"))
+		return
+	case p.session.overhear(&m):
+		return
+	default:
+		// The SDK would end the session on a message that it can't read.
+		if _, err := jsonrpc.DecodeMessage(line); err != nil {
+			p.refuse(m.Members.Get("id"), jsonrpc.CodeInvalidRequest, err.Error())
+			return
+		}
+		p.expect(&m)
+	}
+	_, _ = p.toSDK.Write(append(line, '\n')) // if the SDK has stopped, so has the connection
+}
+
+// An sdkCall is the key of a request that the SDK has yet to answer.
+type sdkCall string
+
+// expect keeps the connection open for the SDK's answer to m, should the client close its end.
+func (p *pipe) expect(m *rawjson.Message) {
+	switch id, method := m.Members.Get("id"), m.Members.Text("method"); {
+	case method == "notifications/cancelled":
+		p.session.finish(sdkCall(idKey(m.Params.Get("requestId"))))
+	case plainID(id) && method != "" && method != "subscriptions/listen":
+		p.session.start(sdkCall(idKey(id)), func() {})
+	}
+}
+
+// checkBatch returns an error for a batch on which the SDK would end the session.
+func checkBatch(line []byte) error {
+	items, err := rawjson.ParseArray(line)
+	if err == nil && len(items) == 0 {
+		return errors.New("the batch is empty")
+	}
+	ids := map[jsonrpc.ID]bool{}
+	for i := 0; err == nil && i < len(items); i++ {
+		var m jsonrpc.Message
+		m, err = jsonrpc.DecodeMessage(items[i])
+		if r, ok := m.(*jsonrpc.Request); ok && r.IsCall() {
+			if ids[r.ID] {
+				return errors.New("the batch repeats an id")
+			}
+			ids[r.ID] = true
+		}
+	}
+	return err
+}
+
+func (p *pipe) refuse(id json.RawMessage, code int64, message string) {
+	if !plainID(id) {
+		id = json.RawMessage("null")
+	}
+	p.write(response(id, nil, &jsonrpc.Error{Code: code, Message: message}))
+}
+
+func (p *pipe) write(e envelope) {
+	f := e.encode("", "\n")
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := f.writeTo(p.out); err != nil {
+		p.fail(err)
+	}
+}
+
+// An sdkWriter takes the SDK's messages, each of which is one Write.
+type sdkWriter struct{ *pipe }
+
+func (w sdkWriter) Write(line []byte) (int, error) {
+	if m, _ := rawjson.ParseObject(line); m.Get("method") == nil {
+		defer w.session.finish(sdkCall(idKey(m.Get("id"))))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.out.Write(line)
+}
+
+func (sdkWriter) Close() error { return nil }
+
+// A pipeCall is one request in the lane.
+type pipeCall struct {
+	Request
+	pipe   *pipe
+	ctx    context.Context
+	cancel context.CancelFunc
+	id     json.RawMessage
+	key    any
+
+	mu       sync.Mutex
+	finished bool
+}
+
+func (c *pipeCall) start(id json.RawMessage) {
+	c.ctx, c.cancel = context.WithCancel(c.pipe.values) // the session's end cancels it
+	if c.id, c.key = id, idKey(id); !c.session.start(c.key, c.cancel) {
+		c.pipe.write(response(id, nil, duplicateID(id)))
+		return
+	}
+	c.pipe.running.Add(1)
+	select {
+	case c.pipe.work <- c:
+	default:
+		go c.pipe.worker(c)
+	}
+}
+
+// worker runs calls. It is kept for the next, since growing a new goroutine's stack
+// costs a tenth of a call.
+func (p *pipe) worker(c *pipeCall) {
+	const maxIdle = 32
+	for c != nil {
+		c.run()
+		if c = nil; p.idle.Add(1) <= maxIdle {
+			select {
+			case c = <-p.work:
+			case <-p.ctx.Done():
+			}
+		}
+		p.idle.Add(-1)
+	}
+}
+
+func (c *pipeCall) run() {
+	defer c.pipe.running.Add(-1)
+	defer c.cancel()
+	result, failure := c.pipe.server.answer(c.ctx, &c.Request)
+	c.mu.Lock()
+	c.finished = true
+	c.mu.Unlock()
+	if c.session.finish(c.key); c.ctx.Err() == nil { // a cancelled request gets no response
+		c.pipe.write(response(c.id, result, failure))
+	}
+}
+
+func (c *pipeCall) notify(method string, params rawjson.Object) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.finished {
+		c.pipe.write(notification(method, params))
+	}
+}
+
+func (c *pipeCall) request(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+	return c.session.ask(ctx, method, params, c.pipe.write, c.pipe.eof)
+}

@@ -1,0 +1,127 @@
+package inbound
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+// maxSubscriptions bounds what one client can make the server hold.
+const maxSubscriptions = 10_000
+
+// A subscription carries the updates of one resource to one client. The SDK's own
+// broadcast goes by URI alone, and one URI can mean two servers to two callers.
+type subscription struct {
+	backend atomic.Pointer[Subscription] // nil until the backend has agreed
+	listens int                          // a new-era connection can listen to one resource several times
+
+	latest  atomic.Pointer[rawjson.Object] // the update that has yet to be sent
+	sending atomic.Bool
+}
+
+func (s *Server) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error {
+	ss, uri, sub := req.Session, req.Params.URI, &subscription{listens: 1}
+	isNew := req.ProtocolVersion() >= newEra && req.Params.Meta[mcp.MetaKeyProtocolVersion] != nil
+	sess := s.sessionOf(ctx, ss)
+	backend, err := s.backend.Subscribe(ctx, uri, func(params rawjson.Object) {
+		sub.push(params, func(params rawjson.Object) {
+			if backend := sub.backend.Load(); backend != nil && !backend.Allowed(sess.listener(ctx)) {
+				return
+			}
+			if !isNew {
+				sdkPeer{s.life, s, ss}.notify("notifications/resources/updated", params)
+				return
+			}
+			var p mcp.ResourceUpdatedNotificationParams
+			if json.Unmarshal(params.JSON(), &p) == nil {
+				p.URI = uri // the SDK finds the listens by it
+				_ = ss.NotifyResourceUpdated(s.life, &p)
+			}
+		})
+	})
+	if err != nil {
+		return wireError(err)
+	}
+	sub.backend.Store(&backend)
+	kept, err := s.keep(ss, uri, sub, isNew)
+	if !kept {
+		sub.backend.Load().Stop()
+	}
+	return err
+}
+
+func (s *Server) keep(ss *mcp.ServerSession, uri string, sub *subscription, isNew bool) (bool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	subs := s.subscriptions[ss]
+	switch {
+	case !isNew && s.sessions[ss] == nil:
+		return false, fmt.Errorf("a subscription needs a session, or protocol version %s", newEra)
+	case subs[uri] != nil:
+		if isNew {
+			subs[uri].listens++
+		}
+		return false, nil
+	case len(subs) >= maxSubscriptions:
+		return false, fmt.Errorf("a client may subscribe to at most %d resources", maxSubscriptions)
+	case subs == nil:
+		subs = map[string]*subscription{}
+		s.subscriptions[ss] = subs
+	}
+	subs[uri] = sub
+	return true, nil
+}
+
+func (s *Server) unsubscribe(_ context.Context, req *mcp.UnsubscribeRequest) error {
+	s.mu.Lock()
+	subs := s.subscriptions[req.Session]
+	sub := subs[req.Params.URI]
+	last := sub != nil && sub.listens == 1
+	if last {
+		delete(subs, req.Params.URI)
+	} else if sub != nil {
+		sub.listens--
+	}
+	if len(subs) == 0 {
+		delete(s.subscriptions, req.Session)
+	}
+	s.mu.Unlock()
+	if last {
+		sub.backend.Load().Stop()
+	}
+	return nil
+}
+
+// forget drops what was kept for a session that has ended.
+func (s *Server) forget(ss *mcp.ServerSession) {
+	s.mu.Lock()
+	subs := s.subscriptions[ss]
+	delete(s.subscriptions, ss)
+	delete(s.sessions, ss)
+	s.mu.Unlock()
+	for _, sub := range subs {
+		sub.backend.Load().Stop()
+	}
+}
+
+// push sends an update without blocking. A slow client gets only the latest,
+// which says all that the earlier ones did.
+func (sub *subscription) push(params rawjson.Object, send func(rawjson.Object)) {
+	sub.latest.Store(&params)
+	if sub.sending.Swap(true) {
+		return
+	}
+	go func() {
+		for more := true; more; more = sub.latest.Load() != nil && !sub.sending.Swap(true) {
+			if params := sub.latest.Swap(nil); params != nil {
+				send(*params)
+			}
+			sub.sending.Store(false)
+		}
+	}()
+}

@@ -1,0 +1,69 @@
+package upstream
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
+	"github.com/toolmux/toolmux/internal/sys/proc"
+)
+
+// A Config says how to reach a server. It has no defaults: every limit and function must be set.
+type Config struct {
+	Name string
+
+	Process *proc.Spec // nil for a remote server
+	URL     *url.URL
+	Header  http.Header
+	SSE     bool
+	Client  *http.Client
+	Account *signin.Account // nil never signs in
+
+	Version       string // of the protocol; "" is the newest that the server speaks
+	ClientVersion string
+
+	Timeout, CallTimeout         time.Duration
+	IdleTimeout                  time.Duration // 0 never stops
+	MaxBytes, MaxItems, MaxPages int
+	Retry                        bool
+
+	// Known, which may be nil, is listed until the server has spoken. With Lazy, the
+	// server starts at the first request.
+	Known *Listing
+	Lazy  bool
+	// Replaces is a server that is being retired for this one. Its subscriptions,
+	// parked calls and later requests pass to this one.
+	Replaces *Server
+
+	// Select picks the tools that are listed and can be called.
+	Select func(tools []rawjson.Object) (kept []rawjson.Object, withheld []string)
+	// Locked makes a call wait for a list that is known to have changed.
+	Locked bool
+
+	Secrets    *strings.Replacer // applied to errors and to what is logged
+	Logger     *slog.Logger
+	StateLevel slog.Level // of the log lines that repeat what OnState and OnListing tell
+	OnState    func()     // both are called with no lock held
+	OnListing  func()
+}
+
+const (
+	newVersion = "2026-07-28"
+	oldVersion = "2025-11-25"
+)
+
+var versions = []string{newVersion, oldVersion, "2025-06-18", "2025-03-26", "2024-11-05", "2024-10-07"}
+
+// CheckVersion returns an error if version is no protocol version that a link speaks.
+func CheckVersion(version string) error {
+	if !slices.Contains(versions, version) {
+		return fmt.Errorf("protocol version %q is not one of %s", version, strings.Join(versions, ", "))
+	}
+	return nil
+}

@@ -1,0 +1,375 @@
+package upstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+// A transport carries a conn's messages. It gives what arrives to [conn.receive].
+type transport interface {
+	// send starts a request, and reports a failure through the exchange. It returns
+	// at the latest when ctx or the exchange ends.
+	send(ctx context.Context, ex *exchange)
+	// post sends a notification or a response.
+	post(ctx context.Context, msg []byte) error
+	// close ends the transport. It posts farewell if the server would otherwise work on.
+	close(grace time.Duration, farewell [][]byte)
+}
+
+// A greeting is the outcome of the handshake.
+type greeting struct {
+	version      string
+	instructions string
+	capabilities rawjson.Object
+}
+
+// A conn is one process of a server, or one session with it.
+type conn struct {
+	server     *Server
+	cfg        *Config
+	transport  transport
+	clientInfo json.RawMessage
+	stderr     stderrTail
+	tasks      group
+	jobs       chan func()   // for an idle goroutine of work
+	posts      chan struct{} // holds a token for each message that tell is sending
+
+	// Once lost, a conn takes no more requests. Those in flight end with ctx.
+	ctx, lost context.Context
+	cancel    context.CancelFunc
+	setLost   context.CancelCauseFunc
+
+	hello   atomic.Pointer[greeting]
+	served  atomic.Bool  // it has answered a call
+	logging atomic.Bool  // an old server has been asked for its log
+	changes atomic.Int64 // counts notices that the tools have changed
+
+	mu        sync.Mutex
+	changed   signal // an exchange has ended, or a list has been read
+	lastID    int64
+	pending   map[int64]*exchange
+	heard     time.Duration // when the last reply or progress came
+	sweeper   *time.Timer
+	sweepAt   time.Duration // 0 if the sweeper is not set
+	questions []*question
+	habits    map[string]*habit
+	visits    map[string]func(rawjson.Object) // by elicitationId
+	lists     [listKinds]listState
+
+	watched map[string]context.CancelFunc // resource subscriptions, by URI; guarded by their turn
+}
+
+// An exchange is one request and its reply.
+type exchange struct {
+	method  string
+	version string
+	params  rawjson.Object
+	call    *Call         // nil for the link's own requests
+	headers []paramHeader // of the tool
+	opened  func()        // called when a subscription is acknowledged
+
+	conn *conn
+	id   int64
+	wake chan struct{}
+	fate atomic.Int32
+
+	// The conn's mutex guards the rest.
+	owner     any
+	parkedAt  time.Duration // 0 unless it is parked
+	habit     *habit
+	deadline  time.Duration // 0 for none
+	stop      func()        // closes its HTTP stream
+	events    []event
+	queued    int           // the bytes of events
+	refusal   error         // why a question that may have been its own was refused
+	abandoned time.Duration // when it was given up, although the server may still be at it
+	done      bool
+	result    rawjson.Object
+	err       error
+}
+
+// An exchange is sent or withdrawn, whichever comes first.
+const (
+	sent = iota + 1
+	withdrawn
+)
+
+func (ex *exchange) claim() bool    { return ex.fate.CompareAndSwap(0, sent) }
+func (ex *exchange) withdraw() bool { return ex.fate.CompareAndSwap(0, withdrawn) }
+
+const (
+	maxPosts  = 1024
+	sweepStep = 10 * time.Millisecond
+	// lastWords is how long a server has to finish with a request that is over.
+	lastWords = time.Second
+)
+
+func newConn(s *Server) *conn {
+	c := &conn{
+		server: s, cfg: &s.cfg, jobs: make(chan func()), posts: make(chan struct{}, maxPosts), heard: clock(),
+		pending: map[int64]*exchange{}, habits: map[string]*habit{}, visits: map[string]func(rawjson.Object){}, watched: map[string]context.CancelFunc{},
+		clientInfo: rawjson.Object{{Name: "name", Value: rawjson.Quote("toolmux")}, {Name: "version", Value: rawjson.Quote(s.cfg.ClientVersion)}}.JSON(),
+	}
+	c.stderr.log = c.debug
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.lost, c.setLost = context.WithCancelCause(context.Background())
+	c.sweeper = time.AfterFunc(forever, c.sweep)
+	c.hello.Store(&greeting{})
+	return c
+}
+
+func (c *conn) isNew() bool { return c.hello.Load().version == newVersion }
+
+// request makes a request of the link's own, which only ctx bounds.
+func (c *conn) request(ctx context.Context, method string, params rawjson.Object) (rawjson.Object, error) {
+	return c.roundTrip(ctx, &exchange{method: method, version: c.hello.Load().version, params: params})
+}
+
+func (c *conn) roundTrip(ctx context.Context, ex *exchange) (rawjson.Object, error) {
+	if err := c.begin(ctx, ex); err != nil {
+		return nil, err
+	}
+	result, _, err := ex.await(ctx, nil)
+	return result, err
+}
+
+// begin sends a request, when it is its turn.
+func (c *conn) begin(ctx context.Context, ex *exchange) error {
+	ex.conn, ex.wake = c, make(chan struct{}, 1)
+	c.mu.Lock()
+	if ex.call != nil {
+		if ex.owner = ex.call.Owner; ex.version != newVersion {
+			c.awaitTurn(ctx, ex)
+		}
+		c.extend(ex)
+	}
+	err := ctx.Err()
+	if err == nil && c.lost.Err() != nil {
+		err = notRun{context.Cause(c.lost)}
+	}
+	if err == nil {
+		c.lastID++
+		ex.id = c.lastID
+		c.pending[ex.id] = ex
+	}
+	c.mu.Unlock()
+	if err == nil {
+		c.transport.send(ctx, ex)
+	}
+	return err
+}
+
+// finishLocked ends an exchange that the server is done with, or never had.
+func (c *conn) finishLocked(ex *exchange, result rawjson.Object, err error) {
+	delete(c.pending, ex.id)
+	c.changed.broadcast()
+	if !ex.done {
+		ex.done, ex.result, ex.err = true, result, err
+		if ex.habit != nil {
+			c.acquit(ex)
+		}
+		nudge(ex.wake)
+	}
+}
+
+// abandon ends an exchange that the server may still be working on, and tells it to stop.
+func (c *conn) abandon(ex *exchange, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.abandonLocked(ex, err)
+}
+
+func (c *conn) abandonLocked(ex *exchange, err error) {
+	if ex.done {
+		return
+	}
+	wasAsking := c.isAsking(ex)
+	c.finishLocked(ex, nil, err)
+	switch {
+	case ex.withdraw():
+		return
+	case ex.version == newVersion && ex.stop != nil: // the end of its stream says it
+		ex.stop()
+		return
+	case ex.method == "initialize" || ex.method == "server/discover":
+		return
+	case ex.call != nil: // it stays a suspect: what it sends yet must reach nobody else
+		ex.abandoned, c.pending[ex.id] = clock(), ex
+		c.extend(ex)
+	}
+	cancelled := ex.cancellation()
+	if stop := ex.stop; stop != nil {
+		time.AfterFunc(2*lastWords, stop)
+	}
+	if !wasAsking {
+		c.tell(cancelled)
+		return
+	}
+	// Its question has been refused, which usually ends it. Many servers send no reply
+	// once told to cancel, and only a reply shows that no further question will come.
+	c.tasks.run(func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !c.awaitLocked(c.ctx, lastWords/2, func() bool { return c.pending[ex.id] == nil }) {
+			c.tell(cancelled)
+		}
+	})
+}
+
+// awaitLocked waits at most d until ok, and returns its last answer.
+func (c *conn) awaitLocked(ctx context.Context, d time.Duration, ok func() bool) bool {
+	for began := clock(); !ok(); {
+		left := d - (clock() - began)
+		if left <= 0 || ctx.Err() != nil {
+			return false
+		}
+		c.changed.wait(ctx, &c.mu, left)
+	}
+	return true
+}
+
+// tell posts a message in the background. A server that does not take them loses the surplus.
+func (c *conn) tell(msg []byte) {
+	select {
+	case c.posts <- struct{}{}:
+	default:
+		return
+	}
+	c.tasks.run(func() {
+		defer func() { <-c.posts }()
+		ctx, cancel := context.WithTimeout(c.ctx, c.cfg.CallTimeout)
+		defer cancel()
+		if err := c.transport.post(ctx, msg); err != nil {
+			c.debug("could not send a message", []byte(err.Error()))
+		}
+	})
+}
+
+// extend gives a call another CallTimeout of silence.
+func (c *conn) extend(ex *exchange) {
+	silence := c.cfg.CallTimeout
+	if ex.abandoned != 0 && ex.version == newVersion { // such a server must stop at once
+		silence = lastWords
+	}
+	ex.deadline = clock() + min(silence, forever/2)
+	c.sweepBy(ex.deadline)
+}
+
+// sweepBy sets the one timer that serves all deadlines, which spares each call its own.
+func (c *conn) sweepBy(t time.Duration) {
+	if (c.sweepAt == 0 || t < c.sweepAt) && c.ctx.Err() == nil {
+		c.sweepAt = t
+		c.sweeper.Reset(max(t-clock(), sweepStep))
+	}
+}
+
+func (c *conn) sweep() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := clock()
+	c.sweepAt = 0
+	c.expireQuestions(now)
+	var silent []*exchange
+	for _, ex := range c.pending {
+		switch {
+		case ex.deadline == 0:
+		case ex.deadline > now:
+			c.sweepBy(ex.deadline)
+		case ex.abandoned != 0:
+			c.finishLocked(ex, nil, nil)
+		case !c.isAsking(ex): // the end of its question sets a new deadline
+			silent = append(silent, ex)
+		}
+	}
+	for _, ex := range silent {
+		err := fmt.Errorf("timed out: no reply or progress for %v (callTimeout)", c.cfg.CallTimeout)
+		if ex.fate.Load() == sent {
+			err = fmt.Errorf("%w; the call was cancelled, and its outcome is unknown", err)
+		}
+		c.abandonLocked(ex, err)
+		c.refreshLocked(toolList) // to see whether it answers at all
+	}
+}
+
+// lose takes the conn out of use.
+func (c *conn) lose(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setLost(cause)
+	c.changed.broadcast()
+}
+
+// abort loses the conn, and fails all that is in flight.
+func (c *conn) abort(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setLost(cause)
+	c.changed.broadcast()
+	for _, ex := range c.pending {
+		switch {
+		case ex.withdraw():
+			c.finishLocked(ex, nil, notRun{cause})
+		case ex.call != nil:
+			c.finishLocked(ex, nil, outcomeUnknown(cause))
+		default:
+			c.finishLocked(ex, nil, cause)
+		}
+	}
+}
+
+// drain waits until a lost conn has no call in flight.
+func (c *conn) drain(ctx context.Context) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.awaitLocked(ctx, forever, func() bool {
+		for _, ex := range c.pending {
+			if ex.call != nil && !ex.done {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// farewell returns the messages that end all that a server is doing for us.
+func (c *conn) farewell() (messages [][]byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, q := range slices.Clone(c.questions) {
+		c.forget(q)
+		messages = append(messages, response(q.id, nil, errors.New("toolmux is closing the session")))
+	}
+	for _, ex := range c.pending {
+		if !ex.done && ex.fate.Load() == sent {
+			messages = append(messages, ex.cancellation())
+		}
+	}
+	return messages
+}
+
+func (c *conn) close(grace time.Duration) {
+	farewell := c.farewell()
+	c.abort(errClosed)
+	c.mu.Lock()
+	c.cancel()
+	c.sweeper.Stop()
+	c.mu.Unlock()
+	if c.transport != nil {
+		c.transport.close(grace, farewell)
+	}
+	c.tasks.wait()
+}
+
+// broke reports whether the conn was lost to a fault, and not by our choice.
+func (c *conn) broke() bool {
+	cause := context.Cause(c.lost)
+	return !errors.Is(cause, errClosed) && !errors.Is(cause, errIdle)
+}

@@ -1,0 +1,227 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
+)
+
+const (
+	probeWait  = 2 * time.Second // how long server/discover has before initialize is tried too
+	extrasWait = time.Second     // how long the tools wait for the other lists
+	maxSignIns = 2               // for one request: a sign-in, and a step up to more scopes
+
+	// ownCapabilities is what the link can pass on to a caller.
+	ownCapabilities = `{"elicitation":{"form":{},"url":{}},"sampling":{}}`
+)
+
+// errSlowProbe says that a remote server is new after all. The session that was opened meanwhile is of no use.
+var errSlowProbe = errors.New("it was slow to answer the version probe")
+
+// connect makes one attempt. Signing in, which may take a person, is outside its timeout.
+func (s *Server) connect() (*conn, error) {
+	for signIns := 0; ; signIns++ {
+		c, err := s.connectInTime()
+		challenge, ok := errors.AsType[*signin.Challenge](err)
+		if !ok {
+			return c, err
+		}
+		if signIns == maxSignIns {
+			return nil, s.cfg.Account.Needed(challenge)
+		}
+		asking := func() { s.set(func() { s.state, s.err, s.asking = NeedsAuth, s.cfg.Account.Needed(challenge), true }) }
+		if err := s.cfg.Account.Meet(s.ctx, challenge, asking); err != nil {
+			return nil, err
+		}
+		s.set(func() { s.state, s.err, s.asking = Connecting, nil, false })
+	}
+}
+
+func (s *Server) connectInTime() (*conn, error) {
+	ctx, cancel := context.WithTimeout(s.ctx, s.cfg.Timeout)
+	defer cancel()
+	sse := s.cfg.SSE || s.useSSE
+	probe := !sse && !s.oldEra && (s.cfg.Version == "" || s.cfg.Version == newVersion)
+	patience := min(probeWait, s.cfg.Timeout/2)
+	if s.cfg.Version != "" {
+		patience = forever
+	}
+	for {
+		c := newConn(s)
+		step, err := "connecting", c.open(ctx, sse)
+		if err == nil {
+			err = c.handshake(ctx, probe, patience)
+		}
+		greeted := err == nil
+		if greeted {
+			step, err = "listing its tools", c.start(ctx)
+		}
+		if err == nil {
+			s.oldEra, s.useSSE = !c.isNew(), sse
+			return c, nil
+		}
+		exited := s.cfg.Process != nil && c.lost.Err() != nil
+		c.close(Quickly)
+		status, _ := errors.AsType[*statusError](err)
+		fallback := !greeted && s.cfg.Version != newVersion
+		switch {
+		case errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(err, context.DeadlineExceeded):
+			err = fmt.Errorf("%w%s", timeoutError{step, s.cfg.Timeout}, c.stderr.lastLines())
+		case errors.Is(err, errSlowProbe) && patience != forever:
+			patience = forever
+			continue
+		case fallback && exited && probe: // some old servers exit on a method that they don't know
+			probe = false
+			continue
+		case fallback && !sse && status != nil && slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}, status.code):
+			sse, probe = true, false
+			continue
+		case !exited && c.transport != nil:
+			err = fmt.Errorf("%s: %w%s", step, err, c.stderr.lastLines())
+		}
+		s.oldEra, s.useSSE = false, false
+		return nil, err
+	}
+}
+
+type timeoutError struct {
+	step    string
+	timeout time.Duration
+}
+
+func (e timeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+func (e timeoutError) Error() string {
+	text := fmt.Sprintf("timed out after %v while %s", e.timeout, e.step)
+	if e.timeout < time.Millisecond {
+		text += " (in Go, Timeout is a time.Duration, such as 30 * time.Second)"
+	} else if e.timeout < time.Second {
+		text += " (in a config file, the unit of timeout is milliseconds)"
+	}
+	return text
+}
+
+func (c *conn) open(ctx context.Context, sse bool) error {
+	switch {
+	case c.cfg.Process != nil:
+		return c.openStdio()
+	case sse:
+		return c.openSSE(ctx)
+	}
+	c.transport = &streamable{remote: remote{c}}
+	return nil
+}
+
+// handshake finds the server's era, and reads its capabilities.
+func (c *conn) handshake(ctx context.Context, probe bool, patience time.Duration) error {
+	if !probe {
+		return c.initialize(ctx)
+	}
+	var (
+		hello    rawjson.Object
+		probeErr error
+		probed   = make(chan struct{})
+		isNew    atomic.Bool // it has said so, and the probe goes on
+	)
+	probeCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c.tasks.run(func() {
+		defer close(probed)
+		hello, probeErr = c.discover(probeCtx, &isNew)
+	})
+	if !pause(ctx, patience, probed) || isNew.Load() && !pause(ctx, forever, probed) {
+		return ctx.Err()
+	}
+	if !isClosed(probed) || probeErr != nil && c.cfg.Version == "" && !errors.As(probeErr, new(notRun)) {
+		// A new server that is slow to start will answer the probe yet, and may refuse this.
+		err := c.initialize(ctx)
+		if err == nil && c.cfg.Process != nil || !pause(ctx, Quickly, probed) || !isClosed(probed) || probeErr != nil {
+			return err
+		}
+		if c.cfg.Process == nil {
+			return errSlowProbe
+		}
+	}
+	if probeErr == nil {
+		c.greeted(newVersion, hello)
+	}
+	return probeErr
+}
+
+func (c *conn) discover(ctx context.Context, isNew *atomic.Bool) (rawjson.Object, error) {
+	ask := func() (rawjson.Object, error) {
+		return c.roundTrip(ctx, &exchange{method: "server/discover", version: newVersion})
+	}
+	offers := func(list []byte) bool {
+		offered, _ := rawjson.ParseArray(list)
+		for _, version := range offered {
+			if rawjson.Unquote(version) == newVersion {
+				return true
+			}
+		}
+		return false
+	}
+	hello, err := ask()
+	if e := rpcError(err); e != nil && e.Code == mcp.CodeUnsupportedProtocolVersion {
+		if data, _ := rawjson.ParseObject(e.Data); offers(data.Get("supported")) {
+			isNew.Store(true)
+			hello, err = ask()
+		}
+	}
+	if err == nil && !offers(hello.Get("supportedVersions")) {
+		err = errors.New("it does not speak protocol version " + newVersion)
+	}
+	return hello, err
+}
+
+func (c *conn) initialize(ctx context.Context) error {
+	hello, err := c.roundTrip(ctx, &exchange{method: "initialize", params: rawjson.Object{
+		{Name: "protocolVersion", Value: rawjson.Quote(cmp.Or(c.cfg.Version, oldVersion))},
+		{Name: "capabilities", Value: []byte(ownCapabilities)},
+		{Name: "clientInfo", Value: c.clientInfo},
+	}})
+	if err != nil {
+		return err
+	}
+	version := hello.Text("protocolVersion")
+	if err := CheckVersion(version); err != nil {
+		return err
+	}
+	c.greeted(min(version, oldVersion), hello) // some servers echo any version
+	return c.transport.post(ctx, notification("notifications/initialized", nil))
+}
+
+func (c *conn) greeted(version string, hello rawjson.Object) {
+	c.hello.Store(&greeting{version, hello.Text("instructions"), hello.Object("capabilities")})
+}
+
+// start follows the server's changes, and reads its lists.
+func (c *conn) start(ctx context.Context) error {
+	c.followChanges(ctx)
+	tools, err := c.list(ctx, toolList)
+	if err != nil {
+		return err
+	}
+	hello := c.hello.Load()
+	c.server.publish(nil, func(l *Listing) {
+		l.Instructions, l.Capabilities = hello.instructions, hello.capabilities
+		c.server.setTools(l, tools, c.mirrorsParams())
+	})
+	c.beginRefreshing()
+	deadline, _ := ctx.Deadline()
+	extras, cancel := context.WithTimeout(ctx, min(extrasWait, time.Until(deadline)/2))
+	defer cancel()
+	c.resubscribe(extras)
+	c.awaitRefresh(extras, promptList, resourceList, templateList)
+	return nil
+}

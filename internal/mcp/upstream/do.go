@@ -1,0 +1,272 @@
+package upstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
+)
+
+const (
+	maxRounds   = 32 // of a new server's requests for input, in one call
+	maxTries    = 4  // of a request that has not run
+	maxQueued   = 8 << 20
+	eventWeight = 256
+	changeWait  = 250 * time.Millisecond // how long a result waits for the list that its call changed
+)
+
+// Do sends a request and returns its result. An error that the server sent is a
+// bare *jsonrpc.Error, and no other error is or wraps one.
+func (s *Server) Do(ctx context.Context, call *Call) (rawjson.Object, error) {
+	s, err := s.enter()
+	if err != nil {
+		return nil, err
+	}
+	defer s.leave()
+	result, err := s.converse(ctx, call)
+	return result, s.outward(ctx, err)
+}
+
+// outward returns an error as the package's callers get it.
+func (s *Server) outward(ctx context.Context, err error) error {
+	switch {
+	case err == nil || rpcError(err) != nil:
+		return err
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return s.failure(err)
+}
+
+// converse makes a call, and again for as long as a new server wants input that Ask can give.
+func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, error) {
+	params := call.Params
+	if state := params.Text("requestState"); isParkedState(state) {
+		return s.parked.resume(ctx, state, call)
+	}
+	for round := range maxRounds {
+		result, err := s.deliver(ctx, call, params)
+		if err != nil || call.Ask == nil || string(result.Get("resultType")) != inputRequired {
+			return result, err
+		}
+		requests := result.Object("inputRequests")
+		var responses json.RawMessage
+		if len(requests) > 0 {
+			answers := slices.Clone(requests)
+			for i, m := range requests {
+				request, _ := rawjson.ParseObject(m.Value)
+				if answers[i].Value, err = call.ask(ctx, request.Text("method"), request.Get("params")); err != nil {
+					return nil, unanswered(request.Text("method"), err)
+				}
+			}
+			responses = answers.JSON()
+		} else if !pause(ctx, min(backoff(round), time.Second), nil) { // it is busy
+			return nil, ctx.Err()
+		}
+		params = call.Params.With("inputResponses", responses).With("requestState", result.Get("requestState"))
+	}
+	return nil, fmt.Errorf("it still wants input after %d rounds", maxRounds)
+}
+
+// ask calls Ask with params that are never absent, and checks the answer, which goes into a message as it is.
+func (call *Call) ask(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+	if params == nil {
+		params = json.RawMessage("{}")
+	}
+	answer, err := call.Ask(ctx, method, params)
+	if err == nil {
+		_, err = rawjson.ParseObject(answer)
+	}
+	return answer, err
+}
+
+// deliver gets one request run. It tries again only where the server cannot have run it.
+func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object) (rawjson.Object, error) {
+	for try, signIns := 1, 0; ; try++ {
+		c, err := s.ready(ctx)
+		if errors.Is(err, errReplaced) {
+			if s, err = s.enter(); err == nil {
+				defer s.leave()
+				return s.deliver(ctx, call, params)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		result, err := c.call(ctx, call, params)
+		if _, again := err.(notRun); !again { //nolint:errorlint // a wrapped one is another request's
+			return result, err
+		}
+		if challenge, ok := errors.AsType[*signin.Challenge](err); ok && c.lost.Err() == nil {
+			if signIns++; signIns > maxSignIns {
+				err = s.cfg.Account.Needed(challenge)
+			} else if err = s.cfg.Account.Meet(ctx, challenge, func() {}); err == nil {
+				continue
+			}
+			if errors.Is(err, signin.ErrNeeded) && challenge.Status == http.StatusUnauthorized {
+				// The state follows if the whole server wants a sign-in, and not just this tool.
+				if c.refresh(toolList); !c.awaitRefreshFor(ctx, lastWords, toolList) && c.lost.Err() != nil && try < maxTries {
+					continue
+				}
+			}
+		} else if status, ok := errors.AsType[*statusError](err); ok && status.mismatch() && try == 1 {
+			c.refresh(toolList) // its x-mcp-header annotations may have changed
+			c.awaitRefreshFor(ctx, s.cfg.Timeout, toolList)
+			continue
+		} else if c.lost.Err() != nil && try < maxTries {
+			continue
+		}
+		return nil, fmt.Errorf("the call did not run: %w", err)
+	}
+}
+
+func (c *conn) call(ctx context.Context, call *Call, params rawjson.Object) (rawjson.Object, error) {
+	hello := c.hello.Load()
+	ex := &exchange{method: call.Method, version: hello.version, params: params, call: call}
+	if call.Method == "tools/call" {
+		if c.cfg.Locked && c.changes.Load() > 0 && !c.awaitRefreshFor(ctx, c.cfg.Timeout, toolList) {
+			return nil, notRun{errors.New("its tools have changed, and could not be checked against the lock file")}
+		}
+		var err error
+		if ex.headers, err = c.server.Listing().tool(params.Text("name")); err != nil {
+			return nil, err
+		}
+	}
+	if hello.version != newVersion {
+		if params.Get("requestState") != nil {
+			return nil, errUnknownState
+		}
+		if call.Log != nil && call.LogLevel != "" && !c.logging.Load() && hello.capabilities.Get("logging") != nil {
+			c.enableLogging(ctx)
+		}
+	}
+	changes := c.changes.Load()
+	if err := c.begin(ctx, ex); err != nil {
+		return nil, err
+	}
+	result, err := ex.follow(ctx, call)
+	if err == nil {
+		c.served.Store(true)
+		if c.changes.Load() != changes {
+			c.awaitRefreshFor(ctx, changeWait, toolList)
+		}
+	}
+	return result, err
+}
+
+// enableLogging asks an old server for its whole log, since the level is the
+// session's. Each call then gets the part that it asked for.
+func (c *conn) enableLogging(ctx context.Context) {
+	bounded, cancel := context.WithTimeout(ctx, lastWords)
+	defer cancel()
+	_, _ = c.request(bounded, "logging/setLevel", rawjson.Object{{Name: "level", Value: rawjson.Quote(wire.Lowest)}})
+	if ctx.Err() == nil {
+		c.logging.Store(true)
+	}
+}
+
+// follow waits for the result of a call, or parks it at a question.
+func (ex *exchange) follow(ctx context.Context, call *Call) (rawjson.Object, error) {
+	result, q, err := ex.await(ctx, call)
+	if q != nil {
+		return ex.conn.server.parked.park(ctx, ex, q, call)
+	}
+	if rpcError(err) == nil && !result.True("isError") {
+		return result, err
+	}
+	// The server's echo of a refusal is often misleading. Where the question may have
+	// been another call's, the server's own words stay.
+	ex.conn.mu.Lock()
+	refusal := ex.refusal
+	ex.conn.mu.Unlock()
+	switch {
+	case refusal != nil && !errors.Is(refusal, errNoOwner):
+		return nil, refusal
+	case refusal != nil && err != nil:
+		return nil, fmt.Errorf("it failed (%w) after %w", err, refusal)
+	}
+	if e := rpcError(err); e != nil && e.Code == mcp.CodeURLElicitationRequired {
+		data, _ := rawjson.ParseObject(e.Data)
+		elicitations, _ := rawjson.ParseArray(data.Get("elicitations"))
+		for _, params := range elicitations {
+			ex.conn.expectVisit(params, call)
+		}
+	}
+	return result, err
+}
+
+// An event is a message for the caller, ahead of the result.
+type event struct {
+	params   rawjson.Object // of progress, or of a log message
+	log      bool
+	question *question
+}
+
+// push queues an event. Past the limit, the oldest notifications make room.
+func (ex *exchange) push(e event) {
+	if ex.done {
+		return
+	}
+	ex.events, ex.queued = append(ex.events, e), ex.queued+e.weight()
+	for i := 0; ex.queued > maxQueued && i < len(ex.events)-1; {
+		if ex.events[i].question != nil {
+			i++
+			continue
+		}
+		ex.queued -= ex.events[i].weight()
+		copy(ex.events[1:], ex.events[:i])
+		ex.events[0], ex.events = event{}, ex.events[1:]
+	}
+	nudge(ex.wake)
+}
+
+func (e *event) weight() int { return eventWeight + e.params.Size() }
+
+// await passes events to call until the exchange ends, or a question comes that only a later call can answer.
+func (ex *exchange) await(ctx context.Context, call *Call) (rawjson.Object, *question, error) {
+	c, ended := ex.conn, false
+	defer func() {
+		if !ended { // ctx is over, or a function of call has panicked
+			c.abandon(ex, context.Canceled)
+		}
+	}()
+	for {
+		c.mu.Lock()
+		e, done := event{}, ex.done
+		found := len(ex.events) > 0
+		if found {
+			e, ex.events[0], ex.events = ex.events[0], event{}, ex.events[1:]
+			ex.queued -= e.weight()
+		}
+		c.mu.Unlock()
+		switch {
+		case !found && done:
+			ended = true
+			return ex.result, nil, ex.err
+		case ctx.Err() != nil:
+			return nil, nil, ctx.Err()
+		case !found:
+			select {
+			case <-ex.wake:
+			case <-ctx.Done():
+			}
+		case e.question != nil:
+			if ended = ex.put(ctx, e.question, call); ended {
+				return nil, e.question, nil
+			}
+		case !e.log && call.Progress != nil:
+			call.Progress(e.params)
+		case e.log && call.Log != nil && wire.Reaches(e.params.Text("level"), call.LogLevel):
+			call.Log(e.params)
+		}
+	}
+}

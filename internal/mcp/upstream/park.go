@@ -1,0 +1,147 @@
+package upstream
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+const (
+	parkedLife    = 10 * time.Minute
+	maxParked     = 1000
+	statePrefix   = "toolmux-parked-"
+	gatherWait    = 20 * time.Millisecond
+	inputRequired = `"input_required"`
+)
+
+var errUnknownState = errors.New("the call that this answer is for has expired or has been answered already; nothing was run")
+
+// A parking holds the calls to an old server that wait for their callers to come back with an answer.
+type parking struct {
+	mu    sync.Mutex
+	calls map[string]*parkedCall
+}
+
+type parkedCall struct {
+	ex        *exchange
+	questions []*question
+	expiry    *time.Timer
+}
+
+func questionKey(i int) string { return fmt.Sprint("question", i+1) }
+
+func isParkedState(state string) bool { return strings.HasPrefix(state, statePrefix) }
+
+// gather returns first, and the questions that follow it at once, so that one round trip answers them all.
+func (ex *exchange) gather(ctx context.Context, first *question, call *Call) []*question {
+	questions := []*question{first}
+	for found := true; found && pause(ctx, gatherWait, nil); {
+		var more []*question
+		ex.conn.mu.Lock()
+		ex.events = slices.DeleteFunc(ex.events, func(e event) bool {
+			if e.question != nil {
+				more, ex.queued = append(more, e.question), ex.queued-e.weight()
+			}
+			return e.question != nil
+		})
+		ex.conn.mu.Unlock()
+		found = false
+		for _, q := range more {
+			if ex.put(ctx, q, call) {
+				questions, found = append(questions, q), len(questions) < maxQuestions
+			}
+		}
+	}
+	return slices.DeleteFunc(questions, func(q *question) bool { return q.open.Err() != nil })
+}
+
+// park returns the input_required result that a new server would have sent.
+func (p *parking) park(ctx context.Context, ex *exchange, first *question, call *Call) (rawjson.Object, error) {
+	questions := ex.gather(ctx, first, call)
+	if len(questions) == 0 || ctx.Err() != nil {
+		return ex.follow(ctx, call)
+	}
+	ex.conn.mu.Lock()
+	ex.parkedAt = clock()
+	ex.conn.changed.broadcast()
+	ex.conn.mu.Unlock()
+	state := statePrefix + rand.Text()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.calls) >= maxParked {
+		ex.conn.abandon(ex, context.Canceled)
+		return nil, fmt.Errorf("the call was cancelled at its question, since %d others wait for answers", maxParked)
+	}
+	if p.calls == nil {
+		p.calls = map[string]*parkedCall{}
+	}
+	ex.conn.server.busy.Add(1)
+	p.calls[state] = &parkedCall{ex, questions, time.AfterFunc(parkedLife, func() {
+		if p.take(state) != nil {
+			ex.conn.abandon(ex, context.Canceled)
+			ex.conn.server.leave()
+		}
+	})}
+	requests := make(rawjson.Object, len(questions))
+	for i, q := range questions {
+		request := rawjson.Object{{Name: "method", Value: rawjson.Quote(q.method)}}.With("params", q.params)
+		requests[i] = rawjson.Member{Name: questionKey(i), Value: request.JSON()}
+	}
+	return rawjson.Object{
+		{Name: "resultType", Value: []byte(inputRequired)},
+		{Name: "inputRequests", Value: requests.JSON()},
+		{Name: "requestState", Value: rawjson.Quote(state)},
+	}, nil
+}
+
+func (p *parking) take(state string) *parkedCall {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	parked := p.calls[state]
+	if parked != nil {
+		delete(p.calls, state)
+		parked.expiry.Stop()
+	}
+	return parked
+}
+
+// resume answers the questions of a parked call, and follows that call for its new caller.
+func (p *parking) resume(ctx context.Context, state string, call *Call) (rawjson.Object, error) {
+	parked := p.take(state)
+	if parked == nil {
+		return nil, errUnknownState
+	}
+	ex, c, responses := parked.ex, parked.ex.conn, call.Params.Object("inputResponses")
+	defer c.server.leave()
+	c.mu.Lock()
+	c.awaitTurn(ctx, ex) // another call of its party may have taken it
+	ex.owner, ex.call, ex.parkedAt = call.Owner, call, 0
+	for i, q := range parked.questions {
+		if answer := responses.Get(questionKey(i)); rawjson.IsObject(answer) {
+			c.answer(q, answer, nil)
+		} else {
+			ex.push(event{question: q})
+		}
+	}
+	c.mu.Unlock()
+	return ex.follow(ctx, call)
+}
+
+// drop forgets the calls of a server that has closed.
+func (p *parking) drop(s *Server) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for state, parked := range p.calls {
+		if parked.ex.conn.server == s {
+			delete(p.calls, state)
+			parked.expiry.Stop()
+		}
+	}
+}

@@ -1,0 +1,289 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/sys/proc"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
+)
+
+func TestMain(m *testing.M) {
+	mcptest.Main()
+	goleak.VerifyTestMain(m)
+}
+
+func withDefaults(cfg Config) Config {
+	cfg.Name, cfg.Timeout, cfg.CallTimeout = "s", cmp.Or(cfg.Timeout, 30*time.Second), cmp.Or(cfg.CallTimeout, 30*time.Second)
+	cfg.MaxBytes, cfg.MaxItems, cfg.MaxPages = cmp.Or(cfg.MaxBytes, 64<<20), 100, 10
+	cfg.Select = func(tools []rawjson.Object) ([]rawjson.Object, []string) { return tools, nil }
+	cfg.Secrets, cfg.Logger, cfg.OnState, cfg.OnListing = strings.NewReplacer(), slog.New(slog.DiscardHandler), func() {}, func() {}
+	return cfg
+}
+
+func start(t testing.TB, cfg Config) *Server {
+	t.Helper()
+	if cfg.URL != nil {
+		var release func()
+		cfg.Client, release = NewClient(cfg.URL)
+		t.Cleanup(release)
+	}
+	s := New(withDefaults(cfg))
+	s.Start()
+	t.Cleanup(func() { s.Close(Quickly) })
+	<-s.Loaded()
+	if state, err := s.Status(); state != Connected {
+		t.Fatal(state, err)
+	}
+	return s
+}
+
+func overStdio(o mcptest.Options) Config {
+	return Config{Process: &proc.Spec{Command: mcptest.Command(), Args: o.Args(), Env: os.Environ()}}
+}
+
+func at(address string) Config {
+	u, _ := url.Parse(address)
+	return Config{URL: u}
+}
+
+func eachServer(t *testing.T, test func(t *testing.T, s *Server, era string)) {
+	t.Parallel()
+	for _, era := range []string{mcptest.Old, mcptest.New} {
+		o := mcptest.Options{Era: era}
+		t.Run(era+" stdio", func(t *testing.T) { test(t, start(t, overStdio(o)), era) })
+		t.Run(era+" http", func(t *testing.T) { test(t, start(t, at(o.Serve(t))), era) })
+	}
+}
+
+func object(text string) rawjson.Object {
+	o, err := rawjson.ParseObject([]byte(text))
+	if err != nil {
+		panic(err)
+	}
+	return o
+}
+
+func toolCall(owner any, name, args string) *Call {
+	return &Call{Method: "tools/call", Params: object(fmt.Sprintf(`{"name":%q,"arguments":%s}`, name, args)), Owner: owner, Capabilities: []byte(ownCapabilities)}
+}
+
+// text returns a result or an error as text.
+func text(result rawjson.Object, err error) string {
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	return string(result.JSON())
+}
+
+func want(t testing.TB, got any, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if s := fmt.Sprint(got); !strings.Contains(s, part) {
+			t.Errorf("got %.500s, want it to hold %s", s, part)
+		}
+	}
+}
+
+// answering returns the call that goes on from an input_required result.
+func answering(call *Call, result rawjson.Object, answer string) *Call {
+	next := *call
+	responses := rawjson.Object{}
+	for _, m := range result.Object("inputRequests") {
+		responses = responses.With(m.Name, []byte(answer))
+	}
+	next.Owner, next.Params = new(int), call.Params.With("inputResponses", responses.JSON()).With("requestState", result.Get("requestState"))
+	return &next
+}
+
+func TestQuestionsComeBackAsResults(t *testing.T) {
+	eachServer(t, func(t *testing.T, s *Server, era string) {
+		ctx, call := t.Context(), toolCall(1, "elicit", `{"text":"who?","count":2}`)
+		first, err := s.Do(ctx, call)
+		want(t, text(first, err), "input_required", "elicitation/create", "who?")
+		if era == mcptest.Old { // with no answer, it asks again
+			unanswered := answering(call, first, "null")
+			first, err = s.Do(ctx, unanswered)
+			want(t, text(first, err), "input_required", "who?")
+		}
+		second, err := s.Do(ctx, answering(call, first, `{"action":"decline"}`))
+		want(t, text(second, err), "input_required")
+		last := answering(call, second, `{"action":"accept","content":{"answer":"me"}}`)
+		want(t, text(s.Do(ctx, last)), "accept me")
+
+		call = toolCall(1, "sample", `{"text":"hi"}`)
+		first, err = s.Do(ctx, call)
+		want(t, text(first, err), "sampling/createMessage")
+		want(t, text(s.Do(ctx, answering(call, first, `{"role":"assistant","model":"m","content":{"type":"text","text":"hello"}}`))), "hello")
+		if era == mcptest.New {
+			return
+		}
+		want(t, text(s.Do(ctx, last)), "error: ", "nothing was run")
+		last.Params = last.Params.With("requestState", []byte(`"made up"`))
+		want(t, text(s.Do(ctx, last)), "error: ", "nothing was run")
+		for tool, args := range map[string]string{"sample": `{}`, "elicit": `{"url":"http://127.0.0.1/"}`} {
+			call = toolCall(1, tool, args)
+			call.Capabilities = []byte(`{"elicitation":{}}`)
+			want(t, text(s.Do(ctx, call)), "error: ", "lacks the capability")
+		}
+		if s.busy.Load() != 0 {
+			t.Errorf("%d calls are left", s.busy.Load())
+		}
+	})
+}
+
+func TestAParkedCallExpires(t *testing.T) {
+	t.Parallel()
+	s, call := start(t, overStdio(mcptest.Options{Era: mcptest.Old})), toolCall(1, "elicit", `{}`)
+	result, _ := s.Do(t.Context(), call)
+	s.parked.mu.Lock()
+	s.parked.calls[result.Text("requestState")].expiry.Reset(0)
+	s.parked.mu.Unlock()
+	mcptest.Eventually(t, "it is dropped", func() bool { return s.busy.Load() == 0 })
+	want(t, text(s.Do(t.Context(), answering(call, result, `{"action":"accept"}`))), "expired")
+	want(t, text(s.Do(t.Context(), toolCall(2, "elicit", `{}`))), "input_required")
+}
+
+func TestCloseFreesARemoteServer(t *testing.T) {
+	t.Parallel()
+	o := mcptest.Options{Era: mcptest.Old, Journal: t.TempDir() + "/journal"}
+	s, done := start(t, at(o.Serve(t))), make(chan string) // the server's cleanup waits for its handlers
+	want(t, text(s.Do(t.Context(), toolCall(1, "elicit", `{}`))), "input_required")
+	go func() { done <- text(s.Do(t.Context(), toolCall(2, "sleep", `{"id":"x","ms":60000}`))) }()
+	mcptest.Eventually(t, "the call runs", func() bool { return len(mcptest.Journal(o.Journal, "call")) == 1 })
+	s.Close(Gently)
+	want(t, <-done, "unknown", "closed")
+	mcptest.Eventually(t, "it is cancelled", func() bool { return len(mcptest.Journal(o.Journal, "cancelled")) == 1 })
+}
+
+func TestEndlessQuestionsAreCutOff(t *testing.T) {
+	t.Parallel()
+	s, call := start(t, at(mcptest.Options{}.Serve(t))), toolCall(1, "elicit", `{"count":1000}`)
+	call.Ask = func(context.Context, string, json.RawMessage) (json.RawMessage, error) {
+		return []byte(`{"action":"decline"}`), nil
+	}
+	want(t, text(s.Do(t.Context(), call)), "32 rounds")
+	call.Ask = func(context.Context, string, json.RawMessage) (json.RawMessage, error) {
+		return []byte(`{"a":1}}`), nil
+	}
+	want(t, text(s.Do(t.Context(), call)), "got no answer")
+}
+
+func TestLogsAndMeta(t *testing.T) {
+	eachServer(t, func(t *testing.T, s *Server, _ string) {
+		var levels []string
+		call := toolCall(1, "log", `{"text":"x"}`)
+		call.LogLevel, call.Log = "info", func(params rawjson.Object) { levels = append(levels, params.Text("level")) }
+		if _, err := s.Do(t.Context(), call); err != nil || fmt.Sprint(levels) != "[info error]" {
+			t.Error(levels, err)
+		}
+		call = toolCall(1, "inspect", `{}`)
+		call.Meta = object(`{"traceparent":"00-1","progressToken":"theirs"}`)
+		if got := text(s.Do(t.Context(), call)); !strings.Contains(got, "00-1") || strings.Contains(got, "theirs") {
+			t.Error(got)
+		}
+	})
+}
+
+func TestAVisitIsReportedComplete(t *testing.T) {
+	t.Parallel()
+	s, completed := start(t, overStdio(mcptest.Options{Era: mcptest.Old})), make(chan string, 1)
+	call := toolCall(1, "fail", `{"code":-32042,"data":{"elicitations":[{"mode":"url","elicitationId":"visit"}]}}`)
+	call.Completed = func(params rawjson.Object) { completed <- params.Text("elicitationId") }
+	_, _ = s.Do(t.Context(), call)
+	_, _ = s.Do(t.Context(), toolCall(2, "visited", `{}`))
+	mcptest.Eventually(t, "the first caller hears", func() bool { return len(completed) == 1 })
+}
+
+func TestListsAndSubscriptions(t *testing.T) {
+	eachServer(t, func(t *testing.T, s *Server, _ string) {
+		ctx := t.Context()
+		_, _ = s.Do(ctx, toolCall(1, "grow", `{"text":"more"}`))
+		mcptest.Eventually(t, "the lists follow", func() bool {
+			l := s.Listing()
+			return len(l.Prompts) == 2 && len(l.Resources) == 2 && len(l.Templates) == 1 && l.Instructions == "Use test well."
+		})
+		want(t, text(s.Do(ctx, &Call{Method: "resources/read", Params: object(`{"uri":"test://items/7"}`)})), "test test://items/7")
+		want(t, text(s.Do(ctx, &Call{Method: "prompts/get", Params: object(`{"name":"greet"}`)})), "test greets")
+
+		updates := make(chan string, 1000)
+		stop, err := s.Subscribe(ctx, "test://readme", func(params rawjson.Object) { updates <- string(params.JSON()) })
+		if err != nil {
+			t.Fatal(err)
+		}
+		stopOther, _ := s.Subscribe(ctx, "test://readme", func(rawjson.Object) {})
+		stopOther()
+		hears := func(when string) {
+			t.Helper()
+			for len(updates) > 0 {
+				<-updates
+			}
+			mcptest.Eventually(t, "an update comes "+when, func() bool {
+				_, _ = s.Do(ctx, toolCall(1, "touch", `{"url":"test://readme"}`))
+				return len(updates) > 0
+			})
+			want(t, <-updates, `{"uri":"test://readme"}`)
+		}
+		hears("at first")
+		s.conn.Load().abort(os.ErrClosed)
+		hears("after a restart")
+		cfg := s.cfg
+		cfg.Replaces = s
+		next := New(cfg)
+		next.Start()
+		defer next.Close(Quickly)
+		s.Retire()
+		hears("after a replacement")
+		stop()
+		mcptest.Eventually(t, "the server is told", func() bool {
+			next.subs.turn <- struct{}{}
+			defer func() { <-next.subs.turn }()
+			return len(next.conn.Load().watched) == 0
+		})
+	})
+}
+
+func TestUpdatesOfParts(t *testing.T) {
+	subs, heard := newSubscriptions(), 0
+	subs.byURI["file:///a"] = []*subscriber{{func(rawjson.Object) { heard++ }}}
+	for _, uri := range []string{"file:///a", "file:///a/b/c", "file:///ab", "file:///", ""} {
+		subs.updated(rawjson.Object{{Name: "uri", Value: rawjson.Quote(uri)}})
+	}
+	if heard != 2 {
+		t.Errorf("heard %d updates", heard)
+	}
+}
+
+func TestASlowCallerHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	s, w := scripted(t, Config{})
+	release, last, seen := make(chan struct{}), "", 0
+	slow := toolCall("slow", "a", `{}`)
+	slow.Progress = func(params rawjson.Object) {
+		<-release
+		last, seen = string(params.Get("progress")), seen+1
+	}
+	done, id := w.call(t.Context(), s, slow)
+	for i := range 1000 {
+		w.say(`{"method":"notifications/progress","params":{"progressToken":%s,"progress":%d,"message":%q}}`, id, i, strings.Repeat("x", 20_000))
+	}
+	w.reply(id)
+	other, otherID := w.call(t.Context(), s, toolCall("other", "a", `{}`))
+	w.reply(otherID)
+	<-other
+	close(release)
+	if <-done; last != "999" || seen > 500 {
+		t.Errorf("the slow caller saw %d reports, and %s last", seen, last)
+	}
+}

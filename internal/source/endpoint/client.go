@@ -1,0 +1,226 @@
+package endpoint
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/toolmux/toolmux/internal/httpx"
+)
+
+const (
+	defaultTimeout = 30 * time.Second
+	defaultLimit   = 64 << 20
+	maxErrorBody   = 16 << 10
+	minSecret      = 8 // shorter values, such as a version, would blank ordinary text
+	minPassword    = 4 // for what is known to be a key
+)
+
+// A Client calls endpoints with one set of headers and limits.
+type Client struct {
+	http    *http.Client
+	own     *http.Transport // nil if the user brought a client
+	header  http.Header
+	timeout time.Duration
+	limit   int64
+}
+
+// NewClient returns a client. A nil base, and a zero timeout or limit, mean the default.
+func NewClient(base *http.Client, headers map[string]string, timeout time.Duration, limit int64) (*Client, error) {
+	if timeout < 0 || limit < 0 {
+		return nil, errors.New("the timeout and the response size limit can't be negative")
+	}
+	c := &Client{header: http.Header{}, timeout: cmp.Or(timeout, defaultTimeout), limit: cmp.Or(limit, defaultLimit)}
+	for name, value := range headers {
+		if name == "" || escape(name, "!#$%&'*+^`|") != name {
+			return nil, errors.New("a header's name is empty, or has a space, a colon or the like in it")
+		}
+		if value = strings.TrimSpace(value); strings.ContainsFunc(value, isControl) {
+			return nil, fmt.Errorf("header %s: the value holds a line break or another control character", name)
+		}
+		c.header.Set(name, value)
+	}
+	if base == nil {
+		c.own = &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 64,
+			TLSHandshakeTimeout: c.timeout, IdleConnTimeout: 90 * time.Second}
+		base = &http.Client{Transport: c.own}
+	}
+	c.http = httpx.Client(base)
+	return c, nil
+}
+
+// CloseIdleConnections ends the connections that the client keeps. It stays usable.
+func (c *Client) CloseIdleConnections() {
+	if c.own != nil {
+		c.own.CloseIdleConnections()
+	}
+}
+
+// HasHeader reports whether the client sets the named header.
+func (c *Client) HasHeader(name string) bool { return c.header.Values(name) != nil }
+
+// HasHeaders reports whether the client sets any header.
+func (c *Client) HasHeaders() bool { return len(c.header) > 0 }
+
+// ForDocuments returns a client with another size limit, and with the headers only if keyed.
+func (c *Client) ForDocuments(keyed bool, limit int64) *Client {
+	other := *c
+	if other.limit = limit; !keyed {
+		other.header = nil
+	}
+	return &other
+}
+
+// A Response is an answer with a status of 2xx.
+type Response struct {
+	Status    string // such as "HTTP 204 No Content"
+	MediaType string
+	Body      []byte
+	charset   string
+}
+
+// Text returns the body as UTF-8, or false if it is not text.
+func (r *Response) Text() (string, bool) {
+	charset, err := htmlindex.Get(r.charset)
+	if err != nil {
+		charset = encoding.Nop
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(charset.NewDecoder()), r.Body)
+	text := string(data)
+	return text, err == nil && utf8.ValidString(text) && !strings.Contains(text, "\x00")
+}
+
+// Call sends the request for args. A status outside 2xx is an error that holds the
+// status and the body.
+func (c *Client) Call(ctx context.Context, e *Endpoint, args json.RawMessage) (*Response, error) {
+	timed, stop := context.WithTimeout(ctx, c.timeout)
+	defer stop()
+	once, cancel := sendOnce(timed)
+	defer cancel()
+	req, err := e.request(once, args, c.header)
+	if err != nil {
+		return nil, fmt.Errorf("invalid arguments: %w", err)
+	}
+	resp, err := c.do(req, e.URL)
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return resp, err
+	case timed.Err() != nil:
+		return nil, fmt.Errorf("timed out after %v; the request may have run: %w", c.timeout, timed.Err())
+	}
+	return nil, cmp.Or(context.Cause(once), err)
+}
+
+func (c *Client) do(req *http.Request, t *Template) (*Response, error) {
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, httpx.Error(err)
+	}
+	defer resp.Body.Close()
+	r := &Response{Status: strings.TrimSpace(fmt.Sprintf("HTTP %d %s", resp.StatusCode, http.StatusText(resp.StatusCode)))}
+	mediaType, params, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	r.MediaType, r.charset = mediaType, params["charset"]
+	if resp.StatusCode/100 != 2 {
+		r.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 4*maxErrorBody))
+		return nil, c.refusal(r, t, resp.Header.Get("Retry-After"))
+	}
+	if r.Body, err = httpx.ReadAll(resp.Body, c.limit); err != nil {
+		return nil, fmt.Errorf("%s, but reading the body failed: %w", r.Status, err)
+	}
+	return r, nil
+}
+
+// refusal describes a failure, less any key that the server repeats in it.
+func (c *Client) refusal(r *Response, t *Template, retryAfter string) error {
+	body, _ := r.Text()
+	if retryAfter != "" {
+		body += "\nRetry-After: " + retryAfter
+	}
+	for _, secret := range c.secrets(t) {
+		body = strings.ReplaceAll(body, secret, "[redacted]")
+	}
+	if len(body) > maxErrorBody {
+		body = body[:maxErrorBody] + "\n[cut]"
+	}
+	return errors.New(strings.TrimSpace(r.Status + "\n" + strings.TrimSpace(strings.ToValidUTF8(body, "\uFFFD"))))
+}
+
+func (c *Client) secrets(t *Template) []string {
+	password, _ := t.origin.User.Password()
+	all, known := []string{t.origin.User.Username(), password}, []string{password}
+	for _, p := range t.segments {
+		for i := 0; i < len(p); i += 2 {
+			if !strings.Contains(t.Public, p[i]) {
+				all = append(all, httpx.PathKeys(p[i])...)
+			}
+		}
+	}
+	if t.origin.User != nil { // as it is sent
+		all = append(all, base64.StdEncoding.EncodeToString([]byte(t.origin.User.Username()+":"+password)))
+	}
+	for name, lines := range c.header {
+		if !strings.HasPrefix(name, "Accept") && !strings.HasSuffix(name, "-Version") && name != "Content-Type" && name != "User-Agent" {
+			all = append(all, strings.FieldsFunc(lines[0], func(r rune) bool { return strings.ContainsRune(" ;=,", r) })...)
+		}
+		if namesKey(name) {
+			known = append(known, lines[0][strings.LastIndexByte(lines[0], ' ')+1:])
+		}
+	}
+	for _, p := range t.pairs {
+		name, value, _ := strings.Cut(p[0], "=")
+		decoded, _ := url.QueryUnescape(value)
+		if all = append(all, value, decoded); namesKey(name) {
+			known = append(known, value, decoded)
+		}
+	}
+	slices.SortFunc(all, func(a, b string) int { return len(b) - len(a) })
+	return slices.DeleteFunc(all, func(s string) bool {
+		return len(s) < minPassword || len(s) < minSecret && !slices.Contains(known, s)
+	})
+}
+
+func namesKey(name string) bool {
+	return slices.ContainsFunc([]string{"auth", "key", "token", "secret", "pass"}, func(word string) bool {
+		return strings.Contains(strings.ToLower(name), word)
+	})
+}
+
+var errLost = errors.New("the connection closed before an answer came; the request may have run")
+
+// sendOnce returns a context that ends if net/http tries a request again, as it does
+// with a GET whose connection breaks. HTTP/2 does so only where the server says
+// that it has not run the request.
+func sendOnce(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var unanswered, http2 atomic.Bool
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn: func(info httptrace.GotConnInfo) {
+			if unanswered.Swap(true) && !http2.Load() {
+				cancel(errLost)
+				_ = info.Conn.Close() // or the write could win the race with the cancellation
+			}
+			conn, ok := info.Conn.(*tls.Conn)
+			http2.Store(ok && conn.ConnectionState().NegotiatedProtocol == "h2")
+		},
+		GotFirstResponseByte: func() { unanswered.Store(false) },
+	}), func() { cancel(nil) }
+}
