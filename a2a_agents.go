@@ -76,9 +76,7 @@ func loadAgents(ctx context.Context, agents map[string]AgentConfig, log *slog.Lo
 
 // startAgents is loadAgents that returns at once. Agents join as their cards arrive.
 func startAgents(agents map[string]AgentConfig, log *slog.Logger, changed func()) *AgentSource {
-	s := &AgentSource{log: log, changed: changed, transport: &http.Transport{
-		Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 32, IdleConnTimeout: 90 * time.Second,
-	}}
+	s := &AgentSource{log: log, changed: changed, transport: httpx.NewTransport()}
 	s.life, s.stop = context.WithCancel(context.Background())
 	for _, name := range slices.Sorted(maps.Keys(agents)) {
 		s.agents = append(s.agents, &remoteAgent{source: s, name: name, config: agents[name], recheck: make(chan struct{}, 1)})
@@ -252,11 +250,7 @@ func (a *remoteAgent) mustYield(name string) bool {
 
 // failure names the agent in err, and hides any header that the agent has quoted.
 func (a *remoteAgent) failure(err error) error {
-	text := err.Error()
-	for _, value := range a.config.Headers {
-		if secret := value[strings.LastIndexByte(value, ' ')+1:]; len(secret) >= 4 {
-			text = strings.ReplaceAll(text, secret, "[hidden]")
-		}
-	}
-	return fmt.Errorf("agent %q: %s", a.name, text)
+	var secrets httpx.Secrets
+	secrets.AddHeaders(a.config.Headers)
+	return fmt.Errorf("agent %q: %s", a.name, secrets.Redactor().Replace(err.Error()))
 }

@@ -174,7 +174,7 @@ func TestAgentTools(t *testing.T) {
 				"message":  "false no task",
 				"nothing":  "false Done.",
 				"question": "false Oslo",
-				"fail":     "true agent \"my peer\": the task ended as failed: the key [hidden] is wrong\nhalf",
+				"fail":     "true agent \"my peer\": the task ended as failed: the key {{header X-Key}} is wrong\nhalf",
 				" ":        "true invalid arguments: the task is empty",
 			} {
 				result := a2aCall(ctx, t, tk, name, task)

@@ -16,9 +16,11 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
 	a2alog "github.com/a2aproject/a2a-go/v2/log"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // A2AConfig configures the A2A agent that a toolkit serves.
@@ -176,12 +178,11 @@ func (s *a2aServer) serveRPC(w http.ResponseWriter, r *http.Request, isMCP bool)
 }
 
 // refuseRPC answers a request with an error, in the form of the SDK's own.
-func refuseRPC(w http.ResponseWriter, request []byte, code int, kind error, message string) {
+func refuseRPC(w http.ResponseWriter, request []byte, code int64, kind error, message string) {
 	o, _ := rawjson.ParseObject(request)
+	data, _ := json.Marshal([]any{a2a.NewError(kind, message).ErrorInfo()}) // it holds only strings
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(map[string]any{"jsonrpc": "2.0", "id": o.Get("id"), "error": map[string]any{
-		"code": code, "message": message, "data": []any{a2a.NewError(kind, message).ErrorInfo()},
-	}})
+	_, _ = w.Write(wire.Response(o.Get("id"), nil, &jsonrpc.Error{Code: code, Message: message, Data: data}).Line())
 }
 
 // ledger returns the store's record of used answers, or nil if it keeps none.

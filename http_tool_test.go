@@ -150,7 +150,7 @@ func TestHTTPToolResponses(t *testing.T) {
 		{200, "application/pdf", "\xe9", `{"type":"resource","resource":{"uri":"toolmux://response/t","mimeType":"application/pdf","blob":"6Q=="}}`},
 		{200, "text/plain", strings.Repeat("a", 101), "error: HTTP 200 OK, but reading the body failed: the response is too large: the limit is 100 bytes"},
 		{404, "text/plain", "no such user", "error: HTTP 404 Not Found\nno such user"},
-		{401, "text/plain", "bad key header-secret or query/secret", "error: HTTP 401 Unauthorized\nbad key [redacted] or [redacted]"},
+		{401, "text/plain", "bad key header-secret or query/secret", "error: HTTP 401 Unauthorized\nbad key {{header Authorization}} or {{query key}}"},
 		{500, "text/plain", strings.Repeat("a", 1<<20), "error: a\n[cut]"},
 	} {
 		base := webServer(t, func(w http.ResponseWriter, _ *http.Request) {
@@ -172,18 +172,19 @@ func TestErrorsHoldNoKeyFromTheURL(t *testing.T) {
 	base := webServer(t, func(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprint("no webhooks at ", r.URL.Path, " for k3y+value ", r.Header.Get("Authorization")), http.StatusNotFound)
 	}) + "/webhooks/k3y+value"
-	const want = "no webhooks at [redacted]/[redacted]"
+	const want = "no webhooks at {{path 0}}/{{path 0}}"
 	webWant(t, "http", webCall(t, webTool(t, toolmux.HTTPConfig{URL: strings.Replace(base, "//", "//me:password@", 1) + "/{id}"}), `{"id":"12345678"}`),
-		"error: HTTP 404 Not Found\n"+want+"/12345678 for [redacted] Basic [redacted]")
+		"error: HTTP 404 Not Found\n"+want+"/12345678 for {{path 0}} Basic {{url credentials}}")
 	tools, err := toolmux.OpenAPITools(t.Context(), "o", toolmux.OpenAPIConfig{BaseURL: base,
 		Data: []byte(`{"openapi": "3.0.0", "paths": {"/customers": {"get": {}}}}`)})
 	if err != nil {
 		t.Fatal(err)
 	}
-	webWant(t, "openapi", webCall(t, tools[0], `{}`), "error: HTTP 404 Not Found\n"+want+"/customers for [redacted]")
+	webWant(t, "openapi", webCall(t, tools[0], `{}`), "error: HTTP 404 Not Found\n"+want+"/customers for {{path 0}}")
 
-	webWant(t, "short", webCall(t, webTool(t, toolmux.HTTPConfig{URL: base + "?sort=Bearer", Headers: map[string]string{"Authorization": "Bearer s3cr3t"}}), `{}`),
-		"error:  Bearer [redacted]")
+	short := webServer(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "Bearer, s3cr3t", http.StatusNotFound) })
+	webWant(t, "short", webCall(t, webTool(t, toolmux.HTTPConfig{URL: short + "?sort=Bearer", Headers: map[string]string{"Authorization": "Bearer s3cr3t"}}), `{}`),
+		"error: Bearer, {{header Authorization}}")
 
 	model, _ := toolmux.NewModel(toolmux.LLMConfig{BaseURL: base, Model: "m"})
 	_, err = (&toolmux.Client{Model: model}).Run(t.Context(), toolmux.Input{Prompt: "hi"})

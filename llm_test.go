@@ -364,7 +364,7 @@ func TestLLMErrorsNameTheCauseAndNoKey(t *testing.T) {
 		"HTTP 403: /v1/": func(w http.ResponseWriter, r *http.Request) {
 			http.Error(w, fmt.Sprint(r.URL, r.Header, strings.Repeat(" SECRET-token", 1000)), http.StatusForbidden)
 		},
-		"bad_key: [hidden] is wrong": func(w http.ResponseWriter, _ *http.Request) {
+		"bad_key: {{llm apiKey}} is wrong": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "text/event-stream")
 			fmt.Fprint(w, `data: {"error":{"code":"bad_key","message":"\u0053ECRET-key is wrong"}}`+"\n\n")
 		},

@@ -14,6 +14,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/proc"
 )
 
@@ -97,7 +98,7 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 		return link, errors.New("oauth: clientCredentials needs a clientId and a clientSecret")
 	}
 	if c.ProtocolVersion != "" {
-		if err := upstream.CheckVersion(c.ProtocolVersion); err != nil {
+		if err := wire.CheckVersion(c.ProtocolVersion); err != nil {
 			return link, err
 		}
 	}
@@ -118,74 +119,21 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 	return link, err
 }
 
-// A secret is a value of a config that must not be shown, and the label that stands for it.
-type secret struct{ label, value string }
-
-// secrets returns the values of c that may be secrets and have at least that length, the longest first.
-func (c *ServerConfig) secrets(length int) []secret {
-	var all []secret
-	add := func(kind, name, value string) {
-		// A server may show one line of a key, a token without its "Bearer", or the password of a URL.
-		parts := append([]string{value}, strings.Split(value, "\n")...)
-		if _, token, ok := strings.Cut(value, " "); ok && kind == "header" {
-			parts = append(parts, token)
-		}
-		if u, err := url.Parse(value); err == nil {
-			password, _ := u.User.Password()
-			parts = append(parts, password)
-		}
-		for i, part := range parts {
-			label := "{{" + kind + " " + name + "}}"
-			if i > 0 {
-				label = fmt.Sprintf("{{%s %s %d}}", kind, name, i)
-			}
-			if part = strings.TrimSpace(part); len(part) >= length {
-				all = append(all, secret{label, part})
-			}
-		}
-	}
+// secrets returns the values of c that may be secrets.
+func (c *ServerConfig) secrets() *httpx.Secrets {
+	var secrets httpx.Secrets
 	for _, name := range c.InheritEnv {
-		add("host", name, os.Getenv(name))
+		secrets.Add("host", name, os.Getenv(name))
 	}
 	for name, value := range c.Env {
-		add("env", name, value)
+		secrets.Add("env", name, value)
 	}
-	for name, value := range c.Headers {
-		add("header", name, value)
-	}
+	secrets.AddHeaders(c.Headers)
 	if c.OAuth != nil {
-		add("oauth", "clientSecret", c.OAuth.ClientSecret)
+		secrets.Add("oauth", "clientSecret", c.OAuth.ClientSecret)
 	}
 	if u, err := url.Parse(c.URL); err == nil {
-		password, _ := u.User.Password()
-		add("url", "password", cmp.Or(password, u.User.Username()))
-		add("url", "query", u.RawQuery)
-		for name, values := range u.Query() {
-			add("query", name, values[0])
-		}
-		for i, key := range httpx.PathKeys(u.EscapedPath()) {
-			add("path", fmt.Sprint(i), key)
-		}
+		secrets.AddURL(u)
 	}
-	slices.SortFunc(all, func(a, b secret) int {
-		return cmp.Or(len(b.value)-len(a.value), len(a.label)-len(b.label), strings.Compare(a.label, b.label))
-	})
-	return all
-}
-
-// conceal replaces secrets by their labels, and reveal puts them back.
-func conceal(secrets []secret) *strings.Replacer {
-	var pairs []string
-	for _, s := range secrets {
-		pairs = append(pairs, s.value, s.label)
-	}
-	return strings.NewReplacer(pairs...)
-}
-
-func reveal(secrets []secret) *strings.Replacer {
-	var pairs []string
-	for _, s := range secrets {
-		pairs = append(pairs, s.label, s.value)
-	}
-	return strings.NewReplacer(pairs...)
+	return &secrets
 }

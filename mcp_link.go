@@ -34,8 +34,6 @@ type mcpServer struct {
 }
 
 const (
-	// minSecret is the length under which hiding a value would garble an error, and protect nothing.
-	minSecret = 4
 	// claimWait ends before early requests stop waiting for the load.
 	claimWait = loadWait - 500*time.Millisecond
 )
@@ -56,7 +54,7 @@ func (s *MCPSource) newServer(name string, config ServerConfig, locked *lockedSe
 		}
 		return server
 	}
-	link.Name, link.ClientVersion, link.Secrets = name, libraryVersion(), conceal(config.secrets(minSecret))
+	link.Name, link.ClientVersion, link.Secrets = name, libraryVersion(), config.secrets().Redactor()
 	link.Logger = cmp.Or(s.opts.Logger, slog.New(slog.DiscardHandler))
 	if link.StateLevel = slog.LevelWarn; s.opts.OnStatus != nil {
 		link.StateLevel = slog.LevelDebug

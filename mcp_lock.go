@@ -28,12 +28,7 @@ type Lock struct {
 	servers map[string]*lockedServer
 }
 
-const (
-	lockVersion = 1
-	// minLockSecret is the length from which a config's value is kept out of a lock. Shorter
-	// ones are words such as "true", which definitions hold for reasons of their own.
-	minLockSecret = 8
-)
+const lockVersion = 1
 
 type lockFile struct {
 	Version int                      `json:"version"`
@@ -116,7 +111,7 @@ func RecordLock(ctx context.Context, servers map[string]ServerConfig, opts *Load
 }
 
 func lockServer(l *upstream.Listing, config *ServerConfig) *lockedServer {
-	hide := conceal(config.secrets(minLockSecret))
+	hide, _ := config.secrets().Reversible()
 	sorted := func(items []rawjson.Object) []rawjson.Object {
 		hidden := make([]rawjson.Object, len(items))
 		for i, item := range items {
@@ -194,7 +189,7 @@ func (l *Lock) server(name string) *lockedServer {
 func (s *lockedServer) startsLazily() bool { return s != nil && len(s.Tools) > 0 }
 
 func (s *lockedServer) listing(config *ServerConfig) *upstream.Listing {
-	show := reveal(config.secrets(minLockSecret))
+	_, show := config.secrets().Reversible()
 	restore := func(items []rawjson.Object) []rawjson.Object {
 		items = slices.Clone(items)
 		for i, item := range items {

@@ -1,5 +1,5 @@
 // Package httpx holds the rules that every outgoing HTTP request follows: a key
-// goes only to the origin that it was set for, no error shows a URL, and a
+// goes only to the origin that it was set for, no error shows a URL or a secret, and a
 // response has a size limit.
 package httpx
 
@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 )
 
 const maxRedirects = 10
@@ -107,22 +108,6 @@ func ParseURL(s string) (*url.URL, error) {
 	return u, nil
 }
 
-// PathKeys returns what to blank where a server repeats an escaped path, of which any
-// long step may be a key. One that reads like a word counts only after its slash.
-func PathKeys(path string) (keys []string) {
-	for step := range strings.SplitSeq(path, "/") {
-		decoded, _ := url.PathUnescape(step)
-		switch {
-		case len(decoded) < 8:
-		case len(decoded) < 20 && !strings.ContainsAny(decoded, "0123456789"):
-			keys = append(keys, "/"+step, "/"+decoded)
-		default:
-			keys = append(keys, step, decoded, url.QueryEscape(decoded))
-		}
-	}
-	return keys
-}
-
 // Error returns err without the URL that net/http puts in it, since a path or a
 // query may hold a key. The result unwraps to err.
 func Error(err error) error {
@@ -151,4 +136,16 @@ func ReadAll(r io.Reader, limit int64) ([]byte, error) {
 		return nil, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit)
 	}
 	return data, Error(err)
+}
+
+// NewTransport returns a transport with connections of its own, for its owner to close.
+func NewTransport() *http.Transport {
+	return &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		ForceAttemptHTTP2:   true,
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: time.Minute},
+		TLSHandshakeTimeout: 10 * time.Second,
+		MaxIdleConnsPerHost: 256,
+		IdleConnTimeout:     90 * time.Second,
+	}
 }

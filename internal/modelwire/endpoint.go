@@ -42,7 +42,7 @@ type Endpoint struct {
 	refused    atomic.Bool // the server has refused the optional member
 	url        *url.URL
 	header     http.Header
-	secrets    []string
+	redactor   *strings.Replacer
 	client     *http.Client
 	timeout    time.Duration
 	maxRetries int
@@ -70,12 +70,14 @@ func New(config Config) (*Endpoint, error) {
 	if strings.HasSuffix(strings.TrimRight(base.Path, "/"), "/v1") { // users know Anthropic's URL with it and without
 		api.path = strings.TrimPrefix(api.path, "v1/")
 	}
-	base.Path, e.secrets = cmp.Or(base.Path, "/"), httpx.PathKeys(base.EscapedPath())
+	var secrets httpx.Secrets
+	secrets.AddURL(base)
+	base.Path = cmp.Or(base.Path, "/")
 	e.url, e.MaxTools, e.list, e.optional = base.JoinPath(api.path), api.maxTools, api.list, api.optional
 	if err := e.setMembers(&config, &api); err != nil {
 		return nil, fmt.Errorf("params: %w", err)
 	}
-	if err := e.setHeader(&config, &api); err != nil {
+	if err := e.setHeader(&config, &api, &secrets); err != nil {
 		return nil, err
 	}
 	return e, nil
@@ -129,7 +131,7 @@ func keyVariable(u *url.URL) string {
 	}[strings.ToLower(u.Hostname())]
 }
 
-func (e *Endpoint) setHeader(config *Config, api *api) error {
+func (e *Endpoint) setHeader(config *Config, api *api, secrets *httpx.Secrets) error {
 	key := strings.TrimSpace(config.APIKey)
 	if variable := keyVariable(e.url); key == "" && variable != "" {
 		key = strings.TrimSpace(os.Getenv(variable))
@@ -148,27 +150,10 @@ func (e *Endpoint) setHeader(config *Config, api *api) error {
 			}
 		}
 	}
-	password, _ := e.url.User.Password()
-	e.secrets = append(e.secrets, key, e.url.User.Username(), password)
-	for _, value := range config.Headers {
-		e.secrets = append(append(e.secrets, value), strings.Fields(value)...)
-	}
-	for _, values := range e.url.Query() {
-		e.secrets = append(e.secrets, values...)
-	}
-	slices.SortFunc(e.secrets, func(a, b string) int { return len(b) - len(a) })
+	secrets.Add("llm", "apiKey", key)
+	secrets.AddHeaders(config.Headers)
+	e.redactor = secrets.Redactor()
 	return nil
-}
-
-// redact removes the secrets from what a server has said. Hiding a very short value
-// would only garble the text.
-func (e *Endpoint) redact(text string) string {
-	for _, secret := range e.secrets {
-		if len(secret) >= 4 {
-			text = strings.ReplaceAll(text, secret, "[hidden]")
-		}
-	}
-	return text
 }
 
 // A Transcript is the encoded messages of a request. It only grows, so the turns of

@@ -62,12 +62,12 @@ func (e *Endpoint) Send(ctx context.Context, system string, tools json.RawMessag
 
 // presentable returns err with no secret in it, and at a length that suits a log.
 func (e *Endpoint) presentable(err error) error {
-	text := cmp.Or(e.redact(err.Error()), "it gave no reason")
+	text := cmp.Or(e.redactor.Replace(err.Error()), "it gave no reason")
 	if len(text) > maxErrorBytes {
 		text = strings.ToValidUTF8(text[:maxErrorBytes], "") + "…"
 	}
 	if failure, ok := errors.AsType[*Error](err); ok {
-		return &Error{Status: failure.Status, Code: e.redact(failure.Code), Message: text}
+		return &Error{Status: failure.Status, Code: e.redactor.Replace(failure.Code), Message: text}
 	}
 	if text != err.Error() {
 		return errors.New(text)

@@ -12,29 +12,12 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
-type field struct {
-	name     string
-	schema   rawjson.Object
-	required bool
-}
-
-func fieldsOf(schema json.RawMessage) (fields []field) {
-	o, _ := rawjson.ParseObject(schema)
-	var required []string
-	_ = json.Unmarshal(o.Get("required"), &required) // without it, nothing is required
-	for _, m := range o.Object("properties") {
-		property, _ := rawjson.ParseObject(m.Value)
-		fields = append(fields, field{m.Name, property, slices.Contains(required, m.Name)})
-	}
-	return fields
-}
-
 // HasFields reports whether the form asks for more than a yes or a no.
-func HasFields(schema json.RawMessage) bool { return fieldsOf(schema) != nil }
+func HasFields(schema json.RawMessage) bool { return Fields(schema) != nil }
 
 // Hint says how to reply to a form, or is empty if any text will do.
 func Hint(schema json.RawMessage, approval bool) string {
-	fields := fieldsOf(schema)
+	fields := Fields(schema)
 	switch {
 	case fields == nil:
 		return "Reply yes or no."
@@ -46,57 +29,46 @@ func Hint(schema json.RawMessage, approval bool) string {
 	}
 	hint := "Reply no, or with a line for each field:"
 	for _, f := range fields {
-		hint += fmt.Sprintf("\n%s: %s", f.name, f.kind())
-		if !f.required {
+		hint += fmt.Sprintf("\n%s: %s", f.Name, f.kind())
+		if !f.Required {
 			hint += ", optional"
 		}
-		if about := strings.TrimSpace(f.schema.Text("title") + " " + f.schema.Text("description")); about != "" {
+		if about := strings.TrimSpace(f.Schema.Text("title") + " " + f.Schema.Text("description")); about != "" {
 			hint += " (" + about + ")"
 		}
 	}
 	return hint
 }
 
-func (f *field) kind() string {
-	switch kind := f.schema.Text("type"); {
+// kind says what to write for a field.
+func (f *Field) kind() string {
+	var choices []string
+	for _, choice := range f.Choices() {
+		choices = append(choices, choice.Text)
+	}
+	switch kind := f.Schema.Text("type"); {
 	case kind == "boolean":
 		return "yes or no"
 	case kind == "number" || kind == "integer":
 		return "a number"
-	case kind == "array" && choices(f.schema.Object("items")) == nil:
+	case kind == "array" && choices == nil:
 		return "a list with commas"
 	case kind == "array":
-		return "any of " + strings.Join(choices(f.schema.Object("items")), ", ")
-	case choices(f.schema) != nil:
-		return "one of " + strings.Join(choices(f.schema), ", ")
+		return "any of " + strings.Join(choices, ", ")
+	case choices != nil:
+		return "one of " + strings.Join(choices, ", ")
 	}
 	return "text"
-}
-
-// choices returns the strings that a schema allows, in either of MCP's two forms.
-func choices(schema rawjson.Object) (list []string) {
-	for _, key := range []string{"enum", "oneOf", "anyOf"} {
-		values, _ := rawjson.ParseArray(schema.Get(key))
-		for _, value := range values {
-			if o, err := rawjson.ParseObject(value); err == nil {
-				value = o.Get("const")
-			}
-			if s := rawjson.Unquote(value); s != "" {
-				list = append(list, s)
-			}
-		}
-	}
-	return list
 }
 
 // Read returns the content that text gives the form, which the caller still has to
 // validate. A plain no declines a form that could not take it as a value. Free text
 // never accepts a form that has no fields or is an approval.
 func Read(schema json.RawMessage, approval bool, text string) (content json.RawMessage, accepted bool, err error) {
-	fields, text := fieldsOf(schema), strings.TrimSpace(text)
+	fields, text := Fields(schema), strings.TrimSpace(text)
 	approval = approval || fields == nil
-	yes, plain := yesOrNo(text)
-	switch lone := len(fields) == 1 && (!approval || yes && fields[0].schema.Text("type") == "boolean"); {
+	yes, plain := YesOrNo(text)
+	switch lone := len(fields) == 1 && (!approval || yes && fields[0].Schema.Text("type") == "boolean"); {
 	case text == "":
 		return nil, false, errors.New("it has no text")
 	case plain && !yes && !lone:
@@ -104,7 +76,7 @@ func Read(schema json.RawMessage, approval bool, text string) (content json.RawM
 	case yes && approval && !lone:
 		return nil, true, nil
 	}
-	if o, err := rawjson.ParseObject([]byte(text)); err == nil && slices.ContainsFunc(fields, func(f field) bool { return o.Get(f.name) != nil }) {
+	if o, err := rawjson.ParseObject([]byte(text)); err == nil && slices.ContainsFunc(fields, func(f Field) bool { return o.Get(f.Name) != nil }) {
 		return json.RawMessage(text), true, nil
 	}
 	if o := readLines(fields, text); o != nil && (approval || len(fields) > 1) {
@@ -114,64 +86,25 @@ func Read(schema json.RawMessage, approval bool, text string) (content json.RawM
 		return nil, false, errors.New("it is neither a plain yes nor a plain no")
 	}
 	if len(fields) > 1 {
-		if fields = slices.DeleteFunc(fields, func(f field) bool { return !f.required }); len(fields) != 1 {
+		if fields = slices.DeleteFunc(fields, func(f Field) bool { return !f.Required }); len(fields) != 1 {
 			return nil, false, errors.New("each line must be the name of a field, a colon and a value")
 		}
 	}
-	return rawjson.Object{{Name: fields[0].name, Value: value(fields[0].schema, text)}}.JSON(), true, nil
+	return rawjson.Object{{Name: fields[0].Name, Value: fields[0].Value(text, false)}}.JSON(), true, nil
 }
 
 // readLines returns nil unless every line names a field.
-func readLines(fields []field, text string) (o rawjson.Object) {
+func readLines(fields []Field, text string) (o rawjson.Object) {
 	for line := range strings.Lines(text) {
 		if strings.TrimSpace(line) == "" {
 			continue
 		}
 		name, rest, ok := strings.Cut(line, ":")
-		i := slices.IndexFunc(fields, func(f field) bool { return strings.EqualFold(f.name, strings.TrimSpace(name)) })
+		i := slices.IndexFunc(fields, func(f Field) bool { return strings.EqualFold(f.Name, strings.TrimSpace(name)) })
 		if !ok || i < 0 {
 			return nil
 		}
-		o = o.With(fields[i].name, value(fields[i].schema, strings.TrimSpace(rest)))
+		o = o.With(fields[i].Name, fields[i].Value(strings.TrimSpace(rest), false))
 	}
 	return o
-}
-
-// value returns text as the schema's type, or as a string if it is not of that type.
-func value(schema rawjson.Object, text string) json.RawMessage {
-	switch schema.Text("type") {
-	case "boolean":
-		if yes, ok := yesOrNo(text); ok {
-			return fmt.Append(nil, yes)
-		}
-	case "number", "integer":
-		if json.Valid([]byte(text)) {
-			return json.RawMessage(text)
-		}
-	case "array":
-		if _, err := rawjson.ParseArray([]byte(text)); err == nil {
-			return json.RawMessage(text)
-		}
-		var items []json.RawMessage
-		for item := range strings.SplitSeq(text, ",") {
-			items = append(items, value(schema.Object("items"), strings.TrimSpace(item)))
-		}
-		return rawjson.Array(items...)
-	}
-	list := choices(schema)
-	if i := slices.IndexFunc(list, func(s string) bool { return strings.EqualFold(s, text) }); i >= 0 && !slices.Contains(list, text) {
-		text = list[i]
-	}
-	return rawjson.Quote(text)
-}
-
-func yesOrNo(text string) (yes, ok bool) {
-	switch strings.Join(strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return strings.ContainsRune(" \t\r\n,.!", r) }), " ") {
-	case "yes", "y", "yes please", "ok", "okay", "sure", "true", "accept", "accepted", "approve", "approved", "allow",
-		"confirm", "confirmed", "done", "go ahead", "yes go ahead", "proceed":
-		return true, true
-	case "no", "n", "no thanks", "false", "decline", "declined", "deny", "denied", "reject", "rejected", "cancel", "stop":
-		return false, true
-	}
-	return false, false
 }

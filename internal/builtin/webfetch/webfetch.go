@@ -81,9 +81,10 @@ func client(guard *Guard) *http.Client {
 		}
 		return guard.Check(addr.Addr())
 	}}
-	return httpx.Client(&http.Client{Transport: &http.Transport{
-		DialContext: dialer.DialContext, DisableKeepAlives: true, ForceAttemptHTTP2: true, MaxResponseHeaderBytes: 1 << 20,
-	}})
+	transport := httpx.NewTransport()
+	transport.Proxy, transport.DialContext = nil, dialer.DialContext
+	transport.DisableKeepAlives, transport.MaxResponseHeaderBytes = true, 1<<20
+	return httpx.Client(&http.Client{Transport: transport})
 }
 
 func convert(body []byte, contentType string, from *url.URL, format Format) (string, error) {

@@ -14,6 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // keepAlive is the longest silence on a response. Proxies commonly give up at 60 s.
@@ -46,12 +47,12 @@ func (x *exchange) run(ctx context.Context, s *Server, id json.RawMessage) {
 	if x.session != nil { // the id is free before the client sees the response
 		x.session.finish(x.key)
 	}
-	x.respond(x.status(failure), response(id, result, failure))
+	x.respond(x.status(failure), wire.Response(id, result, failure))
 }
 
 // status returns the HTTP status that MCP gives to a response.
-func (x *exchange) status(failure *jsonrpc.Error) int {
-	switch {
+func (x *exchange) status(err error) int {
+	switch failure := wire.PeerError(err); {
 	case failure == nil:
 	case failure.Code == mcp.CodeUnsupportedProtocolVersion:
 		return http.StatusBadRequest
@@ -66,21 +67,21 @@ func (x *exchange) status(failure *jsonrpc.Error) int {
 
 var jsonType = []string{"application/json"}
 
-func (x *exchange) respond(status int, e envelope) {
+func (x *exchange) respond(status int, e wire.Message) {
 	if x.streaming {
 		x.event(e)
 		return
 	}
-	f, header := e.encode("", ""), x.w.Header()
+	f, header := e.Frame("", ""), x.w.Header()
 	header["Content-Type"] = jsonType
-	if size := f.size(); size > 2000 { // net/http counts a smaller body itself
+	if size := f.Size(); size > 2000 { // net/http counts a smaller body itself
 		header["Content-Length"] = []string{strconv.Itoa(size)}
 	}
 	x.w.WriteHeader(status)
-	_ = f.writeTo(x.w) // the client may have left
+	_ = f.Send(x.w) // the client may have left
 }
 
-func (x *exchange) event(e envelope) { _ = e.encode("event: message\ndata: ", "\n\n").writeTo(x.w) }
+func (x *exchange) event(e wire.Message) { _ = e.Frame("event: message\ndata: ", "\n\n").Send(x.w) }
 
 // stream lets write send something ahead of the result, unless that has gone.
 func (x *exchange) stream(write func()) {
@@ -100,10 +101,10 @@ func (x *exchange) stream(write func()) {
 	x.silence.set(x)
 }
 
-func (x *exchange) write(e envelope) { x.stream(func() { x.event(e) }) }
+func (x *exchange) write(e wire.Message) { x.stream(func() { x.event(e) }) }
 
 func (x *exchange) notify(method string, params rawjson.Object) {
-	x.write(notification(method, params))
+	x.write(wire.Notification(method, params))
 }
 
 func (x *exchange) request(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {

@@ -15,6 +15,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 const (
@@ -59,7 +60,7 @@ func (s *Server) HTTP(opts HTTPOptions) *HTTP {
 			&mcp.StreamableHTTPOptions{Stateless: stateless, PropagateRequestCancellation: stateless, DisableLocalhostProtection: true, MaxRequestBodyBytes: -1})
 	}
 	h := &HTTP{server: s, opts: opts, stateful: sdk(false), stateless: sdk(true)}
-	h.oldVersions = slices.DeleteFunc(mcp.SupportedProtocolVersions(), func(v string) bool { return v >= newEra })
+	h.oldVersions = slices.DeleteFunc(mcp.SupportedProtocolVersions(), func(v string) bool { return v >= wire.NewVersion })
 	h.sessions = sessionTable{timeout: opts.SessionTimeout, maxIdle: opts.MaxIdleSessions, byID: map[string]*httpSession{}}
 	h.draining, h.drain = context.WithCancel(s.life)
 	context.AfterFunc(s.life, h.sessions.close)
@@ -75,7 +76,7 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	version := first(r.Header, versionHeader)
-	stateless := h.opts.Stateless || version >= newEra
+	stateless := h.opts.Stateless || version >= wire.NewVersion
 	var sess *session
 	if id := first(r.Header, sessionHeader); id != "" && !stateless {
 		hs := h.sessions.enter(id, h.opts.Caller(r.Context()))
@@ -173,7 +174,7 @@ func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, 
 	defer cancel()
 	if sess != nil {
 		if x.key = idKey(id); !sess.start(x.key, cancel) {
-			x.respond(http.StatusBadRequest, response(id, nil, duplicateID(id)))
+			x.respond(http.StatusBadRequest, wire.Response(id, nil, duplicateID(id)))
 			return true
 		}
 	} else if !h.opts.Owned {
@@ -195,7 +196,7 @@ func (h *HTTP) plainHeaders(r *http.Request, req *Request) bool {
 	if !req.NewEra {
 		return len(r.Header[versionHeader]) <= 1 && h.knowsOld(first(r.Header, versionHeader))
 	}
-	if !only(r.Header, versionHeader, newEra) || !only(r.Header, "Mcp-Method", req.Method) {
+	if !only(r.Header, versionHeader, wire.NewVersion) || !only(r.Header, "Mcp-Method", req.Method) {
 		return false
 	}
 	name := req.Params.Text(subject(req.Method))

@@ -10,6 +10,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // maxDepth is the deepest nesting that the SDK reads.
@@ -32,7 +33,7 @@ func (s *Server) admit(m *rawjson.Message, r *Request) bool {
 		return true
 	}
 	info := m.Meta.Get(mcp.MetaKeyClientInfo)
-	return string(version) == `"`+newEra+`"` &&
+	return string(version) == `"`+wire.NewVersion+`"` &&
 		vet[mcp.ClientCapabilities](&s.vetted.capabilities, m.Meta.Get(mcp.MetaKeyClientCapabilities)) &&
 		(info == nil || vet[mcp.Implementation](&s.vetted.infos, info))
 }

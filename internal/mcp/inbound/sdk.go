@@ -10,6 +10,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 func (s *Server) newSDKServer() *mcp.Server {
@@ -108,13 +109,13 @@ func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method st
 			return nil, err
 		}
 		r.meta = r.Params.Object("_meta")
-		r.NewEra = r.meta.Text(mcp.MetaKeyProtocolVersion) >= newEra
+		r.NewEra = r.meta.Text(mcp.MetaKeyProtocolVersion) >= wire.NewVersion
 	}
 
 	// The SDK's sessions wait for their handlers when they close, so a tool that
 	// ignores its context must not be the handler.
 	var result rawjson.Object
-	var failure *jsonrpc.Error
+	var failure error
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -122,7 +123,7 @@ func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method st
 	}()
 	select {
 	case <-ctx.Done():
-		return nil, wireError(ctx.Err())
+		return nil, wire.ToError(ctx.Err())
 	case <-done:
 	}
 	if failure != nil {

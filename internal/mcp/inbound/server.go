@@ -11,7 +11,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -22,9 +21,6 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
-
-// newEra is the first revision of MCP without a handshake.
-const newEra = "2026-07-28"
 
 // A Backend is what a [Server] serves. Each context has the values of the HTTP
 // request, or of the connection, that the message came by.
@@ -204,7 +200,7 @@ const defaultLogLevel = "info"
 
 // Log sends a log message if it is at the client's level.
 func (r *Request) Log(params rawjson.Object) {
-	if r.logLevel != "" && wire.Reaches(params.Text("level"), r.logLevel) {
+	if r.logLevel != "" && wire.LevelReaches(params.Text("level"), r.logLevel) {
 		r.peer.notify("notifications/message", params)
 	}
 }
@@ -230,30 +226,15 @@ func (r *Request) Ask(ctx context.Context, method string, params json.RawMessage
 
 // CanAnswer returns an error if the client has not declared that it takes such a request.
 func (r *Request) CanAnswer(method string, params json.RawMessage) error {
-	all, _ := rawjson.ParseObject(r.capabilities)
-	name, _, _ := strings.Cut(method, "/")
-	capability := all.Object(name)
-	ok, mode := capability != nil, "{}"
-	switch p, _ := rawjson.ParseObject(params); {
-	case name != "elicitation":
-	case p.Text("mode") == "url":
-		ok, mode = capability.Get("url") != nil, `{"url":{}}`
-	case capability.Get("url") != nil: // with neither mode, it takes forms
-		ok, mode = capability.Get("form") != nil, `{"form":{}}`
+	err := wire.CheckCapability(r.capabilities, method, params)
+	if err != nil && !r.NewEra { // the old era has no code for it
+		return errors.New(err.Error())
 	}
-	if ok {
-		return nil
-	}
-	message := "there is nobody to ask: the client does not support " + name + strings.TrimSuffix(" "+mode, " {}")
-	if !r.NewEra {
-		return errors.New(message)
-	}
-	data := fmt.Appendf(nil, `{"requiredCapabilities":{%q:%s}}`, name, mode)
-	return &jsonrpc.Error{Code: mcp.CodeMissingRequiredClientCapabilities, Message: message, Data: data}
+	return err
 }
 
 // answer runs a request on the backend, and gives the result the form of its era.
-func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object, failure *jsonrpc.Error) {
+func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object, failure error) {
 	defer func() {
 		if v := recover(); v != nil {
 			s.log.Error("panic in a request", "method", r.Method, "panic", v)
@@ -263,7 +244,7 @@ func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object,
 	r.fill()
 	result, err := s.backend.Handle(ctx, r)
 	if err != nil {
-		return nil, wireError(err)
+		return nil, wire.ToError(err)
 	}
 	if !r.NewEra {
 		return result, nil
@@ -281,10 +262,3 @@ func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object,
 }
 
 var complete = rawjson.Member{Name: "resultType", Value: json.RawMessage(`"complete"`)}
-
-func wireError(err error) *jsonrpc.Error {
-	if e, ok := errors.AsType[*jsonrpc.Error](err); ok {
-		return e
-	}
-	return &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: err.Error()}
-}

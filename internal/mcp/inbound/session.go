@@ -13,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // A session is what both the lane and the SDK's path know of an old-era session,
@@ -195,7 +196,7 @@ func idKey(id json.RawMessage) string {
 }
 
 // ask sends a request with write and waits for its response, or until gone is closed.
-func (s *session) ask(ctx context.Context, method string, params json.RawMessage, write func(envelope), gone <-chan struct{}) (json.RawMessage, error) {
+func (s *session) ask(ctx context.Context, method string, params json.RawMessage, write func(wire.Message), gone <-chan struct{}) (json.RawMessage, error) {
 	reply := make(chan rawjson.Message, 1)
 	s.mu.Lock()
 	s.asked++
@@ -209,7 +210,7 @@ func (s *session) ask(ctx context.Context, method string, params json.RawMessage
 	}()
 
 	body, _ := rawjson.ParseObject(params)
-	write(envelope{id: rawjson.Quote(id), method: method, field: "params", body: body})
+	write(wire.Request(rawjson.Quote(id), method, body))
 	select {
 	case m := <-reply:
 		if m.Result != nil {
@@ -221,7 +222,7 @@ func (s *session) ask(ctx context.Context, method string, params json.RawMessage
 	case <-gone:
 		return nil, errors.New("there is nobody to ask: the client has left")
 	case <-ctx.Done():
-		write(notification("notifications/cancelled", rawjson.Object{{Name: "requestId", Value: rawjson.Quote(id)}}))
+		write(wire.Cancellation(rawjson.Quote(id)))
 		return nil, ctx.Err()
 	}
 }

@@ -1,7 +1,6 @@
 package inbound
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -17,6 +16,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // stdioDrain is how long the calls in flight get once the client has closed its end.
@@ -64,38 +64,38 @@ func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, max
 	return err
 }
 
+// read takes the client's messages until its input ends, and then lets its calls finish.
 func (p *pipe) read(in io.Reader, maxLine int) error {
-	lines := bufio.NewReaderSize(in, 64<<10)
-	for p.ctx.Err() == nil {
-		line, tooLong, err := readLine(lines, maxLine)
-		if tooLong {
-			p.refuse(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the request is larger than the limit of %d bytes", maxLine))
-		} else if line = bytes.TrimSpace(line); len(line) > 0 {
+	receive := func(line []byte) {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 && p.ctx.Err() == nil {
 			p.receive(line)
 		}
-		if err != nil {
-			close(p.eof)
-			for end := time.Now().Add(stdioDrain); (p.session.busy() || p.running.Load() > 0) && p.ctx.Err() == nil && time.Now().Before(end); {
-				time.Sleep(5 * time.Millisecond)
-			}
-			return err
+	}
+	tooLong := func(_ []byte, isStart bool) {
+		if isStart {
+			p.refuse(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the request is larger than the limit of %d bytes", maxLine))
 		}
 	}
-	return nil
+	err := wire.ReadLines(contextReader{p.ctx, in}, maxLine, receive, tooLong)
+	close(p.eof)
+	for end := time.Now().Add(stdioDrain); (p.session.busy() || p.running.Load() > 0) && p.ctx.Err() == nil && time.Now().Before(end); {
+		time.Sleep(5 * time.Millisecond)
+	}
+	return err
 }
 
-func readLine(r *bufio.Reader, limit int) (line []byte, tooLong bool, err error) {
-	for {
-		part, err := r.ReadSlice('\n')
-		if tooLong = tooLong || len(line)+len(part) > limit; tooLong {
-			line = nil
-		} else {
-			line = append(line, part...)
-		}
-		if !errors.Is(err, bufio.ErrBufferFull) {
-			return line, tooLong, err
-		}
+// A contextReader starts no read once its context has ended.
+type contextReader struct {
+	ctx context.Context
+	in  io.Reader
+}
+
+func (r contextReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
 	}
+	return r.in.Read(p)
 }
 
 func (p *pipe) receive(line []byte) {
@@ -165,14 +165,14 @@ func (p *pipe) refuse(id json.RawMessage, code int64, message string) {
 	if !plainID(id) {
 		id = json.RawMessage("null")
 	}
-	p.write(response(id, nil, &jsonrpc.Error{Code: code, Message: message}))
+	p.write(wire.Response(id, nil, &jsonrpc.Error{Code: code, Message: message}))
 }
 
-func (p *pipe) write(e envelope) {
-	f := e.encode("", "\n")
+func (p *pipe) write(e wire.Message) {
+	f := e.Frame("", "\n")
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := f.writeTo(p.out); err != nil {
+	if err := f.Send(p.out); err != nil {
 		p.fail(err)
 	}
 }
@@ -207,7 +207,7 @@ type pipeCall struct {
 func (c *pipeCall) start(id json.RawMessage) {
 	c.ctx, c.cancel = context.WithCancel(c.pipe.values) // the session's end cancels it
 	if c.id, c.key = id, idKey(id); !c.session.start(c.key, c.cancel) {
-		c.pipe.write(response(id, nil, duplicateID(id)))
+		c.pipe.write(wire.Response(id, nil, duplicateID(id)))
 		return
 	}
 	c.pipe.running.Add(1)
@@ -242,7 +242,7 @@ func (c *pipeCall) run() {
 	c.finished = true
 	c.mu.Unlock()
 	if c.session.finish(c.key); c.ctx.Err() == nil { // a cancelled request gets no response
-		c.pipe.write(response(c.id, result, failure))
+		c.pipe.write(wire.Response(c.id, result, failure))
 	}
 }
 
@@ -250,7 +250,7 @@ func (c *pipeCall) notify(method string, params rawjson.Object) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.finished {
-		c.pipe.write(notification(method, params))
+		c.pipe.write(wire.Notification(method, params))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // maxSubscriptions bounds what one client can make the server hold.
@@ -26,7 +27,7 @@ type subscription struct {
 
 func (s *Server) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error {
 	ss, uri, sub := req.Session, req.Params.URI, &subscription{listens: 1}
-	isNew := req.ProtocolVersion() >= newEra && req.Params.Meta[mcp.MetaKeyProtocolVersion] != nil
+	isNew := req.ProtocolVersion() >= wire.NewVersion && req.Params.Meta[mcp.MetaKeyProtocolVersion] != nil
 	sess := s.sessionOf(ctx, ss)
 	backend, err := s.backend.Subscribe(ctx, uri, func(params rawjson.Object) {
 		sub.push(params, func(params rawjson.Object) {
@@ -45,7 +46,7 @@ func (s *Server) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error
 		})
 	})
 	if err != nil {
-		return wireError(err)
+		return wire.ToError(err)
 	}
 	sub.backend.Store(&backend)
 	kept, err := s.keep(ss, uri, sub, isNew)
@@ -61,7 +62,7 @@ func (s *Server) keep(ss *mcp.ServerSession, uri string, sub *subscription, isNe
 	subs := s.subscriptions[ss]
 	switch {
 	case !isNew && s.sessions[ss] == nil:
-		return false, fmt.Errorf("a subscription needs a session, or protocol version %s", newEra)
+		return false, fmt.Errorf("a subscription needs a session, or protocol version %s", wire.NewVersion)
 	case subs[uri] != nil:
 		if isNew {
 			subs[uri].listens++

@@ -4,13 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
-	"strings"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // put puts a question to the caller of ex. It reports whether the call must be parked for it.
@@ -34,7 +32,7 @@ func (ex *exchange) put(ctx context.Context, q *question, call *Call) (park bool
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := rpcError(err); e != nil && e.Code == mcp.CodeMissingRequiredClientCapabilities {
+	if e := wire.PeerError(err); e != nil && e.Code == mcp.CodeMissingRequiredClientCapabilities {
 		ex.refusal = e
 	} else if err != nil {
 		ex.refusal = unanswered(q.method, err)
@@ -47,41 +45,12 @@ func unanswered(method string, err error) error {
 	return fmt.Errorf("its request %s got no answer: %w", method, err)
 }
 
-// capabilityFor returns the path of the client capability that a request needs, or nil for an unknown request.
-func capabilityFor(method string, params json.RawMessage) []string {
-	switch o, _ := rawjson.ParseObject(params); {
-	case method == "roots/list":
-		return []string{"roots"}
-	case method == "sampling/createMessage":
-		return []string{"sampling"}
-	case method != "elicitation/create":
-		return nil
-	case o.Text("mode") == "url":
-		return []string{"elicitation", "url"}
-	}
-	return []string{"elicitation", "form"}
-}
-
 // lacks returns the error that a new server gives a caller who can't answer, or nil.
 func lacks(call *Call, q *question) error {
-	path := capabilityFor(q.method, q.params)
-	offered, _ := rawjson.ParseObject(call.Capabilities)
-	has := offered.Object(path[0])
-	switch {
-	case call.Ask != nil && path[0] != "roots": // Ask says for itself; roots are never advertised
-		return nil
-	case has != nil && (len(path) == 1 || has.Get(path[1]) != nil || path[1] == "form" && has.Get("url") == nil): // {} means forms
+	if call.Ask != nil && q.method != "roots/list" { // Ask checks for itself; roots are never advertised
 		return nil
 	}
-	needed := json.RawMessage("{}")
-	for _, name := range slices.Backward(path) {
-		needed = rawjson.Object{{Name: name, Value: needed}}.JSON()
-	}
-	return &jsonrpc.Error{
-		Code:    mcp.CodeMissingRequiredClientCapabilities,
-		Message: fmt.Sprintf("the server sent %s, and there is nobody to ask: the client lacks the capability %s", q.method, strings.Join(path, ".")),
-		Data:    rawjson.Object{{Name: "requiredCapabilities", Value: needed}}.JSON(),
-	}
+	return wire.CheckCapability(call.Capabilities, q.method, q.params)
 }
 
 // expectVisit notes who is to hear that an elicitation by URL is complete.

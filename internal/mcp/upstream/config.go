@@ -1,11 +1,9 @@
 package upstream
 
 import (
-	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -51,19 +49,4 @@ type Config struct {
 	StateLevel slog.Level // of the log lines that repeat what OnState and OnListing tell
 	OnState    func()     // both are called with no lock held
 	OnListing  func()
-}
-
-const (
-	newVersion = "2026-07-28"
-	oldVersion = "2025-11-25"
-)
-
-var versions = []string{newVersion, oldVersion, "2025-06-18", "2025-03-26", "2024-11-05", "2024-10-07"}
-
-// CheckVersion returns an error if version is no protocol version that a link speaks.
-func CheckVersion(version string) error {
-	if !slices.Contains(versions, version) {
-		return fmt.Errorf("protocol version %q is not one of %s", version, strings.Join(versions, ", "))
-	}
-	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // A transport carries a conn's messages. It gives what arrives to [conn.receive].
@@ -126,7 +127,7 @@ func newConn(s *Server) *conn {
 	return c
 }
 
-func (c *conn) isNew() bool { return c.hello.Load().version == newVersion }
+func (c *conn) isNew() bool { return c.hello.Load().version == wire.NewVersion }
 
 // request makes a request of the link's own, which only ctx bounds.
 func (c *conn) request(ctx context.Context, method string, params rawjson.Object) (rawjson.Object, error) {
@@ -146,7 +147,7 @@ func (c *conn) begin(ctx context.Context, ex *exchange) error {
 	ex.conn, ex.wake = c, make(chan struct{}, 1)
 	c.mu.Lock()
 	if ex.call != nil {
-		if ex.owner = ex.call.Owner; ex.version != newVersion {
+		if ex.owner = ex.call.Owner; ex.version != wire.NewVersion {
 			c.awaitTurn(ctx, ex)
 		}
 		c.extend(ex)
@@ -196,7 +197,7 @@ func (c *conn) abandonLocked(ex *exchange, err error) {
 	switch {
 	case ex.withdraw():
 		return
-	case ex.version == newVersion && ex.stop != nil: // the end of its stream says it
+	case ex.version == wire.NewVersion && ex.stop != nil: // the end of its stream says it
 		ex.stop()
 		return
 	case ex.method == "initialize" || ex.method == "server/discover":
@@ -256,7 +257,7 @@ func (c *conn) tell(msg []byte) {
 // extend gives a call another CallTimeout of silence.
 func (c *conn) extend(ex *exchange) {
 	silence := c.cfg.CallTimeout
-	if ex.abandoned != 0 && ex.version == newVersion { // such a server must stop at once
+	if ex.abandoned != 0 && ex.version == wire.NewVersion { // such a server must stop at once
 		silence = lastWords
 	}
 	ex.deadline = clock() + min(silence, forever/2)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 const (
@@ -51,7 +52,7 @@ func (s *Server) connectInTime() (*conn, error) {
 	ctx, cancel := context.WithTimeout(s.ctx, s.cfg.Timeout)
 	defer cancel()
 	sse := s.cfg.SSE || s.useSSE
-	probe := !sse && !s.oldEra && (s.cfg.Version == "" || s.cfg.Version == newVersion)
+	probe := !sse && !s.oldEra && (s.cfg.Version == "" || s.cfg.Version == wire.NewVersion)
 	patience := min(probeWait, s.cfg.Timeout/2)
 	if s.cfg.Version != "" {
 		patience = forever
@@ -73,7 +74,7 @@ func (s *Server) connectInTime() (*conn, error) {
 		exited := s.cfg.Process != nil && c.lost.Err() != nil
 		c.close(Quickly)
 		status, _ := errors.AsType[*statusError](err)
-		fallback := !greeted && s.cfg.Version != newVersion
+		fallback := !greeted && s.cfg.Version != wire.NewVersion
 		switch {
 		case errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(err, context.DeadlineExceeded):
 			err = fmt.Errorf("%w%s", timeoutError{step, s.cfg.Timeout}, c.stderr.lastLines())
@@ -153,40 +154,40 @@ func (c *conn) handshake(ctx context.Context, probe bool, patience time.Duration
 		}
 	}
 	if probeErr == nil {
-		c.greeted(newVersion, hello)
+		c.greeted(wire.NewVersion, hello)
 	}
 	return probeErr
 }
 
 func (c *conn) discover(ctx context.Context, isNew *atomic.Bool) (rawjson.Object, error) {
 	ask := func() (rawjson.Object, error) {
-		return c.roundTrip(ctx, &exchange{method: "server/discover", version: newVersion})
+		return c.roundTrip(ctx, &exchange{method: "server/discover", version: wire.NewVersion})
 	}
 	offers := func(list []byte) bool {
 		offered, _ := rawjson.ParseArray(list)
 		for _, version := range offered {
-			if rawjson.Unquote(version) == newVersion {
+			if rawjson.Unquote(version) == wire.NewVersion {
 				return true
 			}
 		}
 		return false
 	}
 	hello, err := ask()
-	if e := rpcError(err); e != nil && e.Code == mcp.CodeUnsupportedProtocolVersion {
+	if e := wire.PeerError(err); e != nil && e.Code == mcp.CodeUnsupportedProtocolVersion {
 		if data, _ := rawjson.ParseObject(e.Data); offers(data.Get("supported")) {
 			isNew.Store(true)
 			hello, err = ask()
 		}
 	}
 	if err == nil && !offers(hello.Get("supportedVersions")) {
-		err = errors.New("it does not speak protocol version " + newVersion)
+		err = errors.New("it does not speak protocol version " + wire.NewVersion)
 	}
 	return hello, err
 }
 
 func (c *conn) initialize(ctx context.Context) error {
 	hello, err := c.roundTrip(ctx, &exchange{method: "initialize", params: rawjson.Object{
-		{Name: "protocolVersion", Value: rawjson.Quote(cmp.Or(c.cfg.Version, oldVersion))},
+		{Name: "protocolVersion", Value: rawjson.Quote(cmp.Or(c.cfg.Version, wire.OldVersion))},
 		{Name: "capabilities", Value: []byte(ownCapabilities)},
 		{Name: "clientInfo", Value: c.clientInfo},
 	}})
@@ -194,11 +195,11 @@ func (c *conn) initialize(ctx context.Context) error {
 		return err
 	}
 	version := hello.Text("protocolVersion")
-	if err := CheckVersion(version); err != nil {
+	if err := wire.CheckVersion(version); err != nil {
 		return err
 	}
-	c.greeted(min(version, oldVersion), hello) // some servers echo any version
-	return c.transport.post(ctx, notification("notifications/initialized", nil))
+	c.greeted(min(version, wire.OldVersion), hello) // some servers echo any version
+	return c.transport.post(ctx, wire.Notification("notifications/initialized", nil).Line())
 }
 
 func (c *conn) greeted(version string, hello rawjson.Object) {

@@ -39,7 +39,7 @@ func (s *Server) Do(ctx context.Context, call *Call) (rawjson.Object, error) {
 // outward returns an error as the package's callers get it.
 func (s *Server) outward(ctx context.Context, err error) error {
 	switch {
-	case err == nil || rpcError(err) != nil:
+	case err == nil || wire.PeerError(err) != nil:
 		return err
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -55,7 +55,7 @@ func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, erro
 	}
 	for round := range maxRounds {
 		result, err := s.deliver(ctx, call, params)
-		if err != nil || call.Ask == nil || string(result.Get("resultType")) != inputRequired {
+		if err != nil || call.Ask == nil || string(result.Get("resultType")) != wire.InputRequired {
 			return result, err
 		}
 		requests := result.Object("inputRequests")
@@ -141,7 +141,7 @@ func (c *conn) call(ctx context.Context, call *Call, params rawjson.Object) (raw
 			return nil, err
 		}
 	}
-	if hello.version != newVersion {
+	if hello.version != wire.NewVersion {
 		if params.Get("requestState") != nil {
 			return nil, errUnknownState
 		}
@@ -168,7 +168,7 @@ func (c *conn) call(ctx context.Context, call *Call, params rawjson.Object) (raw
 func (c *conn) enableLogging(ctx context.Context) {
 	bounded, cancel := context.WithTimeout(ctx, lastWords)
 	defer cancel()
-	_, _ = c.request(bounded, "logging/setLevel", rawjson.Object{{Name: "level", Value: rawjson.Quote(wire.Lowest)}})
+	_, _ = c.request(bounded, "logging/setLevel", rawjson.Object{{Name: "level", Value: rawjson.Quote(wire.LowestLogLevel)}})
 	if ctx.Err() == nil {
 		c.logging.Store(true)
 	}
@@ -180,7 +180,7 @@ func (ex *exchange) follow(ctx context.Context, call *Call) (rawjson.Object, err
 	if q != nil {
 		return ex.conn.server.parked.park(ctx, ex, q, call)
 	}
-	if rpcError(err) == nil && !result.True("isError") {
+	if wire.PeerError(err) == nil && !result.True("isError") {
 		return result, err
 	}
 	// The server's echo of a refusal is often misleading. Where the question may have
@@ -194,7 +194,7 @@ func (ex *exchange) follow(ctx context.Context, call *Call) (rawjson.Object, err
 	case refusal != nil && err != nil:
 		return nil, fmt.Errorf("it failed (%w) after %w", err, refusal)
 	}
-	if e := rpcError(err); e != nil && e.Code == mcp.CodeURLElicitationRequired {
+	if e := wire.PeerError(err); e != nil && e.Code == mcp.CodeURLElicitationRequired {
 		data, _ := rawjson.ParseObject(e.Data)
 		elicitations, _ := rawjson.ParseArray(data.Get("elicitations"))
 		for _, params := range elicitations {
@@ -265,7 +265,7 @@ func (ex *exchange) await(ctx context.Context, call *Call) (rawjson.Object, *que
 			}
 		case !e.log && call.Progress != nil:
 			call.Progress(e.params)
-		case e.log && call.Log != nil && wire.Reaches(e.params.Text("level"), call.LogLevel):
+		case e.log && call.Log != nil && wire.LevelReaches(e.params.Text("level"), call.LogLevel):
 			call.Log(e.params)
 		}
 	}

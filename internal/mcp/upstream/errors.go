@@ -1,14 +1,8 @@
 package upstream
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
-
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 var (
@@ -26,29 +20,6 @@ func (e notRun) Unwrap() error { return e.error }
 
 func outcomeUnknown(cause error) error {
 	return fmt.Errorf("the outcome of the call is unknown, and it was not sent again: %w", cause)
-}
-
-// rpcError returns err if it is one that the server sent, and nil otherwise.
-func rpcError(err error) *jsonrpc.Error {
-	e, _ := err.(*jsonrpc.Error) //nolint:errorlint // a wrapped one is part of another failure
-	return e
-}
-
-func decodeError(o rawjson.Object) *jsonrpc.Error {
-	code, err := strconv.ParseInt(string(o.Get("code")), 10, 64)
-	if err != nil {
-		code = jsonrpc.CodeInternalError
-	}
-	return &jsonrpc.Error{Code: code, Message: o.Text("message"), Data: o.Get("data")}
-}
-
-func encodeError(err error) json.RawMessage {
-	e, ok := errors.AsType[*jsonrpc.Error](err)
-	if !ok {
-		e = &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: err.Error()}
-	}
-	o := rawjson.Object{{Name: "code", Value: number(e.Code)}, {Name: "message", Value: rawjson.Quote(e.Message)}}
-	return o.With("data", e.Data).JSON()
 }
 
 // A failure is an error as it leaves the package: it names the server, shows no

@@ -63,7 +63,7 @@ func (w *legacySSE) listen(opened chan struct{}) error {
 }
 
 func (w *legacySSE) send(_ context.Context, ex *exchange) {
-	msg := ex.encode(nil)
+	msg := ex.encode()
 	w.start(ex, ex.method != "initialize", func(ctx context.Context) error { return w.post(ctx, msg) })
 }
 

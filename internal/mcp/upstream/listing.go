@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // The lists of a server.
@@ -52,7 +53,7 @@ func (c *conn) list(ctx context.Context, kind int) ([]rawjson.Object, error) {
 	for range c.cfg.MaxPages {
 		page, err := c.request(ctx, spec.method, params)
 		if err != nil {
-			if !advertised && rpcError(err) != nil {
+			if !advertised && wire.PeerError(err) != nil {
 				err = nil
 			}
 			return nil, err
@@ -154,7 +155,7 @@ func (c *conn) reread(kind int) error {
 	c.mu.Unlock()
 	switch {
 	case c.lost.Err() != nil:
-	case kind != toolList || rpcError(err) != nil || errors.As(err, new(limitError)):
+	case kind != toolList || wire.PeerError(err) != nil || errors.As(err, new(limitError)):
 		c.debug(listSpecs[kind].method+" failed", []byte(err.Error()))
 	case ctx.Err() == nil:
 		c.lose(err)

@@ -4,16 +4,23 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"log/slog"
-	"slices"
+	"regexp"
 	"strconv"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
-const metaLogLevel = "io.modelcontextprotocol/logLevel"
+const (
+	metaLogLevel = "io.modelcontextprotocol/logLevel"
+	maxErrorBody = 64 << 10 // the most that is read of a body that holds no result
+)
 
 func number(n int64) json.RawMessage { return strconv.AppendInt(nil, n, 10) }
 
@@ -23,30 +30,16 @@ func idOf(value json.RawMessage) int64 {
 	return id
 }
 
-var jsonrpcMember = rawjson.Member{Name: "jsonrpc", Value: json.RawMessage(`"2.0"`)}
+func (ex *exchange) cancellation() []byte { return wire.Cancellation(number(ex.id)).Line() }
 
-func notification(method string, params rawjson.Object) []byte {
-	o := rawjson.Object{jsonrpcMember, {Name: "method", Value: rawjson.Quote(method)}}
-	if params != nil {
-		o = o.With("params", params.JSON())
-	}
-	return o.JSON()
-}
-
-func (ex *exchange) cancellation() []byte {
-	return notification("notifications/cancelled", rawjson.Object{{Name: "requestId", Value: number(ex.id)}})
-}
-
+// response returns the reply to a server's request. The result, if any, is an object.
 func response(id, result json.RawMessage, err error) []byte {
-	o := rawjson.Object{jsonrpcMember, {Name: "id", Value: id}}
-	if err != nil {
-		return o.With("error", encodeError(err)).JSON()
-	}
-	return o.With("result", result).JSON()
+	o, _ := rawjson.ParseObject(result)
+	return wire.Response(id, o, err).Line()
 }
 
-// encode appends the request to b, with room for a newline.
-func (ex *exchange) encode(b []byte) []byte {
+// encode returns the request as a line.
+func (ex *exchange) encode() []byte {
 	call := ex.call
 	if call == nil {
 		call = &Call{Capabilities: json.RawMessage(ownCapabilities)}
@@ -60,36 +53,29 @@ func (ex *exchange) encode(b []byte) []byte {
 			meta = append(meta, m)
 		}
 	}
-	var digits [20]byte
-	id := strconv.AppendInt(digits[:0], ex.id, 10)
+	id := number(ex.id)
 	// Progress keeps a tool's call alive, even if the caller does not listen.
 	if call.Progress != nil || call.Method == "tools/call" {
 		meta = append(meta, rawjson.Member{Name: "progressToken", Value: id})
 	}
-	if ex.version == newVersion {
+	if ex.version == wire.NewVersion {
 		capabilities := call.Capabilities
 		if rawjson.IsNull(capabilities) {
 			capabilities = json.RawMessage("{}")
 		}
 		meta = append(meta,
-			rawjson.Member{Name: mcp.MetaKeyProtocolVersion, Value: json.RawMessage(`"` + newVersion + `"`)},
+			rawjson.Member{Name: mcp.MetaKeyProtocolVersion, Value: json.RawMessage(`"` + wire.NewVersion + `"`)},
 			rawjson.Member{Name: mcp.MetaKeyClientInfo, Value: ex.conn.clientInfo},
 			rawjson.Member{Name: mcp.MetaKeyClientCapabilities, Value: capabilities})
 		if call.Log != nil && call.LogLevel != "" {
 			meta = append(meta, rawjson.Member{Name: metaLogLevel, Value: rawjson.Quote(call.LogLevel)})
 		}
 	}
-	b = slices.Grow(b, 80+len(ex.method)+ex.params.Size()+meta.Size())
-	b = append(append(b, `{"jsonrpc":"2.0","id":`...), id...)
-	b = rawjson.AppendQuote(append(b, `,"method":`...), ex.method)
-	b = ex.params.Append(append(b, `,"params":`...))
+	params := ex.params
 	if len(meta) > 0 {
-		if b = b[:len(b)-1]; len(ex.params) > 0 {
-			b = append(b, ',')
-		}
-		b = append(meta.Append(append(b, `"_meta":`...)), '}')
+		params = params.With("_meta", meta.JSON())
 	}
-	return append(b, '}')
+	return wire.Request(id, ex.method, params).Line()
 }
 
 // receive takes a message, which it keeps. If that came on the stream of one request, via is that request.
@@ -105,8 +91,8 @@ func (c *conn) receive(data []byte, via *exchange) {
 		} else if len(bytes.TrimSpace(data)) > 0 {
 			if data[0] == '{' { // and not a log line that quotes a reply
 				err := errors.New("its reply is not valid JSON")
-				c.blame(data[:min(len(data), edgeSize)], err)
-				c.blame(data[max(0, len(data)-edgeSize):], err)
+				c.failByID(data[:min(len(data), wire.EdgeSize)], err)
+				c.failByID(data[max(0, len(data)-wire.EdgeSize):], err)
 			}
 			c.debug("output that is no message", data)
 		}
@@ -128,7 +114,7 @@ func (c *conn) receive(data []byte, via *exchange) {
 func (c *conn) replied(id int64, m *rawjson.Message, via *exchange) {
 	var err error
 	if e := m.Members.Object("error"); e != nil {
-		m.Result, err = nil, decodeError(e)
+		m.Result, err = nil, wire.DecodeError(e)
 	} else if m.Result == nil {
 		err = errors.New("its reply has neither a result object nor an error")
 	}
@@ -202,9 +188,40 @@ func (c *conn) debug(what string, text []byte) {
 // excerpt returns the start of a text from the server, with no secret or part of one.
 func (c *conn) excerpt(text []byte) string {
 	const most = 1000
-	s := c.cfg.Secrets.Replace(string(bytes.TrimSpace(text[:min(len(text), chunkSize)])))
+	s := c.cfg.Secrets.Replace(string(bytes.TrimSpace(text[:min(len(text), maxErrorBody)])))
 	if len(s) > most {
 		return s[:most] + "..."
 	}
 	return s
+}
+
+// replyID finds the id in the start or the end of a reply, where servers put it.
+var replyID = sync.OnceValue(func() *regexp.Regexp {
+	const version = `"jsonrpc"\s*:\s*"2\.0"\s*`
+	return regexp.MustCompile(`^\s*\{\s*(?:` + version + `,\s*)?"id"\s*:\s*(\d+)\s*,\s*(?:` + version + `,\s*)?"(?:result|error)"` +
+		`|\}\s*,\s*(?:` + version + `,\s*)?"id"\s*:\s*(\d+)\s*(?:,\s*` + version + `)?\}\s*$`)
+})
+
+// failByID fails the request whose reply can't be read, if its start or end shows which that is.
+func (c *conn) failByID(edge []byte, err error) {
+	m := replyID().FindSubmatch(edge)
+	if m == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ex := c.pending[max(idOf(m[1]), idOf(m[2]))]; ex != nil {
+		c.finishLocked(ex, nil, err)
+	}
+}
+
+func (c *conn) tooLarge() error {
+	return limitError(fmt.Sprintf("its reply is over the limit of %d bytes", c.cfg.MaxBytes))
+}
+
+// readLines takes the messages of a child process until its output ends.
+func (c *conn) readLines(stdout io.Reader) {
+	receive := func(line []byte) { c.receive(line, nil) }
+	tooLong := func(edge []byte, _ bool) { c.failByID(edge, c.tooLarge()) }
+	_ = wire.ReadLines(stdout, c.cfg.MaxBytes, receive, tooLong) // the process's exit says why it ended
 }

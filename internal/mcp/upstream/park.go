@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 const (
-	parkedLife    = 10 * time.Minute
-	maxParked     = 1000
-	statePrefix   = "toolmux-parked-"
-	gatherWait    = 20 * time.Millisecond
-	inputRequired = `"input_required"`
+	parkedLife  = 10 * time.Minute
+	maxParked   = 1000
+	statePrefix = "toolmux-parked-"
+	gatherWait  = 20 * time.Millisecond
 )
 
 var errUnknownState = errors.New("the call that this answer is for has expired or has been answered already; nothing was run")
@@ -95,7 +95,7 @@ func (p *parking) park(ctx context.Context, ex *exchange, first *question, call 
 		requests[i] = rawjson.Member{Name: questionKey(i), Value: request.JSON()}
 	}
 	return rawjson.Object{
-		{Name: "resultType", Value: []byte(inputRequired)},
+		{Name: "resultType", Value: []byte(wire.InputRequired)},
 		{Name: "inputRequests", Value: requests.JSON()},
 		{Name: "requestState", Value: rawjson.Quote(state)},
 	}, nil

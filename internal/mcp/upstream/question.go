@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // An old server's request does not say which call it is for, unless it comes on that
@@ -57,7 +59,7 @@ func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, 
 		c.tell(response(id, json.RawMessage("{}"), nil))
 		return
 	}
-	if capabilityFor(method, params) == nil {
+	if wire.CapabilityFor(method, params) == nil {
 		c.tell(response(id, nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "toolmux does not offer " + method}))
 		return
 	}
@@ -170,14 +172,14 @@ func (c *conn) refuse(q *question) {
 
 // acquit updates the open questions for a call that has ended.
 func (c *conn) acquit(ex *exchange) {
-	if ex.err == nil || rpcError(ex.err) != nil {
+	if ex.err == nil || wire.PeerError(ex.err) != nil {
 		ex.habit.trialUntil = 0
 	}
 	if len(c.questions) == 0 && ex.refusal == nil {
 		return
 	}
 	failed := ex.err != nil || ex.result.True("isError")
-	if errors.Is(ex.refusal, errNoOwner) && failed && (ex.err == nil || rpcError(ex.err) != nil) {
+	if errors.Is(ex.refusal, errNoOwner) && failed && (ex.err == nil || wire.PeerError(ex.err) != nil) {
 		c.learn(ex.habit)
 	}
 	for _, q := range slices.Clone(c.questions) {
@@ -250,7 +252,7 @@ func (c *conn) logOwner(via *exchange) *exchange {
 		switch {
 		case ex.call == nil || via != nil && via != ex:
 			continue
-		case ex.version == newVersion && (!wants || ex.call.LogLevel == ""): // such a server logs only when asked
+		case ex.version == wire.NewVersion && (!wants || ex.call.LogLevel == ""): // such a server logs only when asked
 			continue
 		case first == nil:
 			first = ex

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -23,14 +24,14 @@ func scripted(t testing.TB, cfg Config) (*Server, *script) {
 	s := New(withDefaults(cfg))
 	w := &script{newConn(s), make(chan rawjson.Object, 2*maxPosts)}
 	w.conn.transport = w
-	w.conn.greeted(oldVersion, nil)
+	w.conn.greeted(wire.OldVersion, nil)
 	s.conn.Store(w.conn)
 	t.Cleanup(func() { w.conn.close(0) })
 	return s, w
 }
 
 func (w *script) send(ctx context.Context, ex *exchange) {
-	msg := ex.encode(nil)
+	msg := ex.encode()
 	ex.claim()
 	_ = w.post(ctx, msg)
 }
@@ -46,7 +47,7 @@ func (w *script) post(_ context.Context, msg []byte) error {
 func (w *script) close(time.Duration, [][]byte) {}
 
 func (w *script) say(format string, args ...any) {
-	w.conn.receive(object(fmt.Sprintf(format, args...)).With("jsonrpc", jsonrpcMember.Value).JSON(), nil)
+	w.conn.receive(object(fmt.Sprintf(format, args...)).With("jsonrpc", []byte(`"2.0"`)).JSON(), nil)
 }
 
 func (w *script) reply(id string) { w.say(`{"id":%s,"result":{}}`, id) }
@@ -190,7 +191,7 @@ func TestWhoseQuestion(t *testing.T) {
 			go func() { done <- text(s.Do(t.Context(), answering(call, object(result), `{"the":"answer"}`))) }()
 			want(t, w.next()+w.next(), `"id":"q","result"`, `"id":"r","result"`)
 			w.say(`{"id":%s,"error":{"code":-32601,"message":"misleading"}}`, id)
-			want(t, <-done, "lacks the capability sampling")
+			want(t, <-done, "does not support sampling")
 		},
 		"taken back": func(t *testing.T, s *Server, w *script) {
 			call, asked := toolCall("ann", "a", `{}`), make(chan struct{})

@@ -20,35 +20,28 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/sse"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // NewClient returns the HTTP client for one server, and a function that closes its connections.
 func NewClient(u *url.URL) (*http.Client, func()) {
+	transport := httpx.NewTransport()
 	// A call that meets a connection as the server closes it has an unknown outcome, so we close
 	// first. Node and uvicorn wait 5 s, and the proxies that usually serve TLS a minute or more.
-	idle := 4 * time.Second
+	transport.IdleConnTimeout = 4 * time.Second
 	if u.Scheme == "https" {
-		idle = 50 * time.Second
+		transport.IdleConnTimeout = 50 * time.Second
 	}
 	life, cancel := context.WithCancel(context.Background())
-	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment,
-		DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, addr)
-			if err != nil {
-				return nil, err
-			}
-			return &ownedConn{conn.(*net.TCPConn), context.AfterFunc(life, func() { conn.Close() })}, nil
-		},
-		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: time.Minute},
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: 256,
-		IdleConnTimeout:     idle,
+	transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return &ownedConn{conn.(*net.TCPConn), context.AfterFunc(life, func() { conn.Close() })}, nil
 	}
-	client := httpx.Client(&http.Client{Transport: transport})
-	return client, func() {
-		client.CloseIdleConnections()
+	return httpx.Client(&http.Client{Transport: transport}), func() {
+		transport.CloseIdleConnections()
 		cancel()
 	}
 }
@@ -107,7 +100,7 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 		return resp, nil
 	}
 	defer resp.Body.Close()
-	data, _ := io.ReadAll(io.LimitReader(resp.Body, chunkSize))
+	data, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody))
 	if cfg.Account != nil {
 		if challenge := cfg.Account.Challenge(resp, token, len(cfg.Header) > 0); challenge != nil {
 			return nil, notRun{challenge}
@@ -115,12 +108,12 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 	}
 	status := &statusError{code: resp.StatusCode}
 	if m, _ := rawjson.ParseObject(data); m.Object("error") != nil {
-		status.id, status.rpc = idOf(m.Get("id")), decodeError(m.Object("error"))
+		status.id, status.rpc = idOf(m.Get("id")), wire.DecodeError(m.Object("error"))
 		data = []byte(status.rpc.Message)
 	}
-	if token != "" {
-		data = bytes.ReplaceAll(data, []byte(token), []byte("[secret]"))
-	}
+	var secrets httpx.Secrets
+	secrets.Add("oauth", "accessToken", token)
+	data = []byte(secrets.Redactor().Replace(string(data)))
 	// An error page often repeats the path, which may hold a key.
 	if !strings.Contains(resp.Header.Get("Content-Type"), "html") {
 		status.text = r.conn.excerpt(data)
@@ -233,7 +226,7 @@ func (r remote) fail(ex *exchange, inSession bool, err error) {
 
 // discard reads the rest of a short body, so that its connection is used again.
 func discard(resp *http.Response) {
-	_, _ = io.CopyN(io.Discard, resp.Body, chunkSize)
+	_, _ = io.CopyN(io.Discard, resp.Body, maxErrorBody)
 	resp.Body.Close()
 }
 
@@ -249,7 +242,7 @@ type cursor struct {
 
 // readEvents gives the events of a stream to use, and returns nil at its orderly end.
 func (r remote) readEvents(body io.Reader, at *cursor, use func(name string, data []byte)) error {
-	buffer, release := buffered(body)
+	buffer, release := wire.Buffered(body)
 	defer release()
 	events := sse.NewReader(buffer, r.conn.cfg.MaxBytes)
 	events.LastID, events.Retry = at.lastID, at.retry

@@ -44,7 +44,7 @@ func (c *conn) openStdio() error {
 	ended := make(chan struct{})
 	c.tasks.run(func() {
 		defer close(ended)
-		readLines(p.Stdout, c.cfg.MaxBytes, func(line []byte) { c.receive(line, nil) }, func(edge []byte) { c.blame(edge, c.tooLarge()) })
+		c.readLines(p.Stdout)
 	})
 	c.tasks.run(func() {
 		select {
@@ -83,10 +83,10 @@ func (w *stdio) send(ctx context.Context, ex *exchange) {
 		return
 	}
 	if w.riders = append(w.riders, ex); size >= maxBatch {
-		w.write(asLine(ex.encode(nil), 0))
+		w.write(ex.encode())
 		return
 	}
-	w.batch = asLine(ex.encode(w.batch[:0]), 0)
+	w.batch = append(w.batch[:0], ex.encode()...)
 	if w.conn.server.busy.Load() > 2 { // let the goroutines that are ready add their requests
 		w.setJoining(true)
 		runtime.Gosched()
@@ -108,7 +108,7 @@ func (w *stdio) join(ex *exchange, size int) bool {
 	if !w.joining || len(w.batch)+size > maxBatch || !ex.claim() {
 		return false
 	}
-	w.batch, w.riders = asLine(ex.encode(w.batch), len(w.batch)), append(w.riders, ex)
+	w.batch, w.riders = append(w.batch, ex.encode()...), append(w.riders, ex)
 	return true
 }
 
@@ -129,25 +129,11 @@ func (w *stdio) awaitTurn(ctx context.Context, ex *exchange) bool {
 func (w *stdio) post(ctx context.Context, msg []byte) error {
 	select {
 	case w.turn <- struct{}{}:
-		w.write(asLine(msg, 0))
+		w.write(msg)
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// asLine makes one line of the message that starts at an offset.
-func asLine(msg []byte, start int) []byte {
-	for _, b := range []byte("\n\r") { // in JSON, these can only be white space
-		for rest := msg[start:]; ; {
-			i := bytes.IndexByte(rest, b)
-			if i < 0 {
-				break
-			}
-			rest[i], rest = ' ', rest[i+1:]
-		}
-	}
-	return append(msg, '\n')
 }
 
 // write sends lines, and gives up the turn. It never waits: a goroutine writes what

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // maxResumes is how often in a row a broken stream is asked for, without news, before its request fails.
@@ -39,9 +40,9 @@ func (w *streamable) header(version string, accept []string) http.Header {
 }
 
 func (w *streamable) send(_ context.Context, ex *exchange) {
-	msg := ex.encode(nil)
+	msg := ex.encode()
 	header := w.header(ex.version, eitherType)
-	if ex.version == newVersion {
+	if ex.version == wire.NewVersion {
 		ex.mirror(header)
 	}
 	w.start(ex, header["Mcp-Session-Id"] != nil, func(ctx context.Context) error {
@@ -118,7 +119,7 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 		if errors.As(err, new(limitError)) {
 			return err
 		}
-		if at.lastID == "" || ex.version == newVersion || tries >= maxResumes && at.retry == 0 || c.hasEnded(ex) {
+		if at.lastID == "" || ex.version == wire.NewVersion || tries >= maxResumes && at.retry == 0 || c.hasEnded(ex) {
 			return fmt.Errorf("its stream ended before the reply: %w", cmp.Or(err, io.EOF))
 		}
 		// A server that means the break has closed the stream in good order. After a crash, the caller should hear at once.

@@ -14,6 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // streamWait is how long the first list waits for the stream of changes. Some servers
@@ -210,7 +211,7 @@ var errNoStream = errors.New("the server offers no stream of notifications")
 func (c *conn) listener(filter rawjson.Object) stream {
 	return func(ctx context.Context, opened func()) error {
 		params := rawjson.Object{{Name: "notifications", Value: filter.JSON()}}
-		_, err := c.roundTrip(ctx, &exchange{method: "subscriptions/listen", version: newVersion, params: params, opened: opened})
+		_, err := c.roundTrip(ctx, &exchange{method: "subscriptions/listen", version: wire.NewVersion, params: params, opened: opened})
 		return err
 	}
 }
@@ -237,7 +238,7 @@ func (c *conn) keepOpen(ctx, life context.Context, open stream, missed func()) e
 				report(nil)
 			})
 			if !everOpen.Load() {
-				if report(errors.Join(err, errNoStream)); rpcError(err) != nil || errors.Is(err, errNoStream) {
+				if report(errors.Join(err, errNoStream)); wire.PeerError(err) != nil || errors.Is(err, errNoStream) {
 					return
 				}
 			} else if err != nil && life.Err() == nil {

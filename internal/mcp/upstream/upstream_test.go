@@ -135,7 +135,7 @@ func TestQuestionsComeBackAsResults(t *testing.T) {
 		for tool, args := range map[string]string{"sample": `{}`, "elicit": `{"url":"http://127.0.0.1/"}`} {
 			call = toolCall(1, tool, args)
 			call.Capabilities = []byte(`{"elicitation":{}}`)
-			want(t, text(s.Do(ctx, call)), "error: ", "lacks the capability")
+			want(t, text(s.Do(ctx, call)), "error: ", "does not support")
 		}
 		if s.busy.Load() != 0 {
 			t.Errorf("%d calls are left", s.busy.Load())

@@ -7,43 +7,14 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/iotest"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
-
-func FuzzReadLines(f *testing.F) {
-	f.Add([]byte("\ufeff{}\r\n\nbanner\n{\"a\":1}"), 100, 0)
-	f.Add([]byte("a\nbb\r\nccc\n"), 2, 0)
-	for _, n := range []int{-1, 0, 1} {
-		f.Add([]byte("\r\nx\n"), 3*chunkSize, chunkSize+n)
-		f.Add([]byte("end\nx\n"), chunkSize+1, 3*chunkSize+n)
-	}
-	f.Fuzz(func(t *testing.T, data []byte, limit, padding int) {
-		if limit < 0 || limit > 1<<20 || padding < 0 || padding > 1<<18 {
-			return
-		}
-		data = append(bytes.Repeat([]byte("p"), padding), data...)
-		var got, wanted [][]byte
-		edges, over := 0, 0
-		for line := range bytes.Lines(data) {
-			if line = bytes.TrimRight(line, "\r\n"); len(line) > limit {
-				over++
-			} else {
-				wanted = append(wanted, bytes.TrimPrefix(line, byteOrderMark))
-			}
-		}
-		readLines(iotest.HalfReader(bytes.NewReader(data)), limit, func(line []byte) { got = append(got, line) }, func([]byte) { edges++ })
-		if !slices.EqualFunc(got, wanted, bytes.Equal) || edges != 2*over {
-			t.Errorf("got %d lines and %d edges, want %d and %d", len(got), edges, len(wanted), 2*over)
-		}
-	})
-}
 
 // Whatever a server writes, the link neither panics nor hangs, and writes only JSON.
 func FuzzReceive(f *testing.F) {
@@ -61,14 +32,14 @@ func FuzzReceive(f *testing.F) {
 		s, w := scripted(t, Config{MaxBytes: 300})
 		done, _ := w.call(t.Context(), s, by("ann", "a"))
 		c := w.conn
-		readLines(bytes.NewReader(data), 300, func(line []byte) { c.receive(line, nil) }, func(edge []byte) { c.blame(edge, c.tooLarge()) })
+		c.readLines(bytes.NewReader(data))
 		c.abort(io.EOF)
 		<-done
 	})
 }
 
 func TestUnreadableReplies(t *testing.T) {
-	long := strings.Repeat("x", 3*chunkSize)
+	long := strings.Repeat("x", 3*maxErrorBody)
 	for line, wanted := range map[string]string{
 		`{"jsonrpc":"2.0","id":1,"result":{"a":"` + long + `"}}`:        "over the limit",
 		`{"result":{"id":2,"a":"` + long + `"},"jsonrpc":"2.0","id":1}`: "over the limit",
@@ -83,7 +54,7 @@ func TestUnreadableReplies(t *testing.T) {
 		done, _ := w.call(t.Context(), s, by("ann", "a"))
 		c := w.conn
 		input := line + "\n" + `{"jsonrpc":"2.0","id":1,"result":{"this is":"the real one"}}`
-		readLines(strings.NewReader(input), 1000, func(line []byte) { c.receive(line, nil) }, func(edge []byte) { c.blame(edge, c.tooLarge()) })
+		c.readLines(strings.NewReader(input))
 		want(t, <-done, wanted)
 	}
 }
@@ -194,7 +165,7 @@ func TestASlowServerOverHTTPStaysNew(t *testing.T) {
 		} else if !isClosed(gaveUp) {
 			<-gaveUp
 			defer close(answered)
-			fmt.Fprintf(w, `{"jsonrpc":"2.0","id":1,"result":{"supportedVersions":[%q]}}`, newVersion)
+			fmt.Fprintf(w, `{"jsonrpc":"2.0","id":1,"result":{"supportedVersions":[%q]}}`, wire.NewVersion)
 			return true
 		}
 		return false

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -31,8 +29,6 @@ const (
 	defaultTimeout = 30 * time.Second
 	defaultLimit   = 64 << 20
 	maxErrorBody   = 16 << 10
-	minSecret      = 8 // shorter values, such as a version, would blank ordinary text
-	minPassword    = 4 // for what is known to be a key
 )
 
 // A Client calls endpoints with one set of headers and limits.
@@ -60,8 +56,7 @@ func NewClient(base *http.Client, headers map[string]string, timeout time.Durati
 		c.header.Set(name, value)
 	}
 	if base == nil {
-		c.own = &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 64,
-			TLSHandshakeTimeout: c.timeout, IdleConnTimeout: 90 * time.Second}
+		c.own = httpx.NewTransport()
 		base = &http.Client{Transport: c.own}
 	}
 	c.http = httpx.Client(base)
@@ -155,53 +150,35 @@ func (c *Client) refusal(r *Response, t *Template, retryAfter string) error {
 	if retryAfter != "" {
 		body += "\nRetry-After: " + retryAfter
 	}
-	for _, secret := range c.secrets(t) {
-		body = strings.ReplaceAll(body, secret, "[redacted]")
-	}
+	body = c.secrets(t).SparingRedactor().Replace(body)
 	if len(body) > maxErrorBody {
 		body = body[:maxErrorBody] + "\n[cut]"
 	}
 	return errors.New(strings.TrimSpace(r.Status + "\n" + strings.TrimSpace(strings.ToValidUTF8(body, "\uFFFD"))))
 }
 
-func (c *Client) secrets(t *Template) []string {
-	password, _ := t.origin.User.Password()
-	all, known := []string{t.origin.User.Username(), password}, []string{password}
+func (c *Client) secrets(t *Template) *httpx.Secrets {
+	var secrets httpx.Secrets
+	secrets.AddURL(&url.URL{User: t.origin.User})
 	for _, p := range t.segments {
 		for i := 0; i < len(p); i += 2 {
 			if !strings.Contains(t.Public, p[i]) {
-				all = append(all, httpx.PathKeys(p[i])...)
+				secrets.AddPath(p[i])
 			}
 		}
 	}
-	if t.origin.User != nil { // as it is sent
-		all = append(all, base64.StdEncoding.EncodeToString([]byte(t.origin.User.Username()+":"+password)))
-	}
 	for name, lines := range c.header {
 		if !strings.HasPrefix(name, "Accept") && !strings.HasSuffix(name, "-Version") && name != "Content-Type" && name != "User-Agent" {
-			all = append(all, strings.FieldsFunc(lines[0], func(r rune) bool { return strings.ContainsRune(" ;=,", r) })...)
-		}
-		if namesKey(name) {
-			known = append(known, lines[0][strings.LastIndexByte(lines[0], ' ')+1:])
+			secrets.Add("header", name, lines[0])
 		}
 	}
 	for _, p := range t.pairs {
 		name, value, _ := strings.Cut(p[0], "=")
 		decoded, _ := url.QueryUnescape(value)
-		if all = append(all, value, decoded); namesKey(name) {
-			known = append(known, value, decoded)
-		}
+		secrets.Add("query", name, value)
+		secrets.Add("query", name, decoded)
 	}
-	slices.SortFunc(all, func(a, b string) int { return len(b) - len(a) })
-	return slices.DeleteFunc(all, func(s string) bool {
-		return len(s) < minPassword || len(s) < minSecret && !slices.Contains(known, s)
-	})
-}
-
-func namesKey(name string) bool {
-	return slices.ContainsFunc([]string{"auth", "key", "token", "secret", "pass"}, func(word string) bool {
-		return strings.Contains(strings.ToLower(name), word)
-	})
+	return &secrets
 }
 
 var errLost = errors.New("the connection closed before an answer came; the request may have run")

@@ -1,0 +1,88 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+)
+
+const chunkSize = 64 << 10
+
+// EdgeSize is enough of a message's start or end to find its id.
+const EdgeSize = 256
+
+var (
+	readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, chunkSize) }}
+	chunks  = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+
+	byteOrderMark = []byte("\ufeff")
+)
+
+// Buffered returns r with a buffer from a pool. The reader must not be used after release.
+func Buffered(r io.Reader) (br *bufio.Reader, release func()) {
+	br = readers.Get().(*bufio.Reader)
+	br.Reset(r)
+	return br, func() {
+		br.Reset(nil)
+		readers.Put(br)
+	}
+}
+
+// ReadLines gives each line of r to use, without its line ending, in memory of its own.
+// It returns the error that ends r, which is [io.EOF] at an orderly end.
+//
+// A line over the limit is not kept. tooLong gets its start as soon as the limit is
+// passed, and its end once that has been read.
+func ReadLines(r io.Reader, limit int, use func(line []byte), tooLong func(edge []byte, isStart bool)) error {
+	br, releaseBuffer := Buffered(r)
+	defer releaseBuffer()
+	var parts [][]byte // of a line longer than the buffer; pooled, so that the line is allocated only once
+	releaseParts := func() {
+		for _, part := range parts {
+			chunks.Put((*[chunkSize]byte)(part))
+		}
+		parts = nil
+	}
+	defer releaseParts()
+	var edge []byte // the last bytes of a line over the limit, and nil outside one
+	for {
+		part, err := br.ReadSlice('\n')
+		more := errors.Is(err, bufio.ErrBufferFull)
+		if edge == nil && len(parts)*chunkSize+len(bytes.TrimRight(part, "\r\n")) > limit {
+			start := part
+			edge = []byte{}
+			if len(parts) > 0 {
+				start, edge = parts[0], append(edge, parts[len(parts)-1][chunkSize-EdgeSize:]...)
+			}
+			tooLong(start[:min(len(start), EdgeSize)], true)
+			releaseParts()
+		}
+		switch {
+		case edge != nil:
+			edge = append(edge, part[max(0, len(part)-EdgeSize):]...)
+			edge = edge[max(0, len(edge)-EdgeSize):]
+			if !more {
+				tooLong(edge, false)
+				edge = nil
+			}
+		case more:
+			chunk := chunks.Get().(*[chunkSize]byte)
+			parts = append(parts, chunk[:copy(chunk[:], part)])
+		case len(parts) > 0:
+			line := bytes.Join(append(parts, part), nil)
+			releaseParts()
+			use(trimLine(line))
+		case len(part) > 0:
+			use(trimLine(bytes.Clone(part)))
+		}
+		if err != nil && !more {
+			return err
+		}
+	}
+}
+
+func trimLine(line []byte) []byte {
+	return bytes.TrimPrefix(bytes.TrimRight(line, "\r\n"), byteOrderMark)
+}
