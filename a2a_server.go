@@ -1,26 +1,23 @@
 package toolmux
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"mime"
-	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
-	"github.com/a2aproject/a2a-go/v2/a2asrv"
-	a2alog "github.com/a2aproject/a2a-go/v2/log"
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
+	"github.com/toolmux/toolmux/internal/a2a/parts"
+	"github.com/toolmux/toolmux/internal/a2a/server"
+	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx"
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
-	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/task"
 )
 
 // A2AConfig configures the A2A agent that a toolkit serves.
@@ -75,24 +72,53 @@ type TaskEvent struct {
 	Usage    Usage         // likewise, if the loop has ended
 }
 
-// An a2aServer serves the agent card and JSON-RPC. Its requests have passed the
-// Origin, Host, size and auth guards, and carry their caller on the route.
-type a2aServer struct {
-	config A2AConfig
-	loop   *taskLoop
-	tasks  *taskRunner
-	rpc    http.Handler
+// BuildAgentCard returns the card of an agent whose JSON-RPC is at url, unless
+// config, which may be nil, has a URL. It lists the skills that config lets through,
+// and never tools. A2A wants at least one, so with none it lists the general skill "ask".
+func BuildAgentCard(url string, skills []Skill, config *A2AConfig) *a2a.AgentCard {
+	config = cmp.Or(config, &A2AConfig{})
+	card := &a2a.AgentCard{
+		Name:                cmp.Or(config.Name, "toolmux"),
+		Description:         cmp.Or(config.Description, "An agent that does tasks with its tools."),
+		Version:             cmp.Or(config.Version, libraryVersion()),
+		SupportedInterfaces: []*a2a.AgentInterface{a2a.NewAgentInterface(cmp.Or(config.URL, url), a2a.TransportProtocolJSONRPC)},
+		Capabilities:        a2a.AgentCapabilities{Streaming: true},
+		DefaultInputModes:   []string{"text/plain", "application/json", "image/png", "image/jpeg", "image/gif", "image/webp"},
+		DefaultOutputModes:  []string{"text/plain"},
+	}
+	add := func(name, description string) {
+		card.Skills = append(card.Skills, a2a.AgentSkill{ID: name, Name: name, Description: description, Tags: []string{name}})
+	}
+	for _, skill := range skills {
+		if config.Skills == nil || slices.Contains(config.Skills, skill.Name) {
+			add(skill.Name, skill.Description)
+		}
+	}
+	if card.Skills == nil {
+		add(parts.GeneralSkill, card.Description)
+	}
+	return card
 }
 
 const (
-	a2aLease      = 10 * time.Second
-	a2aMaxRunning = 1000
-	a2aKeepAlive  = 15 * time.Second // within the read timeout of a usual proxy
-	storeTimeout  = 30 * time.Second
+	defaultLease      = 10 * time.Second
+	defaultMaxRunning = 1000
 )
 
+// An a2aServer is a served agent, whose tasks a [Client] does.
+//
+// A task starts from the conversation of its context, works on a copy, and adds its
+// own turns when the model has finished. So tasks of one context can run and wait
+// side by side, and all that a waiting one needs is in its own record.
+type a2aServer struct {
+	*server.Server
+	config A2AConfig
+	client Client
+	store  TaskStore
+}
+
 func newA2AServer(tk *Toolkit, config *A2AConfig) (*a2aServer, error) {
-	s := &a2aServer{config: *config}
+	s := &a2aServer{config: configfile.Clone(*config)}
 	if err := s.start(tk); err != nil {
 		return nil, fmt.Errorf("a2a: %w", err)
 	}
@@ -101,105 +127,220 @@ func newA2AServer(tk *Toolkit, config *A2AConfig) (*a2aServer, error) {
 
 func (s *a2aServer) start(tk *Toolkit) (err error) {
 	c := &s.config
+	if err := cmp.Or(c.check(), s.setClient(tk)); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), task.StoreTimeout)
+	defer cancel()
+	s.store = c.TaskStore
+	if s.store == nil {
+		s.store, err = OpenTaskStore(ctx, c.Store, &StoreOptions{Retention: c.Retention, Logger: tk.log})
+		if err != nil {
+			return err
+		}
+	}
+	s.Server, err = server.New(ctx, s, runnerStore{s.store}, server.Options{
+		Lease: cmp.Or(c.Lease, defaultLease), MaxRunning: cmp.Or(c.MaxRunning, defaultMaxRunning),
+		DirectReply: c.DirectReply, OnTask: s.report, Log: tk.log,
+	})
+	if err != nil {
+		return errors.Join(err, s.closeStore())
+	}
+	return nil
+}
+
+func (c *A2AConfig) check() error {
 	if min(c.Lease, c.Retention) < 0 || min(c.MaxRunning, c.MaxTurns) < 0 {
 		return errors.New("lease, retention, maxRunning and maxTurns must not be negative")
 	}
 	if c.Lease != 0 && c.Lease < 100*time.Millisecond {
 		return errors.New("the lease must be at least 100 ms")
 	}
-	if c.URL != "" {
-		if _, err := httpx.ParseURL(c.URL); err != nil {
-			return fmt.Errorf("url: %w", err)
-		}
+	if _, err := httpx.ParseURL(c.URL); c.URL != "" && err != nil {
+		return fmt.Errorf("url: %w", err)
 	}
-	if s.loop, err = newTaskLoop(tk, c); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
-	defer cancel()
-	if s.loop.store = c.TaskStore; c.TaskStore == nil {
-		if s.loop.store, err = OpenTaskStore(ctx, c.Store, &StoreOptions{Retention: c.Retention, Logger: tk.log}); err != nil {
-			return err
-		}
-	}
-	if s.tasks, err = newTaskRunner(ctx, s.loop.store, c, tk.log); err != nil {
-		return errors.Join(err, s.closeStore())
-	}
-	s.rpc = a2asrv.NewJSONRPCHandler(&taskMethods{s.tasks, s.loop.prepare, s.config.DirectReply},
-		a2asrv.WithTransportKeepAlive(a2aKeepAlive),
-		a2asrv.WithTransportPanicHandler(func(v any) error {
-			tk.log.Error("panic in an A2A request", "panic", v)
-			return a2a.ErrInternalError
-		}))
 	return nil
 }
 
-func (s *a2aServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// Under http.StripPrefix the path may have lost its first slash.
-	switch path := "/" + strings.TrimPrefix(r.URL.Path, "/"); {
-	case path == a2asrv.WellKnownAgentCardPath:
-		s.serveCard(w, r)
-	case path != "/" && path != "/mcp":
-		http.NotFound(w, r)
-	case r.Method != http.MethodPost:
-		w.Header().Set("Allow", http.MethodPost)
-		http.Error(w, "this is an A2A agent: see "+a2asrv.WellKnownAgentCardPath, http.StatusMethodNotAllowed)
-	default:
-		s.serveRPC(w, r, path == "/mcp")
+func (s *a2aServer) setClient(tk *Toolkit) error {
+	c := *cmp.Or(s.config.Client, &Client{})
+	c.Toolkit, c.Store = cmp.Or(c.Toolkit, tk), nil
+	c.System, c.MaxTurns, c.Search = cmp.Or(c.System, s.config.System), cmp.Or(c.MaxTurns, s.config.MaxTurns), c.Search || s.config.Search
+	s.client = c
+	if c.Model != nil {
+		return nil
 	}
+	llm := c.Toolkit.state.Load().config.LLM
+	if llm == nil {
+		return errors.New(`an agent needs a model: add an "llm" section to the config, or set A2AConfig.Client with a Model`)
+	}
+	_, err := NewModel(*llm) // each run makes its own, and so follows a reload
+	return err
 }
 
-func (s *a2aServer) serveRPC(w http.ResponseWriter, r *http.Request, isMCP bool) {
-	// A web page can post the other types with no preflight.
-	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); !isMCP && kind != "application/json" && kind != "application/a2a+json" {
-		http.Error(w, "the Content-Type must be application/json", http.StatusUnsupportedMediaType)
-		return
+func (s *a2aServer) report(e server.Event) {
+	if s.config.OnTask != nil {
+		usage, _ := e.Usage.(Usage)
+		s.config.OnTask(TaskEvent{e.ID, e.ContextID, e.Owner, e.State, e.Text, e.Err, e.Duration, usage})
 	}
-	body, err := io.ReadAll(r.Body)
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		http.Error(w, fmt.Sprintf("the request is over the limit of %d bytes", tooLarge.Limit), http.StatusRequestEntityTooLarge)
-		return
-	} else if err != nil {
-		http.Error(w, "the request's body is incomplete", http.StatusBadRequest)
-		return
-	}
-	version := cmp.Or(r.Header.Get(a2a.SvcParamVersion), r.URL.Query().Get(a2a.SvcParamVersion), "0.3") // as A2A says
-	switch ours := string(a2a.Version); {
-	case isMCP:
-		refuseRPC(w, body, -32601, a2a.ErrMethodNotFound, "method not found: this server is an A2A agent, and does not serve MCP")
-	case version != ours && !strings.HasPrefix(version, ours+"."):
-		refuseRPC(w, body, -32009, a2a.ErrVersionNotSupported,
-			fmt.Sprintf("this agent speaks A2A %[1]s, and the request is for %.20[2]s; a %[1]s client sends the header %[3]s: %[1]s", ours, version, a2a.SvcParamVersion))
-	default:
-		r = r.WithContext(a2alog.AttachLogger(r.Context(), s.tasks.log))
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		s.rpc.ServeHTTP(w, r)
-	}
-}
-
-// refuseRPC answers a request with an error, in the form of the SDK's own.
-func refuseRPC(w http.ResponseWriter, request []byte, code int64, kind error, message string) {
-	o, _ := rawjson.ParseObject(request)
-	data, _ := json.Marshal([]any{a2a.NewError(kind, message).ErrorInfo()}) // it holds only strings
-	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(wire.Response(o.Get("id"), nil, &jsonrpc.Error{Code: code, Message: message, Data: data}).Line())
 }
 
 // ledger returns the store's record of used answers, or nil if it keeps none.
 func (s *a2aServer) ledger() Ledger {
-	ledger, _ := s.loop.store.(Ledger)
+	ledger, _ := s.store.(Ledger)
 	return ledger
 }
 
-// shutdown waits for running tasks until ctx ends, and then stops them. It leaves
-// no goroutine or stream, and may be called again.
+// shutdown waits for running tasks until ctx ends, and then stops them. It may be called again.
 func (s *a2aServer) shutdown(ctx context.Context) error {
-	return errors.Join(s.tasks.shutdown(ctx), s.closeStore())
+	return errors.Join(s.Shutdown(ctx), s.closeStore())
 }
 
 func (s *a2aServer) closeStore() error {
 	if s.config.TaskStore != nil {
 		return nil
 	}
-	return s.loop.store.Close()
+	return s.store.Close()
+}
+
+// Caller implements [server.Agent].
+func (s *a2aServer) Caller(ctx context.Context) string { return CallerFrom(ctx).Name }
+
+// Card implements [server.Agent].
+func (s *a2aServer) Card(ctx context.Context, url string) *a2a.AgentCard {
+	return BuildAgentCard(url, s.skills(ctx), &s.config)
+}
+
+// skills returns those that the caller of ctx may use.
+func (s *a2aServer) skills(ctx context.Context) []Skill {
+	_, skills := s.client.Toolkit.snapshot().skillsFor(&recordFrom(ctx).call.Caller)
+	return skills.List()
+}
+
+// loopState is what a task keeps between a question and its answer.
+type loopState struct {
+	Conversation *Conversation `json:"conversation"`
+	Inherited    int           `json:"inherited"` // how many of its messages are from earlier tasks
+	Skill        string        `json:"skill,omitempty"`
+}
+
+// whole reports whether a stored state can be resumed.
+func (s *loopState) whole() bool {
+	return s.Conversation != nil && s.Conversation.Pending() != nil && s.Inherited >= 0 && s.Inherited < len(s.Conversation.Messages)
+}
+
+// Prepare implements [server.Agent].
+func (s *a2aServer) Prepare(ctx context.Context, contextID string, m *a2a.Message, waiting json.RawMessage) (server.Work, error) {
+	var state loopState
+	in := Input{claimed: true} // by the write that sets the task working
+	if waiting != nil {
+		if err := json.Unmarshal(waiting, &state); err != nil || !state.whole() {
+			return nil, server.ErrDamaged
+		}
+		request := state.Conversation.Pending().Request.internal()
+		answer, err := parts.AnswerIn(m, request)
+		if err != nil {
+			return nil, server.Unclear{Question: parts.RequestMessage(request, err)}
+		}
+		in.Answer = &Answer{Action(answer.Action), answer.Content}
+	} else {
+		prompt, images, err := parts.Input(m)
+		if err != nil {
+			return nil, err
+		}
+		in.Prompt = prompt
+		for _, image := range images {
+			in.Images = append(in.Images, image)
+		}
+		if name, _ := m.Metadata[parts.MetaSkill].(string); name != "" && slices.ContainsFunc(s.skills(ctx), func(s Skill) bool { return s.Name == name }) {
+			state.Skill = name
+		}
+	}
+	return func(ctx context.Context, progress func(string)) server.Outcome {
+		rec := &record{Context: ctx, call: Call{Caller: CallerFrom(ctx)}, client: ask.Client{Remote: true}}
+		return s.run(rec, contextID, in, state, progress)
+	}, nil
+}
+
+func (s *a2aServer) run(ctx context.Context, contextID string, in Input, state loopState, progress func(string)) server.Outcome {
+	client, keeper := s.client, &Client{Store: s.store}
+	if in.Conversation = state.Conversation; in.Conversation == nil {
+		var err error
+		if in.Conversation, err = keeper.Conversation(ctx, contextID); err != nil {
+			return server.Failed("The conversation could not be loaded.", err)
+		}
+		state.Inherited = len(in.Conversation.Messages)
+	}
+	if state.Skill != "" {
+		client.System = strings.TrimSpace(fmt.Sprintf("%s\n\nThe user has chosen the skill %q for this task.", client.System, state.Skill))
+	}
+	var result *RunResult
+	var err error
+	for e, runErr := range client.Stream(ctx, in) {
+		switch e.Kind {
+		case EventDone:
+			result, err = e.Run, runErr
+		case EventCall:
+			progress("Calling " + e.Call.Name)
+		case EventProgress:
+			progress(e.Call.Name + ": " + cmp.Or(e.Progress.Message, fmt.Sprint(e.Progress.Progress)))
+		}
+	}
+	state.Conversation = result.Conversation
+	out := outcomeOf(result, err, &state)
+	if err == nil && result.Stop != StopPending && result.Stop != StopRefused {
+		if err := addTurns(ctx, keeper, &state); err != nil {
+			answer := out.Artifact
+			out = server.Failed("The conversation could not be saved.", err)
+			out.Artifact = answer
+		}
+	}
+	out.Usage = result.Usage
+	return out
+}
+
+func outcomeOf(result *RunResult, err error, state *loopState) (out server.Outcome) {
+	answer := &a2a.Artifact{ID: a2a.NewArtifactID(), Name: "answer", Parts: a2a.ContentParts{a2a.NewTextPart(result.Text)}}
+	switch refusal, ok := errors.AsType[*ModelError](err); {
+	case ok && refusal.StatusCode != 0:
+		return server.Failed(fmt.Sprintf("The model's provider answered with HTTP %d. The server's log has the reason.", refusal.StatusCode), err)
+	case err != nil: // its text may name hosts, or hold a key
+		return server.Failed("The call to the model failed. The server's log has the reason.", err)
+	case result.Stop == StopPending:
+		waiting, err := json.Marshal(state)
+		if err != nil {
+			return server.Failed("The conversation could not be saved.", err)
+		}
+		question := parts.RequestMessage(result.Conversation.Pending().Request.internal(), nil)
+		return server.Outcome{State: a2a.TaskStateInputRequired, Message: question, Waiting: waiting}
+	case result.Stop == StopRefused:
+		return server.Outcome{State: a2a.TaskStateRejected, Message: parts.AgentMessage(cmp.Or(result.Text, "The model refused the task."))}
+	case result.Stop == StopMaxTurns:
+		return server.Failed(fmt.Sprintf("The model had no answer after its limit of %d turns.", result.Turns), nil)
+	case result.Stop == StopLength:
+		out = server.Failed("The model's answer was cut off by a token limit.", nil)
+		out.Artifact = answer
+		return out
+	}
+	return server.Outcome{State: a2a.TaskStateCompleted, Artifact: answer}
+}
+
+// addTurns saves a task's turns. If another task has finished meanwhile, it adds only
+// the message and the answer: providers want tool calls back with their reasoning,
+// and refuse reasoning that follows other messages than it did at first.
+func addTurns(ctx context.Context, keeper *Client, state *loopState) error {
+	conv, own := state.Conversation, state.Conversation.Messages[state.Inherited:]
+	for {
+		err := keeper.save(ctx, conv)
+		if !errors.Is(err, ErrConversationChanged) {
+			return err
+		}
+		if conv, err = keeper.Conversation(ctx, conv.ID); err != nil {
+			return err
+		}
+		conv.Messages = append(conv.Messages, own[0])
+		if last := own[len(own)-1]; last.Role == RoleAssistant && last.Text != "" {
+			conv.Messages = append(conv.Messages, Message{Role: RoleAssistant, Text: last.Text})
+		}
+	}
 }

@@ -1,16 +1,16 @@
 package toolmux
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
-	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // A Request is something that a call needs from a person.
@@ -52,7 +52,7 @@ const (
 type WaitFor func(context.Context, Request) (Answer, error)
 
 // ErrPending is in the error of [Ask] where the answer can't be waited for.
-var ErrPending = errors.New("the call needs an answer from a person")
+var ErrPending = ask.ErrPending
 
 // Ask puts a request to the person behind a call, from a tool or a middleware.
 //
@@ -60,102 +60,141 @@ var ErrPending = errors.New("the call needs an answer from a person")
 // error: the call's result is then [Pending]. When the answer comes, the call runs
 // again from the top, and Ask returns the answer if the request is the same. So ask
 // before you act, and keep the time of day out of the message.
+//
+// Nobody is asked about a call whose arguments the tool's schema refuses: Ask returns that error.
 func Ask(ctx context.Context, r Request) (Answer, error) {
-	rt, params := routeFrom(ctx), r.params()
-	key := rt.replay.key(append([]byte(scopeOf(ctx)), params...))
-	reply, _ := rt.replay.answer(key)
-	switch {
-	case reply != nil:
-	case rt.ask != nil:
-		var err error
-		if reply, err = rt.ask(ctx, methodElicit, params); err != nil {
-			return Answer{}, err
+	rec := recordFrom(ctx)
+	if rec.entry != nil && rec.entry.tool.check != nil {
+		if err := rec.entry.tool.check(rawjson.OrEmpty(rec.call.Args)); err != nil {
+			return Answer{}, invalidArguments(err)
 		}
-	default:
-		request := rawjson.Object{{Name: "method", Value: rawjson.Quote(methodElicit)}, {Name: "params", Value: params}}
-		return Answer{}, rt.replay.pause(pauseState{Requests: rawjson.Object{{Name: key, Value: request.JSON()}}})
 	}
-	return checkAnswer(requestOf(params), reply)
+	answer, err := rec.client.Ask(ctx, r.internal())
+	return Answer{Action(answer.Action), answer.Content}, err
 }
 
-func checkAnswer(r Request, reply json.RawMessage) (Answer, error) {
-	var a Answer
-	if err := json.Unmarshal(reply, &a); err != nil {
-		return Answer{}, fmt.Errorf("the answer is malformed: %w", err)
+// Pending is a call that has stopped for an answer. It can be stored as JSON and
+// given to [Toolkit.Resume], in another process too. Its holder is trusted: State
+// has the answers given so far.
+type Pending struct {
+	Tool    string          `json:"tool"`
+	Args    json.RawMessage `json:"args"`
+	Request Request         `json:"request"`
+	State   json.RawMessage `json:"state"`
+}
+
+// Pending returns what the call waits for, or nil if it has finished. A middleware
+// sees it too, and passes the question on by returning the result.
+func (r *Result) Pending() *Pending {
+	pause, ok := errors.AsType[*ask.Pause](r.err)
+	if !ok || r.paused == nil {
+		return nil
 	}
-	if a.Action != Accept && a.Action != Decline {
-		a.Action = Cancel
+	state, call := pause.State(), r.paused
+	state.Caller, state.Args, state.Scope = call.owner, call.args, call.client.Scope
+	_, request := state.Next()
+	text, _ := json.Marshal(state) // its parts are valid JSON
+	return &Pending{Tool: call.entry.info.Name, Args: call.args, Request: publicRequest(request), State: text}
+}
+
+// pendingLife is how long a ledger keeps the record of a resumed call. A Pending does not expire.
+const pendingLife = 100 * 365 * 24 * time.Hour
+
+// Resume answers a pending call and runs it again, for the same caller.
+//
+// A Pending resumes once, and so do all its copies: in this toolkit, and in all that
+// share its [Options.Ledger]. If Resume returns an error before the call has started, as
+// for an ended context, the Pending is still good.
+func (tk *Toolkit) Resume(ctx context.Context, p *Pending, a Answer) (*Result, error) {
+	return tk.resume(ctx, p, a, tk.ledger)
+}
+
+// resume takes a nil ledger from a caller that has made sure by itself of resuming once.
+func (tk *Toolkit) resume(ctx context.Context, p *Pending, a Answer, ledger Ledger) (*Result, error) {
+	if p == nil {
+		return nil, errors.New("there is no pending call to resume")
 	}
-	if a.Action != Accept || r.Schema == nil {
-		return a, nil
-	}
-	checker, err := typeschema.NewChecker(r.Schema)
-	if err == nil {
-		err = checker.Check(orEmpty(a.Content))
-	}
+	state, err := ask.ParseState(p.State)
 	if err != nil {
-		return Answer{}, fmt.Errorf("the answer does not fit the request: %w", err)
+		return nil, fmt.Errorf("the state of the pending call of %q: %w", p.Tool, err)
 	}
-	return a, nil
-}
-
-const (
-	methodElicit = "elicitation/create"
-	metaKind     = "toolmux/kind" // carries a request's kind in an elicitation's _meta
-)
-
-// params returns r as the params of an MCP elicitation.
-func (r Request) params() json.RawMessage {
-	o := rawjson.Object{{Name: "mode", Value: rawjson.Quote("form")}, {Name: "message", Value: rawjson.Quote(r.Message)}}
-	switch {
-	case r.URL != "":
-		sum := sha256.Sum256([]byte(r.URL))
-		o = o.With("mode", rawjson.Quote("url")).With("url", rawjson.Quote(r.URL)).With("elicitationId", rawjson.Quote(hex.EncodeToString(sum[:8])))
-	case r.Schema != nil:
-		o = o.With("requestedSchema", objectSchema(r.Schema))
-	case r.Kind == RequestQuestion:
-		o = o.With("requestedSchema", json.RawMessage(`{"type":"object","properties":{"answer":{"type":"string"}},"required":["answer"]}`))
-	default:
-		o = o.With("requestedSchema", json.RawMessage(`{"type":"object","properties":{}}`))
+	from := recordFrom(ctx).derive(ctx)
+	if state.Caller != from.call.Caller.Name {
+		return nil, fmt.Errorf("the pending call of %q belongs to the caller %q: resume it under WithCaller", p.Tool, state.Caller)
 	}
-	if r.Kind != "" {
-		o = o.With("_meta", rawjson.Object{{Name: metaKind, Value: rawjson.Quote(string(r.Kind))}}.JSON())
+	reply, err := a.internal().Reply()
+	if err != nil {
+		return nil, fmt.Errorf("the answer's content: %w", err)
 	}
-	return o.JSON()
-}
-
-// requestOf reads the params of an MCP elicitation.
-func requestOf(params json.RawMessage) Request {
-	o, _ := rawjson.ParseObject(params)
-	r := Request{Kind: RequestInput, Message: o.Text("message"), Schema: o.Get("requestedSchema"), URL: o.Text("url")}
-	if r.URL != "" {
-		r.Kind = RequestAuthorization
+	exposed := &exposure{search: tk.snapshot().byName[p.Tool] == nil} // a middleware may have asked about search_tools
+	e, err := tk.find(ctx, &from.call.Caller, exposed, p.Tool)
+	if err != nil {
+		return nil, err
 	}
-	r.Kind = cmp.Or(RequestKind(o.Object("_meta").Text(metaKind)), r.Kind)
-	return r
-}
-
-// reply returns a as the result of an MCP elicitation.
-func (a Answer) reply() (json.RawMessage, error) {
-	a.Action = cmp.Or(a.Action, Cancel)
-	return json.Marshal(a)
-}
-
-// withWaitFor lets f answer for a Go caller that has no other way to.
-func withWaitFor(ctx context.Context, f WaitFor) context.Context {
-	if rt := routeFrom(ctx); f == nil || rt.ask != nil || rt.remote {
-		return ctx
-	}
-	return withRoute(ctx, func(rt *route) {
-		rt.ask = func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
-			if method != methodElicit {
-				return nil, fmt.Errorf("only an MCP client can answer %s, and this call has none", method)
-			}
-			answer, err := f(ctx, requestOf(params))
-			if err != nil {
-				return nil, err
-			}
-			return answer.reply()
+	if ledger != nil {
+		if err := spend(ctx, ledger, p.Tool, state); err != nil {
+			return nil, err
 		}
-	})
+	}
+	key, _ := state.Next()
+	state.Responses = state.Responses.With(key, reply)
+	from.nests, from.client.ComesBack, from.client.Scope = false, true, state.Scope
+	if unanswered, _ := state.Next(); unanswered != "" {
+		from.entry, from.args, from.owner = e, state.Args, state.Caller
+		return from.outcome(ctx, nil, state.Again())
+	}
+	from.client.Journal = state.Resume()
+	return tk.run(ctx, from, exposed, e, state.Args)
+}
+
+// spend uses a pending call up.
+func spend(ctx context.Context, ledger Ledger, tool string, state *ask.State) error {
+	id := state.ID
+	if id == "" { // the first release stored none, so its content has to stand for it
+		text, _ := json.Marshal(state)
+		id = fmt.Sprintf("%s %x", tool, sha256.Sum256(text))
+	}
+	first, err := ledger.Spend(ctx, "pending "+id, time.Now().Add(pendingLife))
+	if err != nil {
+		return fmt.Errorf("the answer can't be recorded, so %q did not run: %w", tool, err)
+	}
+	if !first {
+		return fmt.Errorf("the pending call of %q has been resumed already", tool)
+	}
+	return nil
+}
+
+// A Ledger records which answers have been used, for the processes that share it.
+type Ledger interface {
+	// Spend reports whether this is the first use of id. The record is needed until expires.
+	Spend(ctx context.Context, id string, expires time.Time) (first bool, err error)
+}
+
+// waiter returns f as a way to answer MCP's requests, or nil if f is.
+func (f WaitFor) waiter() ask.WaitFunc {
+	if f == nil {
+		return nil
+	}
+	return func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+		if method != wire.Elicit {
+			return nil, fmt.Errorf("only an MCP client can answer %s, and this call has none", method)
+		}
+		answer, err := f(ctx, publicRequest(ask.RequestOf(params)))
+		if err != nil {
+			return nil, err
+		}
+		return answer.internal().Reply()
+	}
+}
+
+func publicRequest(r ask.Request) Request {
+	return Request{RequestKind(r.Kind), r.Message, r.Schema, r.URL}
+}
+
+func (r Request) internal() ask.Request {
+	return ask.Request{Kind: string(r.Kind), Message: r.Message, Schema: r.Schema, URL: r.URL}
+}
+
+func (a Answer) internal() ask.Answer {
+	return ask.Answer{Action: string(a.Action), Content: a.Content}
 }

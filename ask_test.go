@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/ask/seal"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // approveFirst asks before each call.
@@ -130,4 +133,145 @@ func TestOneApprovalRunsANestedCallOnce(t *testing.T) {
 		result, err = tk.Resume(ctx, result.Pending(), answerWith(""))
 	}
 	wantSame(t, fmt.Sprint(approvals, paid, outcomeOf(result, err)), "4 [a b a]receipt 1;receipt 2;receipt 3;")
+}
+
+// approving asks before each call of one tool.
+func approving(tool string) toolmux.Middleware {
+	return func(next toolmux.CallFunc) toolmux.CallFunc {
+		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+			if call.Tool.Name == tool {
+				return approveFirst(next)(ctx, call)
+			}
+			return next(ctx, call)
+		}
+	}
+}
+
+var accepted = toolmux.Answer{Action: toolmux.Accept}
+
+func TestResumingRepeatsNoNestedCall(t *testing.T) {
+	var tk *toolmux.Toolkit
+	var payments atomic.Int64
+	receipt := "paid"
+	order := toolmux.NativeTool("order", "", func(ctx context.Context, _ struct{}) (*toolmux.Result, error) {
+		paid, err := tk.Execute(ctx, "pay", nil)
+		if err != nil {
+			return nil, err
+		}
+		return tk.Execute(ctx, "echo", fmt.Appendf(nil, `{"text":"%.9s and shipped"}`, paid))
+	})
+	pay := toolNamed("pay", func(context.Context) (string, error) {
+		payments.Add(1)
+		return receipt, nil
+	})
+	opts := toolmux.Options{Tools: []toolmux.Tool{order, pay, echoTool}, Middleware: []toolmux.Middleware{approving("echo")}}
+	tk = openToolkit(t, opts)
+	paused, _ := tk.Execute(t.Context(), "order", nil)
+	wantSame(t, outcomeOf(tk.Resume(t.Context(), paused.Pending(), accepted)), "paid and shipped")
+	wantSame(t, payments.Load(), "1")
+
+	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.New, "", answering("ann"))
+	wantSame(t, callMCP(t.Context(), session, "order", nil), "paid and shipped")
+	wantSame(t, payments.Load(), "2")
+
+	// Where a result is too large to keep, the call does not pause.
+	receipt = strings.Repeat("x", 9<<20)
+	result, err := tk.Execute(t.Context(), "order", nil)
+	wantPart(t, outcomeOf(result, err), "can't stop for an answer")
+	wantSame(t, result.Pending(), "<nil>")
+
+	// A process that can wait for answers keeps to the journal too.
+	receipt = "paid"
+	paused, _ = tk.Execute(t.Context(), "order", nil)
+	opts.WaitFor = func(context.Context, toolmux.Request) (toolmux.Answer, error) {
+		return toolmux.Answer{}, errors.New("asked again")
+	}
+	tk = openToolkit(t, opts)
+	wantSame(t, outcomeOf(tk.Resume(t.Context(), paused.Pending(), accepted)), "paid and shipped")
+	wantSame(t, payments.Load(), "4")
+}
+
+func TestMiddlewareSeesAPendingCall(t *testing.T) {
+	var seen, ids []string
+	watching := func(next toolmux.CallFunc) toolmux.CallFunc {
+		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+			result, err := next(ctx, call)
+			if err == nil && result.Pending() != nil {
+				seen = append(seen, result.Pending().Tool+": "+result.Pending().Request.Message)
+			}
+			ids = append(ids, call.ID)
+			return result, err
+		}
+	}
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{askTwiceTool(new(atomic.Int64))}, Middleware: []toolmux.Middleware{watching, approveFirst}})
+	result, _ := tk.Execute(t.Context(), "pay", nil)
+	result, _ = tk.Resume(t.Context(), result.Pending(), accepted)
+	wantSame(t, seen, "[pay: Run pay? pay: Who?]") // the question of a middleware, and that of the tool
+	wantSame(t, result.Pending().Request.Message, "Who?")
+	_, _ = tk.Execute(t.Context(), "pay", nil)
+	if ids[0] != ids[1] || ids[1] == ids[2] {
+		t.Errorf("the ids of two runs of a call, and of another call, are %v", ids)
+	}
+}
+
+func TestNobodyIsAskedAboutArgumentsThatAreRefused(t *testing.T) {
+	asked, schema := 0, json.RawMessage(`{"properties":{"text":{"type":"string"}}}`)
+	raw, _ := toolmux.RawTool(toolmux.ToolInfo{Name: "raw", InputSchema: schema}, func(context.Context, json.RawMessage) (*toolmux.Result, error) { return nil, nil })
+	tk := openToolkit(t, toolmux.Options{
+		Tools: []toolmux.Tool{echoTool, raw}, Middleware: []toolmux.Middleware{approveFirst},
+		Config: &toolmux.Config{HTTP: map[string]toolmux.HTTPConfig{"get": {URL: webServer(t, webEcho), InputSchema: schema}}},
+		WaitFor: func(context.Context, toolmux.Request) (toolmux.Answer, error) {
+			asked++
+			return accepted, nil
+		},
+	})
+	for _, name := range []string{"echo", "raw", "get"} {
+		wantPart(t, outcomeOf(tk.Execute(t.Context(), name, []byte(`{"text":5}`))), "error: invalid arguments", "text")
+	}
+	wantSame(t, asked, "0")
+	wantSame(t, outcomeOf(tk.Execute(t.Context(), "echo", []byte(`{"text":"hi"}`))), "hi")
+	wantSame(t, asked, "1")
+}
+
+func TestCopiesOfAPendingCallResumeOnce(t *testing.T) {
+	opts := toolmux.Options{Tools: []toolmux.Tool{toolSaying("pay", "paid")}, Middleware: []toolmux.Middleware{approveFirst}}
+	alone := openToolkit(t, opts)
+	opts.Ledger = new(seal.Memory)
+	for _, pair := range [][2]*toolmux.Toolkit{{alone, alone}, {openToolkit(t, opts), openToolkit(t, opts)}} {
+		for range 2 { // another call with the same arguments is no copy
+			result, _ := pair[0].Execute(t.Context(), "pay", nil)
+			stored, _ := json.Marshal(result.Pending())
+			resume := func(ctx context.Context, tk *toolmux.Toolkit) string {
+				var p toolmux.Pending
+				if err := json.Unmarshal(stored, &p); err != nil {
+					t.Fatal(err)
+				}
+				return outcomeOf(tk.Resume(ctx, &p, accepted))
+			}
+			ended, cancel := context.WithCancel(t.Context())
+			cancel()
+			wantSame(t, resume(ended, pair[0]), "Go error: context canceled")
+			wantSame(t, resume(t.Context(), pair[0]), "paid")
+			wantPart(t, resume(t.Context(), pair[1]), "has been resumed already")
+		}
+	}
+}
+
+func TestEachWaitForGetsItsOwnQuestions(t *testing.T) {
+	var asked []string
+	as := func(who string) toolmux.WaitFor {
+		return func(context.Context, toolmux.Request) (toolmux.Answer, error) {
+			asked = append(asked, who)
+			return toolmux.Answer{Action: toolmux.Decline}, nil
+		}
+	}
+	tk := openToolkit(t, toolmux.Options{
+		Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"s": gatewayUpstream(mcptest.Options{})}},
+		Tools:  []toolmux.Tool{askTwiceTool(new(atomic.Int64))}, WaitFor: as("toolkit"), Load: toolmux.LoadOptions{WaitFor: as("load")},
+	})
+	for _, name := range []string{"s_elicit", "pay"} {
+		_, _ = tk.Execute(t.Context(), name, nil)
+	}
+	loopRun(t, &toolmux.Client{Toolkit: tk, Model: loopModel("s_elicit"), WaitFor: as("client")}, toolmux.Input{Prompt: "go"})
+	wantSame(t, asked, "[load toolkit toolkit client]")
 }

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/toolmux/toolmux/internal/httpx/bearer"
 )
 
 // AuthConfig is the auth section of a config: who may call, and which tools.
@@ -146,4 +149,45 @@ func (c *AuthConfig) caller(name string, own CallerConfig) Caller {
 	}
 	caller.Tools, caller.RateLimit = slices.Clip(caller.Tools), cmp.Or(own.RateLimit, caller.RateLimit)
 	return caller
+}
+
+// callers is an auth section, ready for use.
+type callers struct {
+	err  error                // refuses every request
+	open bool                 // there is no section, so requests pass with no name
+	gate *bearer.Gate[Caller] // nil for "auth": false
+}
+
+// newCallers returns nil for no section.
+func newCallers(c *AuthConfig, log *slog.Logger) *callers {
+	switch {
+	case c == nil:
+		return nil
+	case c.foreign:
+		return &callers{err: errForeignAuth}
+	case c.Disabled:
+		return &callers{}
+	}
+	tokens, bySubject := map[string]Caller{}, map[string]string{}
+	for name, caller := range c.Callers {
+		if caller.Subject != "" {
+			bySubject[caller.Subject] = name
+		} else {
+			tokens[strings.TrimSpace(caller.Token)] = c.caller(name, caller)
+		}
+	}
+	o := c.OIDC
+	if o == nil {
+		return &callers{gate: bearer.NewGate(tokens, nil, nil, log)}
+	}
+	callerOf := func(token *bearer.Token) Caller {
+		name := bySubject[token.Subject]
+		own := c.Callers[name]
+		own.Tools, own.Groups = slices.Concat(own.Tools, o.Tools), slices.Concat(own.Groups, token.List(cmp.Or(o.GroupsClaim, "groups")))
+		caller := c.caller(cmp.Or(name, o.Issuer+"#"+token.Subject), own)
+		caller.RateLimit = cmp.Or(caller.RateLimit, o.RateLimit)
+		return caller
+	}
+	oidc := &bearer.OIDC{Issuer: o.Issuer, Audience: o.Audience, JWKSURL: o.JWKSURL, Resource: o.Resource, Scopes: o.Scopes}
+	return &callers{gate: bearer.NewGate(tokens, oidc, callerOf, log)}
 }

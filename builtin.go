@@ -9,11 +9,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/toolmux/toolmux/internal/builtin/shell"
 	"github.com/toolmux/toolmux/internal/builtin/webfetch"
 	"github.com/toolmux/toolmux/internal/builtin/workspace"
+	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/sys/proc"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
@@ -71,8 +73,23 @@ func Builtins(opts BuiltinOptions) ([]Tool, error) {
 			return nil, fmt.Errorf("tools: there is no builtin %q; they are %s", name, strings.Join(known, ", "))
 		}
 	}
-	on := switchedOn(opts.Tools)
+	on := names.Filter(opts.Tools)
 	return slices.DeleteFunc(tools, func(tool Tool) bool { return !on(tool.Info().Name) }), nil
+}
+
+func (tk *Toolkit) builtinSpecs(config *Config) ([]sourceSpec, error) {
+	if config.Builtins == nil {
+		return nil, nil
+	}
+	read := func(context.Context) ([]*funcTool, error) {
+		tools, err := Builtins(*config.Builtins)
+		if err != nil {
+			return nil, fmt.Errorf("builtins: %w", err)
+		}
+		return asFuncTools(tools), nil
+	}
+	open := func(source) source { return tk.newReadSource(true, 0, read) }
+	return []sourceSpec{{kind: kindBuiltins, settings: config.Builtins, local: true, open: open}}, nil
 }
 
 type builtins struct {
@@ -91,16 +108,7 @@ const (
 )
 
 func builtinTool[In, Out any](name, description, hints string, fn func(context.Context, In) (Out, error)) Tool {
-	return ownTool(ToolInfo{Name: name, Description: description, Annotations: json.RawMessage(hints), Source: SourceBuiltin}, fn)
-}
-
-// ownTool is nativeTool for this package's own types, which have schemas.
-func ownTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, error)) Tool {
-	tool, err := nativeTool(info, fn)
-	if err != nil {
-		panic(fmt.Sprintf("toolmux: tool %q: %v", info.Name, err))
-	}
-	return tool
+	return libraryTool(ToolInfo{Name: name, Description: description, Annotations: json.RawMessage(hints), Source: SourceBuiltin}, fn)
 }
 
 const bashDescription = `Run a shell command and return its stdout and stderr. Each call has a new shell and no input, ` +
@@ -119,11 +127,17 @@ func (b *builtins) bash(ctx context.Context, args bashArgs) (string, error) {
 		return "", err
 	}
 	defer cancel()
-	if f := frameFrom(ctx); f != nil { // a toolkit that has been closed leaves no process
-		ended := make(chan struct{})
-		defer close(ended)
-		defer f.entry.tk.watch(&watcher{changed: func() {}, close: func() { cancel(); <-ended }})()
-		if f.entry.tk.closed() {
+	if e := recordFrom(ctx).entry; e != nil { // a toolkit that has been closed leaves no process
+		var running sync.Mutex
+		unwatch := e.tk.watch(&watcher{close: func() {
+			cancel()
+			running.Lock() // waits for the command to end
+			defer running.Unlock()
+		}})
+		defer unwatch()
+		running.Lock()
+		defer running.Unlock()
+		if e.tk.closed() {
 			return "", ErrClosed
 		}
 	}

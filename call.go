@@ -1,160 +1,308 @@
 package toolmux
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
+	"strconv"
 	"sync/atomic"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 )
 
 // A Call is one use of a tool.
 type Call struct {
+	ID     string // the same on each run of a call that stops for answers
 	Tool   ToolInfo
 	Args   json.RawMessage // a JSON object
 	Meta   json.RawMessage // the request's _meta, such as trace context, or nil
-	Caller Caller
+	Caller Caller          // to make the call for another, pass on a context from [WithCaller]
 }
 
 // A CallFunc runs a call.
 type CallFunc func(context.Context, *Call) (*Result, error)
 
 // A Middleware wraps every call, on every route. It may give the call other Args
-// or Meta, answer in the tool's place, or [Ask] first. A tool's failure reaches it
-// as an error result; an error that it returns becomes one.
+// or Meta, answer in the tool's place, or [Ask] first. What happens inside it reaches
+// it as a result: a failure as an error result, and a question as a [Pending] one.
+// An error that it returns becomes such a result too.
 type Middleware func(next CallFunc) CallFunc
 
 // CallFrom returns the call that ctx belongs to, or nil outside a toolkit's call.
 func CallFrom(ctx context.Context) *Call {
-	if f := frameFrom(ctx); f != nil {
-		return &f.call
+	if rec := recordFrom(ctx); rec.entry != nil {
+		return &rec.call
 	}
 	return nil
 }
 
-// A frame is the context of one call.
-type frame struct {
-	context.Context
-	call Call
-	*callState
+// Progress says how far a call has come.
+type Progress struct {
+	Progress float64 `json:"progress"`        // grows with each report
+	Total    float64 `json:"total,omitempty"` // 0 if unknown
+	Message  string  `json:"message,omitempty"`
 }
 
-// A callState is what the frames of one call share.
-type callState struct {
-	entry   *entry
-	checked json.RawMessage // the arguments that are known to be one well-formed object
-	charged atomic.Bool     // the call has been counted against its caller's rate limit
-	scope   string          // tells the questions of a nested call from those of its siblings
+// ReportProgress tells the caller of a tool, if it listens, how far the tool has come.
+func ReportProgress(ctx context.Context, p Progress) {
+	report := recordFrom(ctx).client.Progress
+	if report == nil {
+		return
+	}
+	if data, err := typeschema.Encode(p); err == nil {
+		params, _ := rawjson.ParseObject(data)
+		report(params)
+	}
 }
 
-type frameKey struct{}
-
-func (f *frame) Value(key any) any {
-	if key == (frameKey{}) {
-		return f
-	}
-	return f.Context.Value(key)
-}
-
-func frameFrom(ctx context.Context) *frame {
-	f, _ := ctx.Value(frameKey{}).(*frame)
-	return f
-}
-
-func scopeOf(ctx context.Context) string {
-	if f := frameFrom(ctx); f != nil {
-		return f.scope
-	}
-	return ""
-}
-
-// call is the one path from any caller to any tool. The arguments are known to be
-// well-formed JSON if parsed is set.
-func (tk *Toolkit) call(ctx context.Context, name string, args json.RawMessage, parsed bool) (*Result, error) {
-	if tk.closed() {
-		return nil, ErrClosed
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	rt := routeFrom(ctx)
-	e := tk.catalog().byName[name]
-	if e == nil || !rt.caller.mayUse(&e.info) {
-		return nil, fmt.Errorf("%w: %q", ErrToolNotFound, name)
-	}
-	if args = orEmpty(args); !parsed || !rawjson.IsObject(args) {
-		if _, err := rawjson.ParseObject(args); err != nil {
-			return ErrorResult(fmt.Errorf("invalid arguments: %w", err)), nil
+// WithProgress returns a context whose calls report their progress to f, in order
+// and before they return.
+func WithProgress(ctx context.Context, f func(Progress)) context.Context {
+	rec := recordFrom(ctx).derive(ctx)
+	rec.client.Progress = nil
+	if f != nil {
+		rec.client.Progress = func(params rawjson.Object) {
+			var p Progress
+			if err := typeschema.Decode(params.JSON(), &p); err == nil {
+				f(p)
+			}
 		}
 	}
-	if e.renamed() {
-		args = restoreArgs(&e.info, args)
+	return rec
+}
+
+// A record is a context that knows the call that it belongs to. A nested call starts
+// from the record of the call around it. Outside a call, a record has only a caller and
+// a client, and the zero record is a Go caller who may use every tool.
+type record struct {
+	context.Context
+	call   Call       // call.Caller is the only place where the caller is kept
+	client ask.Client // the way back to whoever made the outermost call
+
+	entry    *entry    // the tool; nil outside a call
+	exposure *exposure // what the route that the call came by lets out
+	depth    int
+	nests    bool         // a call made from here is a step of this one, in the same journal
+	charged  *atomic.Bool // whether the rate limit has counted the call; nil if it is not to
+
+	// The call as it came in, before any middleware.
+	args  json.RawMessage // known to be well-formed JSON
+	owner string          // the name of the caller
+}
+
+type recordKey struct{}
+
+func (r *record) Value(key any) any {
+	if key == (recordKey{}) {
+		return r
 	}
-	f := &frame{ctx, Call{e.info, args, rt.meta, rt.caller}, &callState{entry: e, checked: args}}
-	f.charged.Store(rt.replay.isCharged())
-	outer := frameFrom(ctx)
-	if outer != nil && outer.entry.tk == tk { // a tool that calls another is one call
-		f.charged.Store(true)
+	return r.Context.Value(key)
+}
+
+var noRecord record
+
+// recordFrom returns the record of ctx. To change it, derive another.
+func recordFrom(ctx context.Context) *record {
+	if rec, ok := ctx.Value(recordKey{}).(*record); ok {
+		return rec
 	}
-	var result *Result
-	var err error
-	if outer == nil || rt.ask != nil {
-		result, err = tk.contain(f, &f.call, tk.chain)
-	} else {
-		f.scope = rt.replay.key(fmt.Appendf(nil, "%s %s %s", outer.scope, name, args))
-		result, err = rt.replay.once(f.scope, func() (*Result, error) { return tk.contain(f, &f.call, tk.chain) })
+	return &noRecord
+}
+
+// derive returns a copy of r that is a child of ctx.
+func (r *record) derive(ctx context.Context) *record {
+	derived := *r
+	derived.Context = ctx
+	return &derived
+}
+
+// find returns the tool of that name, if the exposure lets it out and the caller may use it.
+func (tk *Toolkit) find(ctx context.Context, caller *Caller, x *exposure, name string) (*entry, error) {
+	return tk.lookUp(ctx, name, func(s *snapshot) *entry { return s.find(caller, x, name) })
+}
+
+// lookUp returns the entry that pick finds, if a call can start. A tool that is missing
+// may be on its way back, from a source whose settings a reload has just changed.
+func (tk *Toolkit) lookUp(ctx context.Context, name string, pick func(*snapshot) *entry) (*entry, error) {
+	s := tk.snapshot()
+	e := pick(s)
+	if e == nil {
+		s.await(ctx, func(m *mount) bool { return m.replacement })
+		e = pick(tk.snapshot())
 	}
-	if err == nil && result.pause != nil {
-		state := rt.replay.pause(result.pause.pauseState) // with what other nested calls have added since
-		state.Caller, state.Args, state.Charged = rt.caller.Name, args, f.charged.Load()
-		result = state.pendingIn(name)
+	switch {
+	case tk.closed():
+		return nil, ErrClosed
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case e == nil:
+		return nil, fmt.Errorf("%w: %q", ErrToolNotFound, name)
+	}
+	return e, nil
+}
+
+// maxDepth ends a tool that calls itself without end, before the stack does.
+const maxDepth = 100
+
+// run is the one path from any caller to any tool. from is the record of whoever makes the call.
+func (tk *Toolkit) run(ctx context.Context, from *record, x *exposure, e *entry, args json.RawMessage) (*Result, error) {
+	args = rawjson.OrEmpty(args)
+	if err := from.checkObject(args); err != nil {
+		return ErrorResult(err), nil
+	}
+	if e.target != nil {
+		target, targetArgs, err := e.target(tk.snapshot(), &from.call.Caller, x, args)
+		if err != nil {
+			return ErrorResult(err), nil
+		}
+		return tk.run(ctx, from, x, target, targetArgs)
+	}
+	if from.depth >= maxDepth {
+		return ErrorResult(fmt.Errorf("tool %q did not run: calls are nested more than %d deep", e.info.Name, maxDepth)), nil
+	}
+	if e.hasRenamedArgs() {
+		args = toolschema.Restore(e.info.InputSchema, args)
+	}
+	rec := tk.newRecord(ctx, from, x, e, args)
+	journal := rec.client.Journal
+	if !from.nests || rec.client.Kind() == ask.Waits && !journal.Resumed() {
+		return tk.chain(rec, &rec.call)
+	}
+
+	// The outer call may stop for an answer and run again, and must not repeat this one.
+	rec.client.Scope = journal.Key(fmt.Appendf(nil, "%s %s %s", from.client.Scope, e.info.Name, args))
+	if recorded := journal.Lookup(rec.client.Scope); recorded != nil {
+		result := &Result{}
+		return result, result.UnmarshalJSON(recorded)
+	}
+	result, err := tk.chain(rec, &rec.call)
+	if err != nil {
+		journal.Record(rec.client.Scope, ErrorResult(fmt.Errorf("its outcome is unknown: %w", err)).fields)
+	} else if result.paused == nil {
+		journal.Record(rec.client.Scope, result.object())
 	}
 	return result, err
 }
 
-// runTool is the end of the middleware chain.
-func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
-	f := frameFrom(ctx)
-	if f == nil {
-		return nil, errors.New("a middleware passed on a context that does not come from the call's")
+// checkObject returns an error unless args is one JSON object. The record's own arguments are not parsed again.
+func (r *record) checkObject(args json.RawMessage) error {
+	if rawjson.IsObject(args) && len(args) == len(r.args) && &args[0] == &r.args[0] {
+		return nil
 	}
-	if caller := &f.call.Caller; caller.RateLimit > 0 && !f.charged.Load() { // here, so that middleware sees a refusal
-		if err := tk.rates.take(caller); err != nil {
-			return ErrorResult(err), nil
-		}
-		f.charged.Store(true)
+	if _, err := rawjson.ParseObject(args); err != nil {
+		return invalidArguments(err)
 	}
-	if call != &f.call {
-		ctx = &frame{ctx, *call, f.callState}
-	}
-	return tk.contain(ctx, call, func(ctx context.Context, call *Call) (*Result, error) {
-		return f.entry.tool.Execute(ctx, call.Args)
-	})
+	return nil
 }
 
-// contain runs fn, and makes a result of its error or panic. Only the end of ctx
-// stays an error.
-func (tk *Toolkit) contain(ctx context.Context, call *Call, fn CallFunc) (result *Result, err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			tk.log.Error("panic in a call", "tool", call.Tool.Name, "panic", v, "stack", string(debug.Stack()))
-			result, err = ErrorResult(fmt.Errorf("tool %q panicked: %v", call.Tool.Name, v)), nil
+func (tk *Toolkit) newRecord(ctx context.Context, from *record, x *exposure, e *entry, args json.RawMessage) *record {
+	rec := &record{
+		Context: ctx, client: from.client, entry: e, exposure: x, depth: from.depth + 1, nests: true, args: args, owner: from.call.Caller.Name,
+		call: Call{ID: tk.newCallID(), Tool: e.info, Args: args, Meta: from.client.Meta, Caller: from.call.Caller},
+	}
+	if rec.client.Fallback == nil {
+		rec.client.Fallback = tk.waitFor
+	}
+	if !from.nests {
+		if rec.client.Journal == nil {
+			rec.client.Journal = &ask.Journal{}
 		}
-	}()
-	result, err = fn(ctx, call)
+		rec.call.ID = cmp.Or(rec.client.Journal.CallID, rec.call.ID)
+		rec.client.Journal.CallID = rec.call.ID
+	}
 	switch {
-	case err == nil && result == nil:
-		return &Result{}, nil
-	case err == nil:
-		return result, nil
-	case ctx.Err() != nil:
+	case from.entry != nil && from.entry.tk == tk: // a tool that calls another is one call
+	case from.nests:
+		rec.charged = new(atomic.Bool)
+	default:
+		rec.charged = &rec.client.Journal.Charged
+	}
+	return rec
+}
+
+func (tk *Toolkit) newCallID() string {
+	var room [32]byte
+	return string(strconv.AppendUint(append(room[:0], tk.callIDPrefix...), tk.calls.Add(1), 36))
+}
+
+// newChain returns the middleware around the tool.
+func (tk *Toolkit) newChain(middleware []Middleware) CallFunc {
+	chain := tk.link(tk.runTool)
+	for _, wrap := range slices.Backward(middleware) {
+		chain = tk.link(wrap(chain))
+	}
+	return chain
+}
+
+// link returns one link of the chain. Inside it, the call and its context agree. Out of
+// it comes a result, whatever next has done; only the end of the context stays an error.
+func (tk *Toolkit) link(next CallFunc) CallFunc {
+	return func(ctx context.Context, call *Call) (result *Result, err error) {
+		rec := recordFrom(ctx)
+		if rec.entry == nil {
+			return nil, errors.New("a middleware passed on a context that does not come from the call's")
+		}
+		defer func() {
+			if v := recover(); v != nil {
+				name := rec.entry.info.Name
+				tk.log.Error("panic in a call", "tool", name, "panic", v, "stack", string(debug.Stack()))
+				result, err = ErrorResult(fmt.Errorf("tool %q panicked: %v", name, v)), nil
+			}
+		}()
+		if call != &rec.call {
+			caller := rec.call.Caller
+			rec = rec.derive(ctx)
+			rec.call = *call
+			rec.call.Caller, ctx = caller, rec
+		}
+		result, err = next(ctx, &rec.call)
+		return rec.outcome(ctx, result, err)
+	}
+}
+
+// outcome makes a result of what a tool or a middleware has returned.
+func (r *record) outcome(ctx context.Context, result *Result, err error) (*Result, error) {
+	switch {
+	case err != nil && ctx.Err() != nil:
 		return nil, ctx.Err()
+	case err != nil:
+		result = ErrorResult(err)
+	case result == nil:
+		return &Result{}, nil
 	}
-	if p, ok := errors.AsType[*pause](err); ok {
-		return p.result(), nil
+	pause, ok := errors.AsType[*ask.Pause](result.err)
+	if !ok {
+		return result, nil
 	}
-	return ErrorResult(err), nil
+	if err := pause.Check(); err != nil {
+		return ErrorResult(err), nil
+	}
+	if err != nil { // the words that a tool has put around the pause are about no failure
+		result = ErrorResult(pause)
+	}
+	pending := *result
+	pending.paused = r
+	return &pending, nil
+}
+
+// runTool is the end of the chain. The rate limit is here so that middleware sees a refusal.
+func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
+	rec := recordFrom(ctx)
+	if !rec.entry.allows(&call.Caller) { // a middleware has named another caller
+		return nil, fmt.Errorf("%w: %q", ErrToolNotFound, rec.entry.info.Name)
+	}
+	if call.Caller.RateLimit > 0 && rec.charged != nil && !rec.charged.Load() {
+		if err := tk.rates.Take(call.Caller.Name, call.Caller.RateLimit); err != nil {
+			return nil, err
+		}
+		rec.charged.Store(true)
+	}
+	return rec.entry.tool.Execute(ctx, call.Args)
 }

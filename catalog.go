@@ -6,79 +6,240 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/mcp/fleet"
+	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/source/search"
 )
 
-// A catalog is the tools of a toolkit at one moment. It never changes.
-type catalog struct {
-	config  *Config
-	entries []*entry
-	byName  map[string]*entry
-	search  searchIndex
+// A snapshot is a toolkit at one moment: its state, and what its sources had then, under
+// the exposed names. It never changes.
+type snapshot struct {
+	*state
+	entries  []*entry
+	search   []*entry
+	byName   map[string]*entry
+	byOrigin map[names.Origin]*entry // also has those that are replaced, and the search tools
+	servers  []*fleet.Server         // the enabled MCP servers, sorted by name
+	prompts  []gateway.Prompt
+	index    func() *search.Index // of entries; built at the first search
 }
 
-// An entry is a tool under its exposed name, bound to its toolkit's call path.
+// An entry is a tool under its exposed name. As a [Tool], it is bound to its toolkit's call path.
 type entry struct {
-	tk   *Toolkit
-	tool Tool
-	info ToolInfo
+	tk       *Toolkit
+	tool     *funcTool
+	info     ToolInfo
+	origin   names.Origin // the same in each snapshot
+	replaces names.Origin // of the configured tool that this one stands in for, if any
 
-	// renamed reports whether a schema export renames any of the arguments.
-	renamed func() bool
+	// target is set for call_tool, which stands for the tool that its arguments name.
+	target func(*snapshot, *Caller, *exposure, json.RawMessage) (*entry, json.RawMessage, error)
+	// hasRenamedArgs reports whether a schema export renames any of the arguments.
+	hasRenamedArgs func() bool
+}
+
+// The kinds of origin besides those of the config's sections.
+const (
+	kindOwn    = "own"
+	kindSearch = "search"
+)
+
+func (tk *Toolkit) newEntry(tool *funcTool, origin names.Origin, name string) *entry {
+	e := &entry{tk: tk, tool: tool, info: tool.info, origin: origin}
+	e.info.Name = name
+	e.hasRenamedArgs = sync.OnceValue(func() bool { return toolschema.Renames(e.info.InputSchema) })
+	return e
 }
 
 func (e *entry) Info() ToolInfo { return e.info }
 
 func (e *entry) Execute(ctx context.Context, args json.RawMessage) (*Result, error) {
-	return e.tk.Execute(ctx, e.info.Name, args)
+	from := recordFrom(ctx)
+	fromReplacement := from.entry != nil && from.entry.tk == e.tk && from.entry.replaces == e.origin
+	current, err := e.tk.lookUp(ctx, e.info.Name, func(s *snapshot) *entry {
+		if current := s.byOrigin[e.origin]; current != nil && (fromReplacement || current.allows(&from.call.Caller)) {
+			return current
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if fromReplacement { // this call has been through the middleware
+		result, err := current.tool.Execute(ctx, args)
+		return from.outcome(ctx, result, err)
+	}
+	return e.tk.run(ctx, from, everything, current, args)
 }
 
-// catalog returns the current catalog. A change only discards it, so that many
-// changes in a row cost one rebuild.
-func (tk *Toolkit) catalog() *catalog {
-	if c := tk.current.Load(); c != nil {
-		return c
-	}
-	tk.mu.Lock()
-	defer tk.mu.Unlock()
-	c := tk.current.Load()
-	if c == nil {
-		c = tk.newCatalog(slices.Concat(tk.own, tk.sources.tools(), tk.mcp.Tools()))
-		tk.current.Store(c)
-	}
-	return c
+// allows reports whether a caller may use the tool. Every caller has the search tools.
+func (e *entry) allows(caller *Caller) bool {
+	return e.origin.Kind == kindSearch || caller.mayUse(&e.info)
 }
 
-// newCatalog names the tools, which come in order of precedence. Of two with one
-// name, a later builtin gives way and any other gets a hash of its origin.
-func (tk *Toolkit) newCatalog(tools []Tool) *catalog {
-	c := &catalog{config: tk.sources.config, byName: make(map[string]*entry, len(tools))}
-	for _, tool := range tools {
-		e := &entry{tk: tk, tool: tool, info: tool.Info()}
-		info := &e.info
-		e.renamed = sync.OnceValue(func() bool { return hasRenamedArgs(info.InputSchema) })
-		if tk.excluded(info) || c.byName[info.Name] != nil && info.Source == SourceBuiltin {
-			continue
-		}
-		for info.Name = names.Derive("", info.Name, info.Name); c.byName[info.Name] != nil; {
-			info.Name = names.Hashed(info.Name, string(info.Source), info.Server, info.OriginalName, info.Name)
-		}
-		if !tk.excluded(info) {
-			c.entries, c.byName[info.Name] = append(c.entries, e), e
-		}
-	}
-	return c
-}
-
-func (tk *Toolkit) excluded(info *ToolInfo) bool { return tk.exclude[info.Name] }
-
-// toolsFor returns the tools that the caller may use.
-func (c *catalog) toolsFor(caller *Caller) []Tool {
-	tools := make([]Tool, 0, len(c.entries))
-	for _, e := range c.entries {
-		if caller.mayUse(&e.info) {
-			tools = append(tools, e)
-		}
+func asTools(entries []*entry) []Tool {
+	tools := make([]Tool, len(entries))
+	for i, e := range entries {
+		tools[i] = e
 	}
 	return tools
+}
+
+// snapshot returns the toolkit as it is now. A change only outdates the last snapshot,
+// so that many changes in a row cost one build. Those who need it meanwhile share that build.
+func (tk *Toolkit) snapshot() *snapshot {
+	for version := tk.state.Load().version; ; {
+		if s := tk.current.Load(); s != nil && s.version >= version {
+			return s
+		}
+		_, _, _ = tk.builds.Do("", func() (any, error) {
+			tk.current.Store(tk.newSnapshot(tk.state.Load()))
+			return nil, nil
+		})
+	}
+}
+
+func (tk *Toolkit) newSnapshot(st *state) *snapshot {
+	s := &snapshot{state: st, search: tk.search, byName: map[string]*entry{}, byOrigin: map[names.Origin]*entry{}}
+	s.index = sync.OnceValue(func() *search.Index { return newSearchIndex(s.entries) })
+	for _, e := range tk.search {
+		s.byOrigin[e.origin] = e
+	}
+	s.addTools(tk)
+	s.addServers(tk)
+	return s
+}
+
+// addTools names the toolkit's own tools, and those of its sources that they do not replace.
+func (s *snapshot) addTools(tk *Toolkit) {
+	standIns := map[toolIdentity]*funcTool{}
+	for _, tool := range s.own {
+		standIns[identityOf(&tool.info)] = tool
+		standIns[toolIdentity{source: SourceBuiltin, name: tool.info.Name}] = tool
+	}
+	sources, tools := []names.Source{{Kind: kindOwn, Own: true}}, [][]*funcTool{s.own}
+	replaced := map[*funcTool]names.Origin{} // by the tool that replaces it
+	for _, m := range s.mounts {
+		source := m.naming()
+		var kept []*funcTool
+		for _, tool := range m.source.tools() {
+			if standIn := standIns[identityOf(&tool.info)]; standIn != nil {
+				origin := names.Origin{Kind: m.kind, Server: m.name, Item: tool.item()}
+				replaced[standIn], s.byOrigin[origin] = origin, tk.newEntry(tool, origin, source.Natural(tool.info.Name))
+				continue
+			}
+			kept = append(kept, tool)
+			if m.kind == kindHTTP { // a builtin gives way to it too
+				standIns[toolIdentity{source: SourceBuiltin, name: tool.info.Name}] = tool
+			}
+		}
+		sources, tools = append(sources, source), append(tools, kept)
+	}
+	excluded := setOf(tk.opts.Exclude)
+	for i, assigned := range assignNames(&tk.toolNames, sources, tools) {
+		for j, item := range assigned {
+			if item.Name != "" && !excluded[item.Name] && !excluded[sources[i].Natural(item.Origin.Item.Name)] {
+				e := tk.newEntry(tools[i][j], item.Origin, item.Name)
+				e.replaces = replaced[e.tool]
+				s.entries, s.byName[item.Name], s.byOrigin[item.Origin] = append(s.entries, e), e, e
+			}
+		}
+	}
+}
+
+// assignNames names the tools of each source. Until then, a tool has the name that its source gives it.
+func assignNames(allocator *names.Allocator, sources []names.Source, tools [][]*funcTool) [][]names.Assignment {
+	for i := range sources {
+		for _, tool := range tools[i] {
+			sources[i].Items = append(sources[i].Items, tool.item())
+		}
+	}
+	return allocator.Assign(sources)
+}
+
+// A toolIdentity is the same for a configured tool and for one that stands in for it.
+type toolIdentity struct {
+	source       Source // only of a tool with no server
+	server, name string
+}
+
+func identityOf(info *ToolInfo) toolIdentity {
+	if info.Server != "" {
+		return toolIdentity{server: info.Server, name: info.OriginalName}
+	}
+	return toolIdentity{source: info.Source, name: info.Name}
+}
+
+// addServers adds the MCP servers, and names their prompts.
+func (s *snapshot) addServers(tk *Toolkit) {
+	var sources []names.Source
+	var prompts [][]rawjson.Object
+	for _, m := range s.mounts {
+		if server, ok := m.source.(*mcpSource); ok {
+			source, listed := m.naming(), server.Listing().Prompts
+			for _, prompt := range listed {
+				source.Items = append(source.Items, names.Item{Name: prompt.Text("name")})
+			}
+			s.servers, sources, prompts = append(s.servers, server.Server), append(sources, source), append(prompts, listed)
+		}
+	}
+	for i, assigned := range tk.promptNames.Assign(sources) {
+		for j, item := range assigned {
+			if item.Name != "" {
+				s.prompts = append(s.prompts, gateway.Prompt{Name: item.Name, Server: s.servers[i], Definition: prompts[i][j]})
+			}
+		}
+	}
+}
+
+// An exposure is the part of a toolkit that one route lets out.
+type exposure struct {
+	only   map[string]bool // nil for every tool
+	search bool            // search_tools and call_tool are listed in place of the tools
+	always map[string]bool // the tools that are listed beside them
+}
+
+// everything is the exposure of a call from Go.
+var everything = &exposure{}
+
+func setOf(list []string) map[string]bool {
+	set := make(map[string]bool, len(list))
+	for _, s := range list {
+		set[s] = true
+	}
+	return set
+}
+
+// reaches reports whether a caller can get at an entry, which may be nil, through the exposure.
+func (x *exposure) reaches(caller *Caller, e *entry) bool {
+	return e != nil && (x.only == nil || x.only[e.info.Name]) && e.allows(caller)
+}
+
+// find returns the named tool if the caller may call it, listed or not, and otherwise nil.
+func (s *snapshot) find(caller *Caller, x *exposure, name string) *entry {
+	for _, e := range s.search {
+		if x.search && e.info.Name == name {
+			return e
+		}
+	}
+	if e := s.byName[name]; x.reaches(caller, e) {
+		return e
+	}
+	return nil
+}
+
+// listed returns the tools that a caller is shown.
+func (s *snapshot) listed(caller *Caller, x *exposure) (listed []*entry) {
+	if x.search {
+		listed = slices.Clone(s.search)
+	}
+	for _, e := range s.entries {
+		if (!x.search || x.always[e.info.Name]) && s.find(caller, x, e.info.Name) == e {
+			listed = append(listed, e)
+		}
+	}
+	return listed
 }

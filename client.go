@@ -53,6 +53,8 @@ type Input struct {
 	// Store instead, or starts it. With neither, the run starts one that is not stored.
 	Conversation   *Conversation
 	ConversationID string
+
+	claimed bool // whoever gives the Answer has made sure that it is given once
 }
 
 // A RunResult is what a run has done.

@@ -25,10 +25,7 @@ func failedCall(call ToolCall, note string) Message {
 }
 
 func (l *modelLoop) execute(ctx context.Context, call ToolCall) (*Result, error) {
-	if tool := l.direct[call.Name]; tool != nil {
-		return tool.Execute(ctx, call.Args)
-	}
-	return l.tk.Execute(ctx, call.Name, call.Args)
+	return l.tk.execute(ctx, l.exposure, call.Name, call.Args)
 }
 
 // runCalls runs calls side by side, and puts their results in the first messages of

@@ -27,15 +27,15 @@ const (
 // accepts: a call that has no result yet has a message that says so.
 type modelLoop struct {
 	*Client
-	tk      *Toolkit
-	model   Model
-	request ModelRequest    // the parts that every turn shares
-	direct  map[string]Tool // the tools that are not in the catalog
-	listen  func(RunEvent)  // nil if nobody does
-	conv    Conversation
-	encoder conversationEncoder
-	unsaved bool
-	result  RunResult
+	tk       *Toolkit
+	model    Model
+	request  ModelRequest // the parts that every turn shares
+	exposure *exposure
+	listen   func(RunEvent) // nil if nobody does
+	conv     Conversation
+	encoder  conversationEncoder
+	unsaved  bool
+	result   RunResult
 }
 
 func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*RunResult, error) {
@@ -49,8 +49,13 @@ func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*Ru
 	before.Messages = slices.Clone(before.Messages)
 	l.result.Conversation = &before
 
-	ctx = withRoute(withWaitFor(ctx, c.WaitFor), func(rt *route) { rt.resumes, rt.replay = true, nil })
-	stop, err := l.run(ctx, in)
+	// Each of the model's calls is an outermost one, also in a run inside a tool: the conversation keeps what has finished.
+	rec := recordFrom(ctx).derive(ctx)
+	rec.nests, rec.client.ComesBack, rec.client.Journal, rec.client.Scope = false, true, nil, ""
+	if rec.client.Wait == nil && !rec.client.Remote {
+		rec.client.Wait = c.WaitFor.waiter()
+	}
+	stop, err := l.run(rec, in)
 	if l.unsaved {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTimeout)
 		defer cancel()
@@ -103,43 +108,34 @@ func (l *modelLoop) prepare(ctx context.Context) (err error) {
 	if l.tk.closed() {
 		return ErrClosed
 	}
-	sources := l.tk.configured()
+	s := l.tk.snapshot()
 	if l.model = l.Model; l.model == nil {
-		if sources.config.LLM == nil {
+		if s.config.LLM == nil {
 			return errors.New(`there is no model: set the client's Model, or "llm" in the config`)
 		}
-		if l.model, err = NewModel(*sources.config.LLM); err != nil {
+		if l.model, err = NewModel(*s.config.LLM); err != nil {
 			return err
 		}
 	}
-	l.show(&routeFrom(ctx).caller, sources.skills)
+	l.show(s, &recordFrom(ctx).call.Caller)
 	return nil
 }
 
 // show settles what the model is shown on every turn of the run.
-func (l *modelLoop) show(caller *Caller, skills *Skills) {
+func (l *modelLoop) show(s *snapshot, caller *Caller) {
 	l.request = ModelRequest{System: l.System, encoded: &encodedRequest{}}
-	l.direct = map[string]Tool{}
-	catalog := l.tk.catalog()
-	for _, tool := range l.tk.SearchTools() {
-		// A pinned conversation may go on showing these after Search is turned off.
-		if info := tool.Info(); l.Search {
-			l.direct[info.Name], l.request.Tools = tool, append(l.request.Tools, info)
-		} else if l.conv.Pinned && catalog.byName[info.Name] == nil {
-			l.direct[info.Name] = tool
-		}
+	l.exposure = &exposure{search: l.Search, always: setOf(l.AlwaysShow)}
+	if skillTool, skills := s.skillsFor(caller); skillTool != nil {
+		l.exposure.always[skillTool.info.Name] = true
+		l.request.System = strings.TrimSpace(l.System + "\n\n" + SkillsPrompt(skills))
 	}
-	for _, tool := range catalog.toolsFor(caller) {
-		info := tool.Info()
-		if info.Source == SourceSkill {
-			l.request.System = strings.TrimSpace(l.System + "\n\n" + SkillsPrompt(skills))
-		}
-		if l.direct[info.Name] == nil && (!l.Search || info.Source == SourceSkill || slices.Contains(l.AlwaysShow, info.Name)) {
-			l.request.Tools = append(l.request.Tools, info)
-		}
+	for _, e := range s.listed(caller, l.exposure) {
+		l.request.Tools = append(l.request.Tools, e.info)
 	}
 	if l.conv.Pinned {
 		l.request.System, l.request.Tools = l.conv.System, l.conv.Tools
+		// It may go on showing the search tools after Search is turned off.
+		l.exposure.search = l.Search || !slices.ContainsFunc(s.search, func(e *entry) bool { return s.byName[e.info.Name] != nil })
 	}
 }
 
@@ -150,7 +146,7 @@ func (l *modelLoop) start(ctx context.Context, in *Input) error {
 	case speaks && in.Answer != nil:
 		return errors.New("the input has both a message and an Answer")
 	case in.Answer != nil:
-		return l.resume(ctx, *in.Answer)
+		return l.resume(ctx, in)
 	case speaks:
 		for i, image := range in.Images {
 			if err := image.check(); err != nil {
@@ -167,17 +163,17 @@ func (l *modelLoop) start(ctx context.Context, in *Input) error {
 	return nil
 }
 
-// resume runs the first waiting call again with its answer. The save before it
-// uses the request up, so that of two runs with one request only one gets further.
-func (l *modelLoop) resume(ctx context.Context, answer Answer) error {
+// resume runs the first waiting call again with its answer. Of two runs with one request
+// only one gets further: the one whose save comes first or, with no store, the one that the ledger lets through.
+func (l *modelLoop) resume(ctx context.Context, in *Input) error {
 	i := l.conv.waiting()
 	if i < 0 {
 		return errors.New("the conversation is not waiting for an answer")
 	}
 	call, pending := l.conv.callOf(i), l.conv.Messages[i].Pending
-	reply, err := answer.reply()
+	reply, err := in.Answer.internal().Reply()
 	if err == nil {
-		_, err = checkAnswer(pending.Request, reply)
+		_, err = pending.Request.internal().Check(reply)
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
@@ -186,8 +182,12 @@ func (l *modelLoop) resume(ctx context.Context, answer Answer) error {
 	if err := l.keep(ctx); err != nil {
 		return err
 	}
+	ledger := l.tk.ledger
+	if in.claimed || l.Store != nil && l.conv.ID != "" {
+		ledger = nil
+	}
 	return l.runCalls(ctx, []ToolCall{call}, l.conv.Messages[i:], func(ctx context.Context, _ ToolCall) (*Result, error) {
-		return l.tk.Resume(ctx, pending, answer)
+		return l.tk.resume(ctx, pending, *in.Answer, ledger)
 	})
 }
 
@@ -268,7 +268,7 @@ func wellFormedCalls(calls []ToolCall) []ToolCall {
 		if call.ID == "" {
 			call.ID = "call_" + rand.Text()
 		}
-		if call.Args = orEmpty(call.Args); !json.Valid(call.Args) {
+		if call.Args = rawjson.OrEmpty(call.Args); !json.Valid(call.Args) {
 			call.Args = rawjson.Quote(string(call.Args))
 		}
 	}

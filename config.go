@@ -1,6 +1,7 @@
 package toolmux
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -206,3 +207,52 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 func (c *Config) warn(format string, args ...any) {
 	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
 }
+
+// UnmarshalJSON is [ParseConfig], so it expands variables and reads durations as milliseconds.
+func (c *Config) UnmarshalJSON(data []byte) error {
+	if rawjson.IsNull(data) {
+		return nil
+	}
+	parsed, err := ParseConfig(bytes.Clone(data))
+	if err == nil {
+		*c = *parsed
+	}
+	return err
+}
+
+// UnmarshalJSON reads one entry of mcpServers as [ParseConfig] does. A fault of the entry is an error here.
+func (c *ServerConfig) UnmarshalJSON(data []byte) error {
+	if rawjson.IsNull(data) {
+		return nil
+	}
+	config, err := ParseConfig(fmt.Appendf(nil, `{"mcpServers":{"server":%s}}`, data))
+	if err != nil {
+		return err
+	}
+	*c = config.MCPServers["server"]
+	return c.Err
+}
+
+// UnmarshalJSON reads the tool as a config file has it, with durations in milliseconds. It expands no variables.
+func (c *HTTPConfig) UnmarshalJSON(data []byte) error { return configfile.Unmarshal("http", data, c) }
+
+// UnmarshalJSON reads the document as a config file has it, with durations in milliseconds. It expands no variables.
+func (c *OpenAPIConfig) UnmarshalJSON(data []byte) error {
+	return configfile.Unmarshal("openapi", data, c)
+}
+
+// UnmarshalJSON reads the agent as a config file has it, with durations in milliseconds. It expands no variables.
+func (c *AgentConfig) UnmarshalJSON(data []byte) error {
+	return configfile.Unmarshal("agents", data, c)
+}
+
+// UnmarshalJSON reads the section as a config file has it, with durations in milliseconds. It expands no variables.
+func (c *LLMConfig) UnmarshalJSON(data []byte) error { return configfile.Unmarshal("llm", data, c) }
+
+// UnmarshalJSON reads the section as a config file has it, with durations in milliseconds. It expands no variables.
+func (c *MCPServeConfig) UnmarshalJSON(data []byte) error {
+	return configfile.Unmarshal("mcpServer", data, c)
+}
+
+// UnmarshalJSON reads the section as a config file has it, with durations in milliseconds. It expands no variables.
+func (c *A2AConfig) UnmarshalJSON(data []byte) error { return configfile.Unmarshal("a2a", data, c) }

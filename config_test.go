@@ -319,3 +319,23 @@ func BenchmarkParseConfig(b *testing.B) {
 		})
 	}
 }
+
+func TestUnmarshalReadsAsParseConfigDoes(t *testing.T) {
+	t.Setenv("TOOL", "db")
+	const entry = `{"command": "${TOOL}", "timeout": 30000}`
+	var host struct {
+		Config toolmux.Config
+		Server toolmux.ServerConfig
+		Agent  toolmux.AgentConfig
+		HTTP   toolmux.HTTPConfig
+		LLM    *toolmux.LLMConfig
+	}
+	if err := json.Unmarshal([]byte(`{"config": {"mcpServers": {"s": `+entry+`}}, "server": `+entry+`,
+		"agent": {"timeout": 30000}, "http": {"url": "${TOOL}", "timeout": 30000}, "llm": {"timeout": 30000}}`), &host); err != nil {
+		t.Fatal(err)
+	}
+	inConfig := host.Config.MCPServers["s"]
+	wantSame(t, []string{inConfig.Command, host.Server.Command, host.HTTP.URL}, "[db db ${TOOL}]")
+	wantSame(t, []time.Duration{inConfig.Timeout, host.Server.Timeout, host.Agent.Timeout, host.HTTP.Timeout, host.LLM.Timeout}, "[30s 30s 30s 30s 30s]")
+	wantPart(t, json.Unmarshal([]byte(`{"comand": "db"}`), &host.Server), `did you mean "command"`)
+}

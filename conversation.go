@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/toolmux/toolmux/internal/task"
 )
 
 // A Conversation is all that a [Client] needs in order to go on, also where a run
@@ -70,7 +72,7 @@ type ConversationStore interface {
 }
 
 // ErrConversationChanged says that another run has saved the conversation since it was loaded.
-var ErrConversationChanged = errors.New("another run has changed the conversation")
+var ErrConversationChanged = task.ErrConversationChanged
 
 // Conversation loads the caller's conversation of that id from the client's store.
 // One that has never been saved has no messages.
@@ -78,7 +80,7 @@ func (c *Client) Conversation(ctx context.Context, id string) (*Conversation, er
 	if c.Store == nil {
 		return nil, fmt.Errorf("conversation %q: the client has no Store", id)
 	}
-	conv, owner := &Conversation{Version: conversationVersion}, routeFrom(ctx).caller.Name
+	conv, owner := &Conversation{Version: conversationVersion}, CallerFrom(ctx).Name
 	data, revision, err := c.Store.LoadConversation(ctx, owner, id)
 	if err == nil && data != nil {
 		err = json.Unmarshal(data, conv)
@@ -92,7 +94,7 @@ func (c *Client) Conversation(ctx context.Context, id string) (*Conversation, er
 
 // open returns a copy of the conversation that in continues.
 func (c *Client) open(ctx context.Context, in *Input) (Conversation, error) {
-	from, owner := in.Conversation, routeFrom(ctx).caller.Name
+	from, owner := in.Conversation, CallerFrom(ctx).Name
 	switch {
 	case from != nil && in.ConversationID != "" && in.ConversationID != from.ID:
 		return Conversation{}, fmt.Errorf("the input has conversation %q and the ConversationID %q", from.ID, in.ConversationID)

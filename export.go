@@ -68,12 +68,3 @@ func exportTools(tools []Tool, define func(head rawjson.Object, schema json.RawM
 	}
 	return definitions
 }
-
-// hasRenamedArgs reports whether an export may rename an argument of schema. It
-// reads the schema once.
-func hasRenamedArgs(schema json.RawMessage) bool { return toolschema.Renames(schema) }
-
-// restoreArgs gives renamed arguments their real names, and leaves all else as it is.
-func restoreArgs(info *ToolInfo, args json.RawMessage) json.RawMessage {
-	return toolschema.Restore(info.InputSchema, args)
-}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/httpx/guard"
+	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
 )
 
@@ -33,7 +34,7 @@ type ServeOptions struct {
 	AllowedOrigins []string
 	// TLS makes Serve speak HTTPS.
 	TLS *tls.Config
-	// Ledger is shared by replicas. It defaults to the A2A store, if that is one.
+	// Ledger is shared by replicas. It defaults to the toolkit's, or else to the A2A store if that is one.
 	Ledger Ledger
 
 	// MaxRequestBytes is the limit on every route. It defaults to MCP's.
@@ -56,7 +57,7 @@ func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	tk.watch(&watcher{changed: func() {}, close: site.close})
+	tk.watch(&watcher{close: site.close})
 	return site.handler, nil
 }
 
@@ -78,23 +79,23 @@ func (tk *Toolkit) Guard(h http.Handler, opts ServeOptions) (http.Handler, error
 }
 
 func (tk *Toolkit) mayServe(opts ServeOptions) bool {
-	return opts.loopback || opts.Auth != nil || tk.configured().config.Auth != nil
+	return opts.loopback || opts.Auth != nil || tk.state.Load().config.Auth != nil
 }
 
 // A site is the routes of one server.
 type site struct {
-	handler  http.Handler
-	mounted  bool       // in a host's own server
-	a2a      *a2aServer // nil if not mounted
-	gateway  *gateway   // likewise
-	mcp      *inbound.HTTP
-	unfollow func()
-	store    TaskStore // opened for the ledger, or nil
+	handler http.Handler
+	mounted bool             // in a host's own server
+	a2a     *a2aServer       // nil if not mounted
+	gateway *gateway.Gateway // likewise
+	mcp     *inbound.HTTP
+	unwatch func()
+	store   TaskStore // opened for the ledger, or nil
 }
 
 func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err error) {
-	config := tk.configured().config
-	mcp, a2a, ledger := cmp.Or(opts.MCP, config.MCPServer), cmp.Or(opts.A2A, config.A2A), opts.Ledger
+	config := tk.state.Load().config
+	mcp, a2a, ledger := cmp.Or(opts.MCP, config.MCPServer), cmp.Or(opts.A2A, config.A2A), cmp.Or(opts.Ledger, tk.opts.Ledger)
 	switch {
 	case tk.closed():
 		return nil, ErrClosed
@@ -127,10 +128,11 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 		s.close()
 		return nil, err
 	}
-	s.gateway = newGateway(tk, opts.MCP, ledger)
-	s.unfollow = s.gateway.follow(func() {})
-	s.mcp = s.gateway.server.HTTP(inbound.HTTPOptions{
-		Caller:          func(ctx context.Context) string { return routeFrom(ctx).caller.Name },
+	s.gateway = tk.newGateway(opts.MCP, ledger)
+	s.unwatch = tk.watch(&watcher{changed: s.gateway.Changed, close: func() {}})
+	s.gateway.Follow()
+	s.mcp = s.gateway.Server.HTTP(inbound.HTTPOptions{
+		Caller:          func(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name },
 		Owned:           opts.listens,
 		Stateless:       mcp.Stateless,
 		SessionTimeout:  cmp.Or(mcp.SessionTimeout, 30*time.Minute),
@@ -194,8 +196,8 @@ func (s *site) close() {
 	cancel()
 	_ = s.drain(ended)
 	if s.gateway != nil {
-		s.unfollow()
-		s.gateway.close()
+		s.unwatch()
+		s.gateway.Close()
 	}
 	if s.store != nil {
 		_ = s.store.Close()

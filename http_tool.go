@@ -16,6 +16,7 @@ import (
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/source/endpoint"
 )
@@ -61,7 +62,7 @@ func HTTPTool(name string, config HTTPConfig) (Tool, error) {
 	return tool, nil
 }
 
-func newHTTPTool(name string, config *HTTPConfig) (Tool, error) {
+func newHTTPTool(name string, config *HTTPConfig) (*funcTool, error) {
 	if !names.Valid(name) {
 		return nil, fmt.Errorf("the name must match %s", names.Rule)
 	}
@@ -88,7 +89,7 @@ func newHTTPTool(name string, config *HTTPConfig) (Tool, error) {
 	default:
 		return nil, errors.New(`body must be "json", "form" or "raw"`)
 	}
-	schema, err := rawjson.ParseObject(orEmpty(config.InputSchema))
+	schema, err := rawjson.ParseObject(rawjson.OrEmpty(config.InputSchema))
 	if err != nil {
 		return nil, fmt.Errorf("inputSchema: %w", err)
 	}
@@ -140,34 +141,41 @@ func endpointClient(base *http.Client, headers map[string]string, expanded bool,
 	return endpoint.NewClient(base, headers, timeout, int64(limit))
 }
 
-// An httpTool keeps connections open between calls, until its toolkit closes.
-type httpTool struct {
-	funcTool
-	client *endpoint.Client
-}
-
-func (t *httpTool) closeIdle() { t.client.CloseIdleConnections() }
-
-func endpointTool(info ToolInfo, client *endpoint.Client, e *endpoint.Endpoint) Tool {
-	info.Source, info.InputSchema, info.Annotations = SourceHTTP, objectSchema(info.InputSchema), methodHints(e.Method)
+func endpointTool(info ToolInfo, client *endpoint.Client, e *endpoint.Endpoint) *funcTool {
+	info.Source, info.InputSchema, info.Annotations = SourceHTTP, toolschema.AsObject(info.InputSchema), methodHints(e.Method)
 	// Most of a document's operations are never called, so the validator is made on demand.
-	checked := sync.OnceValues(func() (*funcTool, error) {
-		loose := ToolInfo{InputSchema: toolschema.ForValidator(info.InputSchema)}
-		return checkedTool(loose, func(ctx context.Context, args json.RawMessage) (*Result, error) {
-			resp, err := client.Call(ctx, e, args)
-			if err != nil {
-				return nil, err
-			}
-			return responseResult(info.Name, resp), nil
-		})
-	})
-	return &httpTool{funcTool{info, func(ctx context.Context, args json.RawMessage) (*Result, error) {
-		tool, err := checked()
+	checker := sync.OnceValues(func() (*typeschema.Checker, error) { return typeschema.NewChecker(info.InputSchema) })
+	check := func(args json.RawMessage) error {
+		checker, err := checker()
+		if err != nil {
+			return fmt.Errorf("input schema: %w", err)
+		}
+		return checker.Check(args)
+	}
+	return &funcTool{info: info, check: check, release: client.CloseIdleConnections, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
+		if err := check(args); err != nil {
+			return nil, invalidArguments(err)
+		}
+		resp, err := client.Call(ctx, e, args)
 		if err != nil {
 			return nil, err
 		}
-		return tool.Execute(ctx, args)
-	}}, client}
+		return responseResult(names.Derive(info.Server, info.Name, info.Server, info.Name), resp), nil
+	}}
+}
+
+func httpSpecs(config *Config) (specs []sourceSpec, _ error) {
+	for _, name := range slices.Sorted(maps.Keys(config.HTTP)) {
+		tool, err := HTTPTool(name, config.HTTP[name])
+		if err != nil {
+			return nil, err
+		}
+		specs = append(specs, sourceSpec{
+			kind: kindHTTP, name: name, settings: config.HTTP[name], local: true,
+			open: func(source) source { return &fixedSource{list: []*funcTool{asFuncTool(tool)}} },
+		})
+	}
+	return specs, nil
 }
 
 // methodHints says in MCP's annotations what HTTP promises of a method.

@@ -4,15 +4,19 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
-	"reflect"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/fleet"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
@@ -42,74 +46,8 @@ type LoadOptions struct {
 	freshSignIn bool
 }
 
-// A ServerState says how an MCP server or an agent is doing.
-type ServerState string
-
-// The states of a server.
-const (
-	StateConnecting ServerState = "connecting" // starting, or coming back; calls wait for it
-	StateConnected  ServerState = "connected"
-	StateFailed     ServerState = "failed"
-	StateDisabled   ServerState = "disabled"
-	StateNeedsAuth  ServerState = "needs-auth" // a person has to sign in: see [Login]
-	StateIdle       ServerState = "idle"       // not running; its next call starts it
-)
-
-// ServerStatus is the state of a server, and the reason for it.
-type ServerStatus struct {
-	State ServerState
-	Err   error
-
-	// Withheld has the original names of the tools that are new or have changed since
-	// the [Lock] was recorded. They are neither listed nor callable.
-	Withheld []string
-}
-
-// String returns the state, followed by the error and the withheld tools if there are any.
-func (s ServerStatus) String() string {
-	text := string(s.State)
-	if s.Err != nil {
-		text += ": " + s.Err.Error()
-	}
-	if len(s.Withheld) > 0 {
-		text += fmt.Sprintf(" (withheld: %v)", s.Withheld)
-	}
-	return text
-}
-
-// MarshalJSON returns an object with "state", and with "error" and "withheld" if there are any.
-func (s ServerStatus) MarshalJSON() ([]byte, error) {
-	out := struct {
-		State    ServerState `json:"state"`
-		Error    string      `json:"error,omitempty"`
-		Withheld []string    `json:"withheld,omitempty"`
-	}{State: s.State, Withheld: s.Withheld}
-	if s.Err != nil {
-		out.Error = s.Err.Error()
-	}
-	return json.Marshal(out)
-}
-
 // An MCPSource is a set of MCP servers. It is safe for concurrent use.
-type MCPSource struct {
-	opts      LoadOptions
-	changed   func()
-	began     time.Time
-	settled   atomic.Bool // awaitLoad has nothing left to wait for
-	reporting sync.Mutex  // held during OnStatus
-	retiring  sync.WaitGroup
-
-	mu      sync.Mutex
-	closed  bool
-	entries map[string]*mcpServer // every configured server; replaced, never changed
-	linked  []*mcpServer          // those with a link, sorted by name; likewise
-	leaving map[*mcpServer]bool   // those that finish their calls after a reload
-	named   *mcpNames             // nil after a change
-
-	toolNames, promptNames map[mcpOrigin]string // as last given
-}
-
-const loadWait = 5 * time.Second
+type MCPSource struct{ tk *Toolkit }
 
 // LoadMCP connects to servers, all at once, and returns when each has connected or
 // failed. A server's failure is no error: see [MCPSource.Status].
@@ -118,175 +56,196 @@ const loadWait = 5 * time.Second
 // started and returns the context's error. Otherwise the servers run until Close, and
 // one that crashes is started again.
 func LoadMCP(ctx context.Context, servers map[string]ServerConfig, opts *LoadOptions) (*MCPSource, error) {
-	return loadMCP(ctx, servers, opts, func() {})
-}
-
-// loadMCP calls changed, with no lock held, after any listing or the set of servers changes.
-func loadMCP(ctx context.Context, servers map[string]ServerConfig, opts *LoadOptions, changed func()) (*MCPSource, error) {
-	s := &MCPSource{opts: *cmp.Or(opts, &LoadOptions{}), changed: changed, began: time.Now()}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	announce, err := s.apply(servers)
+	tk, err := New(ctx, Options{Config: &Config{MCPServers: servers}, Load: *cmp.Or(opts, &LoadOptions{})})
 	if err != nil {
 		return nil, err
 	}
-	if announce(ctx); ctx.Err() != nil {
-		s.close(upstream.Quickly)
-		return nil, ctx.Err()
-	}
-	s.settled.Store(!s.opts.Background)
-	return s, nil
-}
-
-// apply makes servers the set of servers, and replaces those that have changed. It calls
-// no callback, so its caller may hold a lock. That is left to announce, which also waits
-// for the new servers until ctx ends.
-func (s *MCPSource) apply(servers map[string]ServerConfig) (announce func(ctx context.Context), err error) {
-	lock, err := s.opts.readLock()
-	if err != nil {
-		return nil, err
-	}
-	added, err := s.replace(servers, lock)
-	if err != nil {
-		return nil, err
-	}
-	return func(ctx context.Context) { s.announce(ctx, added) }, nil
-}
-
-func (s *MCPSource) announce(ctx context.Context, added []*mcpServer) {
-	s.listingChanged()
-	for _, server := range added {
-		if server.link == nil {
-			s.report(server, false)
-		}
-	}
-	for _, server := range added {
-		if server.link != nil && (!s.opts.Background || server.locked.startsLazily()) {
-			select {
-			case <-server.link.Loaded():
-			case <-ctx.Done():
-			}
-		}
-	}
-}
-
-func (s *MCPSource) replace(servers map[string]ServerConfig, lock *Lock) (added []*mcpServer, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return nil, ErrClosed
-	}
-	before := s.linked
-	entries := make(map[string]*mcpServer, len(servers))
-	s.linked = nil
-	for _, name := range slices.Sorted(maps.Keys(servers)) {
-		server, locked := s.entries[name], lock.server(name)
-		if server == nil || !reflect.DeepEqual(server.config, servers[name]) || !reflect.DeepEqual(server.locked, locked) {
-			server = s.newServer(name, servers[name], locked, server)
-			added = append(added, server)
-		}
-		if entries[name] = server; server.link != nil {
-			s.linked = append(s.linked, server)
-		}
-	}
-	s.entries, s.named = entries, nil
-	for _, server := range added {
-		if server.link != nil {
-			server.link.Start()
-		}
-	}
-	for _, server := range before {
-		if entries[server.name] != server {
-			s.retire(server)
-		}
-	}
-	return added, nil
-}
-
-// retire closes a server once its calls have finished.
-func (s *MCPSource) retire(server *mcpServer) {
-	if s.leaving == nil {
-		s.leaving = map[*mcpServer]bool{}
-	}
-	s.leaving[server] = true
-	s.retiring.Go(func() {
-		server.link.Retire()
-		server.release()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.leaving, server)
-	})
-}
-
-func (s *MCPSource) listingChanged() {
-	s.mu.Lock()
-	s.named = nil
-	s.mu.Unlock()
-	if s.changed != nil {
-		s.changed()
-	}
+	return &MCPSource{tk}, nil
 }
 
 // Tools returns the servers' tools as they are now: by the server's name, and then in
 // the server's order. A server that is restarting keeps its tools.
-func (s *MCPSource) Tools() []Tool { return slices.Clone(s.names().tools) }
+func (s *MCPSource) Tools() []Tool { return s.tk.unboundTools() }
 
 // Status returns the state of each configured server.
-func (s *MCPSource) Status() map[string]ServerStatus {
-	s.mu.Lock()
-	entries := s.entries
-	s.mu.Unlock()
-	status := make(map[string]ServerStatus, len(entries))
-	for name, server := range entries {
-		status[name] = server.status()
-	}
-	return status
-}
+func (s *MCPSource) Status() map[string]ServerStatus { return s.tk.MCPStatus() }
 
 // Close stops the servers, all at once, gently first and within 3 s. Calls in flight fail.
-func (s *MCPSource) Close() error {
-	s.close(upstream.Gently)
-	return nil
-}
+func (s *MCPSource) Close() error { return s.tk.Close() }
 
-func (s *MCPSource) close(grace time.Duration) {
-	s.mu.Lock()
-	s.closed = true
-	servers := slices.AppendSeq(slices.Clone(s.linked), maps.Keys(s.leaving))
-	s.mu.Unlock()
-	var closing sync.WaitGroup
-	for _, server := range servers {
-		closing.Go(func() {
-			server.link.Close(grace)
-			server.release()
-		})
+// Login signs in to a remote server anew, and stores the token in opts.TokenDir. A
+// source in the state [StateNeedsAuth] takes it up, in another process too.
+//
+// opts.WaitFor gets a [RequestAuthorization] with the URL to open in a browser. It may
+// accept at once. If it waits, its context ends when the browser has come back.
+// Login reports false, and no error, if the server has no sign-in for a person.
+func Login(ctx context.Context, name string, server ServerConfig, opts *LoadOptions) (signedIn bool, err error) {
+	once := *cmp.Or(opts, &LoadOptions{})
+	once.freshSignIn, once.Background, once.Retry, once.LockFile, server.Disabled = true, false, false, "", false
+	switch {
+	case server.Command != "":
+		return false, fmt.Errorf("server %q is a local command, and only a remote server has a sign-in", name)
+	case once.WaitFor == nil:
+		return false, errors.New("signing in needs LoadOptions.WaitFor")
+	case once.tokenDir() == "":
+		return false, errors.New("there is no folder for tokens: set HOME, or LoadOptions.TokenDir")
 	}
-	closing.Wait()
-	s.retiring.Wait()
-}
-
-// servers returns the enabled servers, sorted by name.
-func (s *MCPSource) servers() []*mcpServer {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.linked
-}
-
-// awaitLoad returns when every server has had its first attempt, the load is 5 s old, or ctx ends.
-func (s *MCPSource) awaitLoad(ctx context.Context) {
-	if s.settled.Load() {
-		return
+	source, err := LoadMCP(ctx, map[string]ServerConfig{name: server}, &once)
+	if err != nil {
+		return false, err
 	}
-	bounded, cancel := context.WithDeadline(ctx, s.began.Add(loadWait))
-	defer cancel()
-	for _, server := range s.servers() {
-		select {
-		case <-server.link.Loaded():
-		case <-bounded.Done():
+	defer source.Close()
+	if err := source.Status()[name].Err; err != nil {
+		return false, err
+	}
+	if account := source.tk.snapshot().servers[0].Account; account != nil {
+		return account.SignIn(ctx)
+	}
+	return false, nil
+}
+
+func (o *LoadOptions) tokenDir() string {
+	if dir, err := os.UserConfigDir(); o.TokenDir == "" && err == nil {
+		return filepath.Join(dir, "toolmux", "tokens")
+	}
+	return o.TokenDir
+}
+
+// signIn returns nil for a server that has its own Authorization header, or must not sign in.
+func (o *LoadOptions) signIn(link *upstream.Config, oauth *OAuthConfig) *signin.Config {
+	oauth = cmp.Or(oauth, &OAuthConfig{})
+	if oauth.Disabled || link.Header.Get("Authorization") != "" {
+		return nil
+	}
+	config := &signin.Config{
+		Dir: o.tokenDir(), Fresh: o.freshSignIn,
+		ClientID: oauth.ClientID, ClientSecret: oauth.ClientSecret, ClientMetadataURL: oauth.ClientMetadataURL,
+		ClientCredentials: oauth.ClientCredentials, Scopes: oauth.Scopes, RedirectURL: oauth.RedirectURL,
+	}
+	if o.WaitFor != nil {
+		config.Open = func(ctx context.Context, url string) (err error) {
+			defer func() { // it runs on a goroutine of the link's, where a panic would end the program
+				if v := recover(); v != nil {
+					err = fmt.Errorf("WaitFor panicked: %v", v)
+				}
+			}()
+			answer, err := o.WaitFor(ctx, Request{Kind: RequestAuthorization, Message: fmt.Sprintf("Sign in to the MCP server %q.", link.Name), URL: url})
+			if err == nil && answer.Action != Accept {
+				err = errors.New("the sign-in was declined")
+			}
+			return err
 		}
 	}
-	if ctx.Err() == nil {
-		s.settled.Store(true)
+	return config
+}
+
+func (tk *Toolkit) mcpSpecs(config *Config) (specs []sourceSpec, err error) {
+	lock, err := tk.opts.Load.readLock()
+	if err != nil {
+		return nil, err
 	}
+	for _, name := range slices.Sorted(maps.Keys(config.MCPServers)) {
+		server, locked := config.MCPServers[name], lock.For(name)
+		specs = append(specs, sourceSpec{
+			kind: kindMCP, name: name, prefix: *cmp.Or(server.Prefix, &name), settings: []any{server, locked},
+			open: func(previous source) source { return tk.openMCP(name, &server, locked, previous) },
+		})
+	}
+	return specs, nil
+}
+
+// An mcpSource is one enabled MCP server of a toolkit.
+type mcpSource struct {
+	*fleet.Server
+	tk        *Toolkit
+	startOnce sync.Once
+	withheld  []string // as last reported; guarded by the toolkit's reporting
+}
+
+func (tk *Toolkit) openMCP(name string, config *ServerConfig, locked *fleet.Record, previous source) source {
+	opts := &tk.opts.Load
+	link, err := config.link(opts)
+	if config.Disabled || err != nil {
+		unusable := &fixedSource{state: ServerStatus{State: StateDisabled}}
+		if !config.Disabled {
+			unusable.state = ServerStatus{State: StateFailed, Err: fmt.Errorf("server %q: %w", name, err)}
+		}
+		unusable.started = sync.OnceFunc(func() { tk.reportStatus(name, unusable, func(ServerStatus) bool { return true }) })
+		return unusable
+	}
+	s := &mcpSource{tk: tk}
+	link.Name, link.ClientVersion, link.Logger, link.StateLevel = name, libraryVersion(), opts.Logger, slog.LevelWarn
+	if opts.OnStatus != nil {
+		link.StateLevel = slog.LevelDebug
+	}
+	link.OnState = func() { s.report(true) }
+	link.OnListing = func() {
+		tk.changed()
+		s.report(false)
+	}
+	var old *fleet.Server
+	if previous, ok := previous.(*mcpSource); ok {
+		old = previous.Server
+	}
+	s.Server = fleet.New(fleet.Config{Link: link, Filter: config.Tools, Secrets: config.secrets(), SignIn: opts.signIn(&link, config.OAuth), Locked: locked}, old)
+	return s
+}
+
+func (s *mcpSource) start()                    { s.startOnce.Do(s.Start) }
+func (s *mcpSource) loaded() <-chan struct{}   { return s.Loaded() }
+func (s *mcpSource) retire()                   { s.Retire() }
+func (s *mcpSource) close(grace time.Duration) { s.Close(grace) }
+
+func (s *mcpSource) status() ServerStatus {
+	state, err := s.Status()
+	return ServerStatus{ServerState(state), err, slices.Clone(s.Listing().Withheld)}
+}
+
+// report calls OnStatus: always, or only if other tools are withheld than at the last time.
+func (s *mcpSource) report(always bool) {
+	s.tk.reportStatus(s.Name, s, func(status ServerStatus) bool {
+		same := slices.Equal(status.Withheld, s.withheld)
+		s.withheld = slices.Clone(status.Withheld)
+		return always || !same
+	})
+}
+
+// reportStatus calls OnStatus for a server that is still in the config, if its status is news.
+func (tk *Toolkit) reportStatus(name string, server source, isNews func(ServerStatus) bool) {
+	if tk.opts.Load.OnStatus == nil {
+		return
+	}
+	tk.reporting.Lock()
+	defer tk.reporting.Unlock()
+	current := !tk.closed() && slices.ContainsFunc(tk.state.Load().mounts, func(m *mount) bool { return m.source == server })
+	if status := server.status(); current && isNews(status) {
+		tk.opts.Load.OnStatus(name, status)
+	}
+}
+
+func (s *mcpSource) tools() []*funcTool {
+	definitions, waitFor := s.Listing().Tools, s.tk.opts.Load.WaitFor.waiter()
+	tools := make([]*funcTool, len(definitions))
+	for i, definition := range definitions {
+		info, originalName := mcpToolInfo(s.Name, definition), definition.Get("name")
+		tools[i] = &funcTool{info: info, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
+			rec := recordFrom(ctx)
+			if err := rec.checkObject(args); err != nil { // they go into the message as they are
+				return nil, err
+			}
+			client := rec.client
+			if waitFor != nil {
+				client.Fallback = waitFor
+			}
+			fields, err := s.Forward(ctx, &client, fleet.Request{
+				Method: "tools/call", Target: info.OriginalName, Meta: rec.call.Meta, Caller: rec.call.Caller.Name,
+				Params: rawjson.Object{{Name: "name", Value: originalName}, {Name: "arguments", Value: args}},
+			})
+			if err != nil {
+				return nil, err
+			}
+			return &Result{fields: fields, server: s.Name}, nil
+		}}
+	}
+	return tools
 }

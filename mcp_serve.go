@@ -3,11 +3,22 @@ package toolmux
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"time"
+	"weak"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/ask/seal"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/gateway"
 )
 
 // MCPServeConfig configures the MCP server that a toolkit is served as.
@@ -49,29 +60,23 @@ type CallEvent struct {
 	IsError  bool
 }
 
-// A Ledger records which answers have been used, for replicas that share it.
-type Ledger interface {
-	// Spend reports whether this is the first use of id. The record is needed until expires.
-	Spend(ctx context.Context, id string, expires time.Time) (first bool, err error)
-}
-
 // BuildMCPServer returns an SDK server of the tools, to run on any of the SDK's
 // transports. It answers tools/list and tools/call itself, so tools added to it
 // with the SDK's AddTool are not served. A nil cfg means the defaults.
 func BuildMCPServer(tools []Tool, cfg *MCPServeConfig) *mcp.Server {
-	return newGateway(toolkitOf(tools), cfg, nil).server.SDK
+	return toolkitOf(tools).newGateway(cfg, nil).Server.SDK
 }
 
 // ExposedMCPTools returns the tools that [BuildMCPServer] would list.
 func ExposedMCPTools(tools []Tool, cfg *MCPServeConfig) []Tool {
-	return newExposure(toolkitOf(tools), cfg).tools(&Caller{})
+	return asTools(toolkitOf(tools).snapshot().listed(&Caller{}, cmp.Or(cfg, &MCPServeConfig{}).exposure()))
 }
 
 // toolkitOf returns a toolkit that holds nothing to close. There is no error to
 // return, so an invalid or repeated name is repaired as a derived one is.
 func toolkitOf(tools []Tool) *Toolkit {
-	tk := newToolkit(Options{})
-	tk.own = slices.DeleteFunc(slices.Clone(tools), func(t Tool) bool { return t == nil })
+	tk, own := newToolkit(Options{}), asFuncTools(tools)
+	tk.swap(func(next *state) { next.own = own })
 	return tk
 }
 
@@ -79,9 +84,20 @@ func toolkitOf(tools []Tool) *Toolkit {
 // resources and prompts too, until the toolkit is closed. A nil cfg means the
 // config's mcpServer section, or the defaults.
 func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
-	g := newGateway(tk, cfg, nil)
-	g.follow(g.close)
-	return g.server.SDK
+	g := tk.newGateway(cfg, nil)
+	// The SDK's server has no Close, so the toolkit must not be what keeps it alive.
+	ref := weak.Make(g)
+	ifAlive := func(method func(*gateway.Gateway)) func() {
+		return func() {
+			if g := ref.Value(); g != nil {
+				method(g)
+			}
+		}
+	}
+	unwatch := tk.watch(&watcher{changed: ifAlive((*gateway.Gateway).Changed), close: ifAlive((*gateway.Gateway).Close)})
+	runtime.AddCleanup(g, func(unwatch func()) { unwatch() }, unwatch)
+	g.Follow()
+	return g.Server.SDK
 }
 
 // ServeStdio serves the toolkit to one MCP client on standard input and output.
@@ -91,9 +107,153 @@ func (tk *Toolkit) ServeStdio(ctx context.Context, cfg *MCPServeConfig) error {
 	if tk.closed() {
 		return ErrClosed
 	}
-	g := newGateway(tk, cfg, nil)
-	defer g.follow(g.close)()
-	defer g.close()
-	limit := cmp.Or(g.exposure().cfg, &MCPServeConfig{}).MaxRequestBytes
-	return g.server.ServePipe(ctx, os.Stdin, os.Stdout, int(cmp.Or(limit, defaultMaxRequestBytes)))
+	g := tk.newGateway(cfg, nil)
+	defer g.Close()
+	unwatch := tk.watch(&watcher{changed: g.Changed, close: g.Close})
+	defer unwatch()
+	g.Follow()
+	limit := cmp.Or(tk.mcpServeConfig(cfg).MaxRequestBytes, defaultMaxRequestBytes)
+	return g.Server.ServePipe(ctx, os.Stdin, os.Stdout, int(limit))
+}
+
+// mcpServeConfig returns cfg, or else the config's section, or else the defaults.
+func (tk *Toolkit) mcpServeConfig(cfg *MCPServeConfig) *MCPServeConfig {
+	return cmp.Or(cfg, tk.state.Load().config.MCPServer, &MCPServeConfig{})
+}
+
+func (c *MCPServeConfig) exposure() *exposure {
+	x := &exposure{search: c.Search, always: setOf(c.AlwaysShow)}
+	if c.Tools != nil {
+		x.only = setOf(c.Tools)
+	}
+	return x
+}
+
+// newGateway returns a gateway whose exposure is cfg's or, for a nil cfg, follows the
+// toolkit's config. It uses the StateKey only with a ledger, without which an answer
+// would work once in each process.
+func (tk *Toolkit) newGateway(cfg *MCPServeConfig, ledger Ledger) *gateway.Gateway {
+	host := &gatewayHost{tk: tk}
+	if cfg != nil {
+		host.fixed = cfg.exposure()
+	}
+	cfg = tk.mcpServeConfig(cfg)
+	opts := gateway.Options{Name: cmp.Or(cfg.Name, "toolmux"), Version: cmp.Or(cfg.Version, libraryVersion()), Box: seal.New("", nil), Log: tk.log}
+	if ledger != nil {
+		opts.Box = seal.New(cfg.StateKey, ledger.Spend)
+	}
+	if onCall := cfg.OnCall; onCall != nil {
+		opts.OnCall = func(tool, source string, took time.Duration, failed bool) {
+			onCall(CallEvent{tool, Source(source), took, failed})
+		}
+	}
+	return gateway.New(host, opts)
+}
+
+func libraryVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range append(info.Deps, &info.Main) {
+			if module.Path == "github.com/toolmux/toolmux" && module.Version != "" {
+				return module.Version
+			}
+		}
+	}
+	return "(devel)"
+}
+
+// A gatewayHost is a toolkit as a [gateway.Host].
+type gatewayHost struct {
+	tk    *Toolkit
+	fixed *exposure // nil follows the toolkit's config
+}
+
+func (h *gatewayHost) exposure(s *state) *exposure { return cmp.Or(h.fixed, s.exposure) }
+
+func (h *gatewayHost) Caller(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name }
+
+func (h *gatewayHost) Rights(ctx context.Context) string {
+	if patterns := recordFrom(ctx).call.Caller.Tools; patterns != nil {
+		return fmt.Sprintf("%q", patterns)
+	}
+	return ""
+}
+
+func (h *gatewayHost) Version() any { return h.tk.state.Load() }
+
+// Contents shows a caller the resources, prompts and instructions of the MCP servers that
+// it may use a tool of, or is granted whole.
+func (h *gatewayHost) Contents(ctx context.Context) gateway.Contents {
+	s, caller := h.tk.snapshot(), CallerFrom(ctx)
+	x, shown := h.exposure(s.state), map[string]bool{}
+	for _, e := range s.entries {
+		if (e.info.Source == SourceMCP || e.replaces.Kind == kindMCP) && x.reaches(&caller, e) {
+			shown[e.info.Server] = true
+		}
+	}
+	contents := gateway.Contents{HasServers: len(s.servers) > 0, Callers: s.callers}
+	for _, server := range s.servers {
+		if shown[server.Name] || x.only == nil && caller.mayUseOn(server.Name, "*") {
+			shown[server.Name], contents.Servers = true, append(contents.Servers, server)
+		}
+	}
+	contents.Prompts = slices.DeleteFunc(slices.Clone(s.prompts), func(p gateway.Prompt) bool { return !shown[p.Server.Name] })
+	contents.Tools = func(yield func(rawjson.Object) bool) {
+		for _, e := range s.listed(&caller, x) {
+			if !yield(e.info.object()) {
+				return
+			}
+		}
+	}
+	return contents
+}
+
+func (h *gatewayHost) AwaitLoad(ctx context.Context) {
+	h.tk.state.Load().await(ctx, func(m *mount) bool { return m.initial })
+}
+
+// find returns a tool and the exposure that lets it out. The tool may be on its way, if
+// the toolkit is still loading.
+func (h *gatewayHost) find(ctx context.Context, name string) (e *entry, x *exposure, err error) {
+	caller := &recordFrom(ctx).call.Caller
+	pick := func(s *snapshot) *entry {
+		x = h.exposure(s.state)
+		return s.find(caller, x, name)
+	}
+	e, err = h.tk.lookUp(ctx, name, pick)
+	if errors.Is(err, ErrToolNotFound) {
+		h.AwaitLoad(ctx)
+		e, err = h.tk.lookUp(ctx, name, pick)
+	}
+	return e, x, err
+}
+
+func (h *gatewayHost) InputSchema(ctx context.Context, tool string) json.RawMessage {
+	e, _, err := h.find(ctx, tool)
+	if err != nil {
+		return nil
+	}
+	return e.info.InputSchema
+}
+
+func (h *gatewayHost) CallTool(ctx context.Context, client *ask.Client, tool string, args json.RawMessage) (gateway.Result, error) {
+	e, x, err := h.find(ctx, tool)
+	if errors.Is(err, ErrToolNotFound) {
+		err = gateway.ErrUnknownTool
+	}
+	if err != nil {
+		return gateway.Result{}, err
+	}
+	from := record{call: Call{Caller: CallerFrom(ctx)}, client: *client, args: args}
+	result, err := h.tk.run(ctx, &from, x, e, args)
+	if err != nil {
+		return gateway.Result{Source: string(e.info.Source)}, err
+	}
+	return gateway.Result{Fields: result.object(), Source: string(e.info.Source), Server: result.server, Err: result.err}, nil
+}
+
+func (h *gatewayHost) Charge(ctx context.Context) error {
+	if caller := CallerFrom(ctx); caller.RateLimit > 0 {
+		return h.tk.rates.Take(caller.Name, caller.RateLimit)
+	}
+	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 )
 
@@ -42,10 +44,11 @@ func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, e
 	if err != nil {
 		return nil, err
 	}
-	return &funcTool{info, func(ctx context.Context, args json.RawMessage) (*Result, error) {
+	check := func(args json.RawMessage) error { return reader.Read(args, new(In)) }
+	return &funcTool{info: info, check: check, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
 		var in In
 		if err := reader.Read(args, &in); err != nil {
-			return nil, fmt.Errorf("invalid arguments: %w", err)
+			return nil, invalidArguments(err)
 		}
 		out, err := fn(ctx, in)
 		if err != nil {
@@ -80,16 +83,27 @@ func RawTool(info ToolInfo, fn func(ctx context.Context, args json.RawMessage) (
 }
 
 func checkedTool(info ToolInfo, fn func(context.Context, json.RawMessage) (*Result, error)) (*funcTool, error) {
-	info.Source, info.InputSchema = cmp.Or(info.Source, SourceNative), orEmpty(info.InputSchema)
+	info.Source, info.InputSchema = cmp.Or(info.Source, SourceNative), rawjson.OrEmpty(info.InputSchema)
 	checker, err := typeschema.NewChecker(info.InputSchema)
 	if err != nil {
 		return nil, fmt.Errorf("input schema: %w", err)
 	}
-	info.InputSchema = objectSchema(info.InputSchema)
-	return &funcTool{info, func(ctx context.Context, args json.RawMessage) (*Result, error) {
+	info.InputSchema = toolschema.AsObject(info.InputSchema)
+	return &funcTool{info: info, check: checker.Check, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
 		if err := checker.Check(args); err != nil {
-			return nil, fmt.Errorf("invalid arguments: %w", err)
+			return nil, invalidArguments(err)
 		}
 		return fn(ctx, args)
 	}}, nil
+}
+
+func invalidArguments(err error) error { return fmt.Errorf("invalid arguments: %w", err) }
+
+// libraryTool is nativeTool for this package's own types, which have schemas.
+func libraryTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, error)) *funcTool {
+	tool, err := nativeTool(info, fn)
+	if err != nil {
+		panic(fmt.Sprintf("toolmux: tool %q: %v", info.Name, err))
+	}
+	return tool
 }

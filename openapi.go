@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/toolmux/toolmux/internal/names"
@@ -45,14 +47,37 @@ type OpenAPIConfig struct {
 // Each parameter is an argument, and the request body is the argument named body.
 // The tools behave as those of [HTTPTool] do. The context bounds the load alone.
 func OpenAPITools(ctx context.Context, name string, config OpenAPIConfig) ([]Tool, error) {
-	tools, err := openAPITools(ctx, name, &config)
+	operations, err := readOpenAPI(ctx, name, &config)
 	if err != nil {
-		return nil, fmt.Errorf("openapi %q: %w", name, err)
+		return nil, err
+	}
+	tools := make([]Tool, len(operations))
+	for i, item := range assignNames(new(names.Allocator), []names.Source{{Server: name, Prefix: name}}, [][]*funcTool{operations})[0] {
+		tools[i] = operations[i].named(item.Name)
 	}
 	return tools, nil
 }
 
-func openAPITools(ctx context.Context, name string, config *OpenAPIConfig) ([]Tool, error) {
+func (tk *Toolkit) openAPISpecs(config *Config) (specs []sourceSpec, _ error) {
+	for _, name := range slices.Sorted(maps.Keys(config.OpenAPI)) {
+		document := config.OpenAPI[name]
+		local := document.Data != nil || !strings.Contains(document.Spec, "://")
+		read := func(ctx context.Context) ([]*funcTool, error) { return readOpenAPI(ctx, name, &document) }
+		specs = append(specs, sourceSpec{
+			kind: kindOpenAPI, name: name, prefix: name, settings: document, local: local,
+			open: func(source) source { return tk.newReadSource(local, 0, read) },
+		})
+	}
+	return specs, nil
+}
+
+// readOpenAPI returns a tool for each chosen operation, named by its id.
+func readOpenAPI(ctx context.Context, name string, config *OpenAPIConfig) (_ []*funcTool, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("openapi %q: %w", name, err)
+		}
+	}()
 	if name == "" {
 		return nil, errors.New("the name is empty")
 	}
@@ -72,18 +97,15 @@ func openAPITools(ctx context.Context, name string, config *OpenAPIConfig) ([]To
 	if err != nil {
 		return nil, err
 	}
-	tools, taken := make([]Tool, len(operations)), map[string]bool{}
+	tools := make([]*funcTool, len(operations))
 	for i, op := range operations {
 		e, schema, err := doc.Endpoint(op)
 		if err != nil {
 			return nil, fmt.Errorf("operation %q: %w", op.ID, err)
 		}
-		info := ToolInfo{Name: names.Derive(name, op.ID, name, op.ID), Title: op.Title, Description: op.Description,
-			InputSchema: schema, Server: name, OriginalName: op.ID}
-		for taken[info.Name] {
-			info.Name = names.Hashed(info.Name, name, op.Method, op.Path, info.Name)
-		}
-		tools[i], taken[info.Name] = endpointTool(info, client, e), true
+		info := ToolInfo{Name: op.ID, Title: op.Title, Description: op.Description, InputSchema: schema, Server: name, OriginalName: op.ID}
+		tools[i] = endpointTool(info, client, e)
+		tools[i].key = op.Method + "\x00" + op.Path
 	}
 	return tools, nil
 }
@@ -100,7 +122,7 @@ func (c *OpenAPIConfig) choose(all []*openapi.Operation) ([]*openapi.Operation, 
 			kind = "tag"
 		}
 		for _, op := range all {
-			if kind == "tag" && slices.Contains(op.Tags, filter) || kind == "id" && wildcard(filter, op.ID) {
+			if kind == "tag" && slices.Contains(op.Tags, filter) || kind == "id" && names.Match(filter, op.ID) {
 				chosen[op], found = true, true
 			}
 		}

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 func ExampleToolkit_SearchTools() {
@@ -153,7 +155,7 @@ func TestSearchReachesOnlyTheCallersTools(t *testing.T) {
 			t.Errorf("%s: %q, %v", args, result.Text(), err)
 		}
 	}
-	if !slices.Equal(seen, []string{"file_read"}) {
+	if !slices.Equal(seen, []string{"search_tools", "file_read"}) {
 		t.Errorf("the middleware saw %v", seen)
 	}
 }
@@ -196,4 +198,27 @@ func BenchmarkSearch(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestSearchIsOnTheCallPath(t *testing.T) {
+	var seen []string
+	deny := false
+	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}, Middleware: []toolmux.Middleware{noting(&seen), func(next toolmux.CallFunc) toolmux.CallFunc {
+		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+			if deny {
+				return nil, errors.New("denied")
+			}
+			return next(ctx, call)
+		}
+	}}})
+	server := serveToolkit(t, tk, toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{Search: true}, Auth: func(*http.Request) (toolmux.Caller, error) {
+		return toolmux.Caller{Name: "ann", Tools: []string{"echo"}, RateLimit: 2}, nil
+	}})
+	session, query := dialMCP(t, server.URL(), mcptest.New, "", nil), map[string]any{"query": "say"}
+	wantPart(t, callMCP(t.Context(), session, "search_tools", query), `"echo"`)
+	wantSame(t, callMCP(t.Context(), session, "call_tool", map[string]any{"name": "echo", "arguments": textArgs{"hi"}}), "hi")
+	wantSame(t, seen, "[search_tools echo]")
+	wantPart(t, callMCP(t.Context(), session, "search_tools", query), "the limit of 2 calls a minute")
+	deny = true
+	wantSame(t, outcomeOf(tk.SearchTools()[0].Execute(t.Context(), []byte(`{"query":"say"}`))), "error: denied")
 }

@@ -85,7 +85,7 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 		IdleTimeout:       2 * time.Minute,
 	}
 	go s.serve(guard.Listener(draining, listener, stallTimeout))
-	unwatch := tk.watch(&watcher{changed: func() {}, close: func() { s.stopWithin(0) }})
+	unwatch := tk.watch(&watcher{close: func() { s.stopWithin(0) }})
 	go func() {
 		defer unwatch()
 		select {

@@ -1,14 +1,17 @@
 package toolmux
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/source/skill"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
@@ -55,7 +58,7 @@ func LoadSkills(opts SkillOptions) (*Skills, error) {
 			l.Problems = append(l.Problems, fmt.Errorf("the filter names %q, and there is no such skill", name))
 		}
 	}
-	keep := switchedOn(opts.Filter)
+	keep := names.Filter(opts.Filter)
 	maps.DeleteFunc(l.Skills, func(name string, _ *skill.Folder) bool { return !keep(name) })
 	return &Skills{l.Skills, l.Problems}, nil
 }
@@ -101,12 +104,49 @@ func (s *Skills) Tools() []Tool {
 	if catalog == "" {
 		return nil
 	}
-	return []Tool{ownTool(ToolInfo{
+	tool := libraryTool(ToolInfo{
 		Name:        "skill",
 		Description: "Load a skill's instructions and the list of its files, or read one of those files.\n\n" + catalog,
 		Annotations: json.RawMessage(hintsReads),
 		Source:      SourceSkill,
-	}, s.run)}
+	}, s.run)
+	tool.skills = s
+	return []Tool{tool}
+}
+
+func (tk *Toolkit) skillSpecs(config *Config) ([]sourceSpec, error) {
+	given := tk.opts.Skills
+	switch {
+	case given == nil && len(config.Skills) == 0:
+		return nil, nil
+	case given != nil && len(config.Skills) > 0:
+		return nil, errors.New("both Options.Skills and the config give skills: load them all with LoadSkills")
+	}
+	read := func(context.Context) (_ []*funcTool, err error) {
+		skills := given
+		if skills == nil {
+			skills, err = LoadSkills(SkillOptions{Dirs: config.Skills})
+			if err != nil {
+				return nil, fmt.Errorf("skills: %w", err)
+			}
+		}
+		for _, problem := range skills.Problems() {
+			tk.log.Warn("skill", "problem", problem)
+		}
+		return asFuncTools(skills.Tools()), nil
+	}
+	open := func(source) source { return tk.newReadSource(true, 0, read) }
+	return []sourceSpec{{kind: kindSkills, settings: config.Skills, local: true, open: open}}, nil
+}
+
+// skillsFor returns the skill tool and its skills, or nils if the caller has none.
+func (s *snapshot) skillsFor(caller *Caller) (*entry, *Skills) {
+	for _, e := range s.entries {
+		if e.info.Source == SourceSkill && e.allows(caller) {
+			return e, cmp.Or(s.byOrigin[e.replaces], e).tool.skills
+		}
+	}
+	return nil, nil
 }
 
 type skillArgs struct {
@@ -118,8 +158,8 @@ type skillArgs struct {
 func (s *Skills) run(_ context.Context, args skillArgs) (*Result, error) {
 	folder := s.folders[args.Name]
 	if folder == nil {
-		names := strings.Join(slices.Sorted(maps.Keys(s.folders)), ", ")
-		return nil, fmt.Errorf("there is no skill %q; the skills are %s", args.Name, textfile.Head(names, textfile.MaxOutput))
+		known := strings.Join(slices.Sorted(maps.Keys(s.folders)), ", ")
+		return nil, fmt.Errorf("there is no skill %q; the skills are %s", args.Name, textfile.Head(known, textfile.MaxOutput))
 	}
 	if args.File == "" {
 		return pageResult(skillText(folder), args.Offset)

@@ -1,16 +1,14 @@
 package toolmux
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net/url"
-	"slices"
 	"strings"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/task"
 )
 
 // A TaskStore keeps the tasks of an A2A server, and conversations. What a method
@@ -49,8 +47,6 @@ type StoredTask struct {
 	Data      []byte    `json:"-"` // JSON, which nobody changes
 }
 
-const stateWaiting = "input-required"
-
 // A TaskQuery picks the tasks of one owner.
 type TaskQuery struct {
 	Owner     string
@@ -63,7 +59,7 @@ type TaskQuery struct {
 }
 
 // ErrTaskChanged says that a task has been saved by another since it was loaded.
-var ErrTaskChanged = errors.New("the task has changed")
+var ErrTaskChanged = task.ErrChanged
 
 // StoreOptions configures a [TaskStore]. Nil and the zero value mean the defaults.
 type StoreOptions struct {
@@ -75,13 +71,6 @@ type StoreOptions struct {
 	MaxEntries, MaxBytes int
 
 	Logger *slog.Logger // is told of damaged files, and of failures to remove old entries
-}
-
-func (o *StoreOptions) withDefaults() StoreOptions {
-	opts := *cmp.Or(o, &StoreOptions{})
-	opts.MaxEntries, opts.MaxBytes = cmp.Or(opts.MaxEntries, 10_000), cmp.Or(opts.MaxBytes, 256<<20)
-	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	return opts
 }
 
 // OpenTaskStore opens the store that a config names: "memory" or "", "file:" and a
@@ -96,22 +85,88 @@ func OpenTaskStore(ctx context.Context, location string, opts *StoreOptions) (Ta
 	case scheme != "postgres" && scheme != "postgresql":
 		return nil, errors.New(`the store must be "memory", "file:" and a folder, or a postgres:// URL`)
 	}
-	i := slices.IndexFunc(sql.Drivers(), func(name string) bool { return name == "pgx" || name == "postgres" })
-	if i < 0 {
-		return nil, errors.New(`a PostgreSQL store needs a driver: import _ "github.com/jackc/pgx/v5/stdlib"`)
-	}
-	if _, err := url.Parse(location); err != nil { // a driver's error may quote the password
-		return nil, errors.New("the store's URL is malformed; check its port, and percent-encode special characters")
-	}
-	db, err := sql.Open(sql.Drivers()[i], location)
+	return publicShared(task.OpenSQL(ctx, location, (*task.Options)(opts)))
+}
+
+// MemoryTaskStore returns a store that lasts as long as the process. When it is full
+// it drops the finished tasks and conversations that changed longest ago, then
+// waiting tasks, and never a working one.
+func MemoryTaskStore(opts *StoreOptions) TaskStore {
+	return publicStore{task.InMemory((*task.Options)(opts))}
+}
+
+// FileTaskStore opens a store in a folder, which it makes if need be. Each task and
+// conversation is a file that only its owner can read, replaced atomically and
+// synced. A damaged file is renamed to end in .damaged, and the rest go on. One
+// process at a time can have the folder open.
+func FileTaskStore(dir string, opts *StoreOptions) (TaskStore, error) {
+	store, err := task.InFiles(dir, (*task.Options)(opts))
 	if err != nil {
-		return nil, fmt.Errorf("opening the database: %w", err)
+		return nil, err
 	}
-	db.SetMaxOpenConns(sqlConnections)
-	db.SetMaxIdleConns(sqlConnections)
-	s := &sqlStore{db: db, opts: opts.withDefaults(), close: db.Close}
-	if err := s.migrate(ctx); err != nil {
-		return nil, errors.Join(err, db.Close())
+	return publicStore{store}, nil
+}
+
+// A SharedStore is a store that replicas can share.
+type SharedStore interface {
+	TaskStore
+	Ledger
+}
+
+// SQLTaskStore returns a store in a PostgreSQL database. It makes or upgrades its
+// tables, whose names start with toolmux_, also where several replicas start at
+// once. Closing the store leaves db open.
+func SQLTaskStore(ctx context.Context, db *sql.DB, opts *StoreOptions) (SharedStore, error) {
+	return publicShared(task.InSQL(ctx, db, (*task.Options)(opts)))
+}
+
+func publicShared(store task.Shared, err error) (SharedStore, error) {
+	if err != nil {
+		return nil, err
 	}
-	return s, nil
+	return struct {
+		publicStore
+		Ledger
+	}{publicStore{store}, store}, nil
+}
+
+// A publicStore is one of the library's stores as a [TaskStore].
+type publicStore struct{ task.Store }
+
+func (s publicStore) LoadTask(ctx context.Context, id string) (*StoredTask, error) {
+	t, err := s.Store.LoadTask(ctx, id)
+	return (*StoredTask)(t), err
+}
+
+func (s publicStore) SaveTask(ctx context.Context, t *StoredTask) error {
+	return s.Store.SaveTask(ctx, (*task.Stored)(t))
+}
+
+func (s publicStore) ListTasks(ctx context.Context, q TaskQuery) (page []*StoredTask, total int, err error) {
+	query := task.Query{Owner: q.Owner, ContextID: q.ContextID, State: q.State, Since: q.Since, Limit: q.Limit, After: (*task.Stored)(q.After)}
+	tasks, total, err := s.Store.ListTasks(ctx, query)
+	for _, t := range tasks {
+		page = append(page, (*StoredTask)(t))
+	}
+	return page, total, err
+}
+
+// A runnerStore is any [TaskStore] as the runner of tasks takes it.
+type runnerStore struct{ TaskStore }
+
+func (s runnerStore) LoadTask(ctx context.Context, id string) (*task.Stored, error) {
+	t, err := s.TaskStore.LoadTask(ctx, id)
+	return (*task.Stored)(t), err
+}
+
+func (s runnerStore) SaveTask(ctx context.Context, t *task.Stored) error {
+	return s.TaskStore.SaveTask(ctx, (*StoredTask)(t))
+}
+
+func (s runnerStore) ListTasks(ctx context.Context, q task.Query) (page []*task.Stored, total int, err error) {
+	tasks, total, err := s.TaskStore.ListTasks(ctx, TaskQuery{q.Owner, q.ContextID, q.State, q.Since, q.Limit, (*StoredTask)(q.After)})
+	for _, t := range tasks {
+		page = append(page, (*task.Stored)(t))
+	}
+	return page, total, err
 }

@@ -3,29 +3,20 @@ package toolmux
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/names"
 )
 
 // A Tool is something that a model can call. Its methods may be called concurrently.
 type Tool interface {
+	// Info describes the tool. A toolkit calls it once, when the tool is registered.
 	Info() ToolInfo
 	// Execute runs the tool on args, a JSON object that it must not change.
 	Execute(ctx context.Context, args json.RawMessage) (*Result, error)
 }
-
-// A Source says where a tool comes from.
-type Source string
-
-// The sources of tools.
-const (
-	SourceMCP     Source = "mcp"
-	SourceSkill   Source = "skill"
-	SourceNative  Source = "native"
-	SourceHTTP    Source = "http"
-	SourceBuiltin Source = "builtin"
-	SourceA2A     Source = "a2a"
-)
 
 // ToolInfo describes a tool. Its JSON form is MCP's tool object; for a tool of an
 // MCP server, that keeps every field that the server sent, in the server's order.
@@ -47,12 +38,13 @@ type ToolInfo struct {
 	definition rawjson.Object
 }
 
-// mcpToolInfo reads an MCP server's tool object. The caller sets Name.
+// mcpToolInfo reads an MCP server's tool object. The tool has yet to get its exposed name.
 func mcpToolInfo(server string, definition rawjson.Object) ToolInfo {
 	return ToolInfo{
+		Name:         definition.Text("name"),
 		Title:        definition.Text("title"),
 		Description:  definition.Text("description"),
-		InputSchema:  objectSchema(definition.Get("inputSchema")),
+		InputSchema:  toolschema.AsObject(definition.Get("inputSchema")),
 		OutputSchema: definition.Get("outputSchema"),
 		Annotations:  definition.Get("annotations"),
 		Source:       SourceMCP,
@@ -72,7 +64,7 @@ func (t *ToolInfo) object() rawjson.Object {
 			o = o.With(f[0], rawjson.Quote(f[1]))
 		}
 	}
-	return o.With("inputSchema", objectSchema(t.InputSchema)).With("outputSchema", orNil(t.OutputSchema)).With("annotations", orNil(t.Annotations))
+	return o.With("inputSchema", toolschema.AsObject(t.InputSchema)).With("outputSchema", orNil(t.OutputSchema)).With("annotations", orNil(t.Annotations))
 }
 
 // orNil leaves out a field that is blank or null, for which clients reject the whole list.
@@ -83,35 +75,67 @@ func orNil(value json.RawMessage) json.RawMessage {
 	return value
 }
 
-// objectSchema gives schema the type "object". Clients reject a whole list of
-// tools for one input schema without it.
-func objectSchema(schema json.RawMessage) json.RawMessage {
-	o, err := rawjson.ParseObject(schema)
-	switch {
-	case err != nil:
-		return json.RawMessage(`{"type":"object"}`)
-	case o.Text("type") != "object":
-		return o.With("type", json.RawMessage(`"object"`)).JSON()
-	}
-	return schema
-}
-
-// funcTool is a Tool made of its description and a function.
+// A funcTool is a Tool made of its description and functions.
 type funcTool struct {
 	info ToolInfo
 	run  func(context.Context, json.RawMessage) (*Result, error)
+
+	check   func(json.RawMessage) error // returns the error that run would for bad arguments; nil if only run can tell
+	release func()                      // closes the connections that run keeps, and leaves it usable; may be nil
+	skills  *Skills                     // those that it loads, if it is the skill tool
+	key     string                      // see [names.Item]
 }
 
 func (t *funcTool) Info() ToolInfo { return t.info }
 
 func (t *funcTool) Execute(ctx context.Context, args json.RawMessage) (*Result, error) {
-	return t.run(ctx, orEmpty(args))
+	return t.run(ctx, rawjson.OrEmpty(args))
 }
 
-// orEmpty reads missing or null arguments as {}.
-func orEmpty(args json.RawMessage) json.RawMessage {
-	if rawjson.IsNull(args) {
-		return json.RawMessage("{}")
+// asFuncTool returns any tool as a funcTool. It is the one time that the tool's Info is called.
+func asFuncTool(tool Tool) *funcTool {
+	if t, ok := tool.(*funcTool); ok {
+		return t
 	}
-	return args
+	return &funcTool{info: tool.Info(), run: tool.Execute}
+}
+
+func (t *funcTool) item() names.Item { return names.Item{Name: t.info.Name, Key: t.key} }
+
+// named returns the tool under a name.
+func (t *funcTool) named(name string) *funcTool {
+	renamed := *t
+	renamed.info.Name = name
+	return &renamed
+}
+
+func releaseAll(tools []*funcTool) {
+	for _, tool := range tools {
+		if tool.release != nil {
+			tool.release()
+		}
+	}
+}
+
+// check returns an error if a tool can't be registered.
+func (t *ToolInfo) check() error {
+	if !names.Valid(t.Name) {
+		return fmt.Errorf("the name must match %s", names.Rule)
+	}
+	for field, value := range map[string]json.RawMessage{"InputSchema": t.InputSchema, "OutputSchema": t.OutputSchema, "Annotations": t.Annotations} {
+		if !rawjson.IsNull(value) && !json.Valid(value) {
+			return fmt.Errorf("its %s is not valid JSON", field)
+		}
+	}
+	return nil
+}
+
+// asFuncTools is asFuncTool for a list, less its nils.
+func asFuncTools(tools []Tool) (converted []*funcTool) {
+	for _, tool := range tools {
+		if tool != nil {
+			converted = append(converted, asFuncTool(tool))
+		}
+	}
+	return converted
 }

@@ -3,16 +3,25 @@ package toolmux
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/ask/seal"
+	"github.com/toolmux/toolmux/internal/configfile"
+	"github.com/toolmux/toolmux/internal/httpx/guard"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/names"
 )
 
@@ -33,6 +42,10 @@ type Options struct {
 	WaitFor    WaitFor      // answers the requests of calls made from Go
 	Logger     *slog.Logger // nil logs nothing
 
+	// Ledger records which [Pending] calls have been resumed, and which answers MCP clients
+	// have used. Processes that resume each other's calls share one. The default is in memory.
+	Ledger Ledger
+
 	// Load says how to load Config.MCPServers. Its WaitFor and Logger default to those above.
 	Load LoadOptions
 }
@@ -40,148 +53,137 @@ type Options struct {
 // A Toolkit puts tools from any source behind one catalog and one call path. Make
 // one with [New]. It is safe for concurrent use.
 type Toolkit struct {
+	opts    Options // with the defaults filled in
 	log     *slog.Logger
-	waitFor WaitFor
-	skills  *Skills
-	exclude map[string]bool
+	waitFor ask.WaitFunc
+	ledger  Ledger
 	chain   CallFunc
-	rates   rateLimits
-	mcp     *MCPSource
-	current atomic.Pointer[catalog] // nil after a change
+	search  []*entry // search_tools and call_tool
+	rates   guard.Rates
+
+	callIDPrefix string
+	calls        atomic.Uint64
+
+	state                  atomic.Pointer[state]
+	current                atomic.Pointer[snapshot] // of state, or of an earlier one
+	builds                 singleflight.Group       // of snapshots; only the running build uses the allocators
+	toolNames, promptNames names.Allocator
 
 	life      context.Context // ends at Close
 	end       context.CancelFunc
-	reloading sync.Mutex // held by Reload and Close
+	reloading sync.Mutex     // held by Reload and Close
+	reporting sync.Mutex     // held during OnStatus
+	running   sync.WaitGroup // the goroutines that watch sources start, and that retire them
 
-	mu       sync.Mutex
-	own      []Tool
+	mu       sync.Mutex // held while state is replaced; never during a user's code
 	ownNames map[string]bool
-	sources  *sources
+	retiring map[source]bool
 	watchers map[*watcher]bool
+}
+
+// A state is all that a toolkit has been given, at one moment. It never changes, so a
+// reload takes effect all at once: the sources, who may call, and what is served.
+type state struct {
+	version    uint64
+	config     *Config // the toolkit's own copy
+	configured bool    // it has had its first config
+	own        []*funcTool
+	mounts     []*mount // in order of precedence
+	callers    *callers
+	exposure   *exposure // of the config's mcpServer section
 }
 
 // A watcher is something that serves a toolkit, and so follows it.
 type watcher struct {
-	changed func() // must not block
+	changed func() // must not block; may be nil
 	close   func() // may be called twice
 }
 
-// New loads the sources in opts.Config and returns their union with opts.Tools.
-// The context bounds the load alone. A server that fails is no error: see
-// [Toolkit.MCPStatus]. Close the toolkit to stop its servers.
+// New loads the sources in opts.Config and returns their union with opts.Tools. It
+// copies the config. The context bounds the load alone.
+//
+// A source that fails is no error, and harms no other: see [Toolkit.MCPStatus],
+// [Toolkit.AgentStatus] and [Toolkit.SourceStatus]. Close the toolkit to stop its servers.
 func New(ctx context.Context, opts Options) (*Toolkit, error) {
 	tk := newToolkit(opts)
-	if err := tk.Register(opts.Tools...); err != nil {
-		return nil, err
+	err := tk.Register(opts.Tools...)
+	if err == nil {
+		err = tk.Reload(ctx, opts.Config)
 	}
-	config, load := cmp.Or(opts.Config, &Config{}), opts.Load
-	if load.Logger = cmp.Or(load.Logger, tk.log); load.WaitFor == nil {
-		load.WaitFor = opts.WaitFor
-	}
-	sources, err := tk.loadSources(ctx, config, load.Background)
+	err = cmp.Or(err, ctx.Err())
 	if err != nil {
+		tk.close(upstream.Quickly)
 		return nil, err
 	}
-	mcp, err := loadMCP(ctx, config.MCPServers, &load, tk.changed)
-	if err != nil {
-		sources.close()
-		return nil, err
-	}
-	tk.mu.Lock()
-	tk.sources, tk.mcp = sources, mcp
-	tk.mu.Unlock()
 	return tk, nil
 }
 
 func newToolkit(opts Options) *Toolkit {
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	opts.Load.Logger = cmp.Or(opts.Load.Logger, opts.Logger)
+	if opts.Load.WaitFor == nil {
+		opts.Load.WaitFor = opts.WaitFor
+	}
+	opts.Config, opts.Tools, opts.Exclude = nil, nil, slices.Clone(opts.Exclude)
 	tk := &Toolkit{
-		log:      cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		waitFor:  opts.WaitFor,
-		skills:   opts.Skills,
-		exclude:  setOf(opts.Exclude),
-		mcp:      &MCPSource{},
-		sources:  &sources{config: &Config{}},
-		ownNames: map[string]bool{},
-		watchers: map[*watcher]bool{},
+		opts: opts, log: opts.Logger, waitFor: opts.WaitFor.waiter(), ledger: cmp.Or[Ledger](opts.Ledger, new(seal.Memory)),
+		callIDPrefix: strings.ToLower(rand.Text()[:12]) + "-",
+		ownNames:     map[string]bool{}, retiring: map[source]bool{}, watchers: map[*watcher]bool{},
 	}
 	tk.life, tk.end = context.WithCancel(context.Background())
-	tk.chain = tk.runTool
-	for _, wrap := range slices.Backward(opts.Middleware) {
-		tk.chain = wrap(tk.chain)
-	}
+	tk.chain, tk.search = tk.newChain(opts.Middleware), tk.newSearchEntries()
+	tk.state.Store(&state{config: &Config{}, exposure: everything})
 	return tk
-}
-
-func setOf(list []string) map[string]bool {
-	set := make(map[string]bool, len(list))
-	for _, s := range list {
-		set[s] = true
-	}
-	return set
 }
 
 // Tools returns the tools in a stable order. Executing one goes through the
 // middleware, as [Toolkit.Execute] does.
-func (tk *Toolkit) Tools() []Tool { return tk.catalog().toolsFor(&Caller{}) }
+func (tk *Toolkit) Tools() []Tool { return asTools(tk.snapshot().entries) }
 
-// Get returns the tool of that name, bound to the call path as those of [Toolkit.Tools] are.
+// Get returns the tool of that name, bound to the call path as those of [Toolkit.Tools]
+// are. It stays that tool, whatever has the name later, for as long as its source lists it.
 func (tk *Toolkit) Get(name string) (Tool, bool) {
-	if e := tk.catalog().byName[name]; e != nil {
+	if e := tk.snapshot().byName[name]; e != nil {
 		return e, true
 	}
 	return nil, false
 }
 
-// Register adds tools, all or none, and tells connected clients. Each keeps its
-// name, and replaces a builtin of that name. An invalid or repeated name is an error.
+// Register adds tools, all or none, and tells connected clients. Each keeps its name.
+// An invalid or repeated name is an error.
+//
+// A tool replaces a builtin of its name, and a configured tool whose info has the same
+// Server and OriginalName. It can run the tool that it replaces, from [Toolkit.Get], and
+// the middleware then runs once.
 func (tk *Toolkit) Register(tools ...Tool) error {
-	added := make(map[string]bool, len(tools))
-	for _, tool := range tools {
+	added, addedNames := make([]*funcTool, len(tools)), make(map[string]bool, len(tools))
+	for i, tool := range tools {
 		if tool == nil {
 			return errors.New("a tool is nil")
 		}
-		info := tool.Info()
-		if err := checkInfo(&info); err != nil {
+		added[i] = asFuncTool(tool)
+		info := &added[i].info
+		if err := info.check(); err != nil {
 			return fmt.Errorf("tool %q: %w", info.Name, err)
 		}
-		if added[info.Name] {
+		if addedNames[info.Name] {
 			return fmt.Errorf("tool %q is given twice", info.Name)
 		}
-		added[info.Name] = true
+		addedNames[info.Name] = true
 	}
-	if err := tk.add(tools, added); err != nil {
-		return err
-	}
-	tk.changed()
-	return nil
-}
-
-func (tk *Toolkit) add(tools []Tool, added map[string]bool) error {
-	tk.mu.Lock()
-	defer tk.mu.Unlock()
-	if tk.closed() {
-		return ErrClosed
-	}
-	for name := range added {
-		if tk.ownNames[name] {
-			return fmt.Errorf("tool %q is registered already", name)
+	return tk.update(func(next *state) error {
+		if tk.closed() {
+			return ErrClosed
 		}
-	}
-	tk.own = append(tk.own, tools...)
-	maps.Copy(tk.ownNames, added)
-	return nil
-}
-
-func checkInfo(info *ToolInfo) error {
-	if !names.Valid(info.Name) {
-		return fmt.Errorf("the name must match %s", names.Rule)
-	}
-	for field, value := range map[string]json.RawMessage{"InputSchema": info.InputSchema, "OutputSchema": info.OutputSchema, "Annotations": info.Annotations} {
-		if !rawjson.IsNull(value) && !json.Valid(value) {
-			return fmt.Errorf("its %s is not valid JSON", field)
+		for name := range addedNames {
+			if tk.ownNames[name] {
+				return fmt.Errorf("tool %q is registered already", name)
+			}
 		}
-	}
-	return nil
+		maps.Copy(tk.ownNames, addedNames)
+		next.own = append(next.own, added...) // earlier states see only their own part of the array
+		return nil
+	})
 }
 
 // Execute calls a tool. Missing or null arguments mean {}.
@@ -190,82 +192,124 @@ func checkInfo(info *ToolInfo) error {
 // [ErrToolNotFound], [ErrClosed], or the error of an ended context. A tool that
 // fails, panics, times out or gets bad arguments gives an error result.
 func (tk *Toolkit) Execute(ctx context.Context, name string, args json.RawMessage) (*Result, error) {
-	return tk.call(withWaitFor(ctx, tk.waitFor), name, args, false)
+	return tk.execute(ctx, everything, name, args)
 }
 
-// MCPStatus returns the state of each configured MCP server.
-func (tk *Toolkit) MCPStatus() map[string]ServerStatus { return tk.mcp.Status() }
+func (tk *Toolkit) execute(ctx context.Context, x *exposure, name string, args json.RawMessage) (*Result, error) {
+	from := recordFrom(ctx)
+	e, err := tk.find(ctx, &from.call.Caller, x, name)
+	if err != nil {
+		return nil, err
+	}
+	return tk.run(ctx, from, x, e, args)
+}
 
-// Reload makes config the source of the toolkit's configured tools. Only the MCP
-// servers whose settings have changed restart, after their calls finish. After an
-// error nothing has changed.
+// Reload makes a copy of config the source of the toolkit's configured tools, and of its
+// callers. What has not changed is kept, with its tools. An MCP server whose settings have
+// changed restarts, after its calls finish.
+//
+// An error says that the config itself is wrong, and then nothing has changed. A source
+// that can't be reached fails alone, as in [New], and holds up no other change.
 func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
+	mounts, err := tk.apply(ctx, configfile.Clone(cmp.Or(config, &Config{})))
+	if err != nil || tk.opts.Load.Background {
+		return err
+	}
+	for _, m := range mounts {
+		m.awaitLoad(ctx)
+	}
+	return nil
+}
+
+// apply puts a config in force, and returns its sources, which may still be loading.
+func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) {
 	tk.reloading.Lock()
 	defer tk.reloading.Unlock()
 	if tk.closed() {
-		return ErrClosed
+		return nil, ErrClosed
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(tk.life, cancel)()
-	config = cmp.Or(config, &Config{})
-	sources, err := tk.loadSources(ctx, config, false)
+	if err := cmp.Or(ctx.Err(), config.Auth.check()); err != nil {
+		return nil, err
+	}
+	specs, err := tk.sourcesOf(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := ctx.Err(); err != nil {
-		sources.close()
-		return err
-	}
-	// The servers change together with the filter and the callers that go with them.
-	tk.mu.Lock()
-	announce, err := tk.mcp.apply(config.MCPServers)
-	if err == nil {
-		sources, tk.sources = tk.sources, sources
-		tk.current.Store(nil)
-	}
-	tk.mu.Unlock()
-	if sources.close(); err == nil {
-		announce(ctx)
-	}
-	return err
+	before := tk.state.Load()
+	mounts, callers := mountAll(specs, before), newCallers(config.Auth, tk.log)
+	tk.swap(func(next *state) {
+		next.config, next.configured, next.mounts, next.callers = config, true, mounts, callers
+		if config.MCPServer != nil { // a reload that drops the section widens nothing
+			next.exposure = config.MCPServer.exposure()
+		}
+	})
+	tk.startAll(mounts, before)
+	return mounts, nil
 }
 
 // Close stops the toolkit's MCP servers and whatever serves the toolkit. It does
 // not wait for calls in flight; [Server.Shutdown] does.
 func (tk *Toolkit) Close() error {
+	tk.close(upstream.Gently)
+	return nil
+}
+
+// close gives each process grace to exit.
+func (tk *Toolkit) close(grace time.Duration) {
 	tk.end()
-	err := tk.mcp.Close()
 	tk.reloading.Lock()
 	defer tk.reloading.Unlock()
+	tk.mu.Lock()
+	last, sources := tk.state.Load(), slices.Collect(maps.Keys(tk.retiring))
+	tk.mu.Unlock()
+	for _, m := range last.mounts {
+		sources = append(sources, m.source)
+	}
+	var closing sync.WaitGroup
+	for _, s := range sources {
+		closing.Go(func() { s.close(grace) })
+	}
+	closing.Wait()
+	tk.running.Wait()
 	for _, w := range tk.watching() {
 		w.close()
 	}
-	tk.configured().close()
-	tk.mu.Lock()
-	defer tk.mu.Unlock()
-	closeIdle(tk.own)
-	return err
+	releaseAll(last.own)
 }
 
 func (tk *Toolkit) closed() bool { return tk.life.Err() != nil }
 
-// configured returns the sources of the current config.
-func (tk *Toolkit) configured() *sources {
+// update replaces the state by an edited copy, unless edit fails, and tells the watchers.
+func (tk *Toolkit) update(edit func(next *state) error) error {
 	tk.mu.Lock()
-	defer tk.mu.Unlock()
-	return tk.sources
+	next := *tk.state.Load()
+	next.version++
+	err := edit(&next)
+	if err == nil {
+		tk.state.Store(&next)
+	}
+	tk.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	for _, w := range tk.watching() {
+		if w.changed != nil {
+			w.changed()
+		}
+	}
+	return nil
 }
 
-// changed discards the catalog and tells the watchers.
-func (tk *Toolkit) changed() {
-	tk.mu.Lock()
-	tk.current.Store(nil)
-	tk.mu.Unlock()
-	for _, w := range tk.watching() {
-		w.changed()
-	}
+// swap is update for an edit that can't fail.
+func (tk *Toolkit) swap(edit func(next *state)) {
+	_ = tk.update(func(next *state) error {
+		edit(next)
+		return nil
+	})
 }
+
+// changed says that a source has other tools, which outdates the snapshot.
+func (tk *Toolkit) changed() { tk.swap(func(*state) {}) }
 
 func (tk *Toolkit) watching() []*watcher {
 	tk.mu.Lock()

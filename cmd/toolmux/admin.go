@@ -112,10 +112,11 @@ func (w basicChallenge) WriteHeader(status int) {
 // begins. A server that has failed does not take the others out of service.
 func (g *gateway) ready(w http.ResponseWriter, _ *http.Request) {
 	connecting := func(s toolmux.ServerStatus) bool { return s.State == toolmux.StateConnecting && s.Err == nil }
+	awaited := slices.AppendSeq(slices.Collect(maps.Values(g.tk.MCPStatus())), maps.Values(g.tk.SourceStatus()))
 	switch {
 	case g.stopping.Load():
 		http.Error(w, "stopping", http.StatusServiceUnavailable)
-	case !g.loaded.Load() && slices.ContainsFunc(slices.Collect(maps.Values(g.tk.MCPStatus())), connecting):
+	case !g.loaded.Load() && slices.ContainsFunc(awaited, connecting):
 		http.Error(w, "loading", http.StatusServiceUnavailable)
 	default:
 		g.loaded.Store(true)
@@ -125,5 +126,5 @@ func (g *gateway) ready(w http.ResponseWriter, _ *http.Request) {
 
 // statuses returns the states of what the gateway connects to, by kind.
 func (g *gateway) statuses() map[string]map[string]toolmux.ServerStatus {
-	return map[string]map[string]toolmux.ServerStatus{"mcp": g.tk.MCPStatus(), "a2a": g.tk.AgentStatus()}
+	return map[string]map[string]toolmux.ServerStatus{"mcp": g.tk.MCPStatus(), "a2a": g.tk.AgentStatus(), "other": g.tk.SourceStatus()}
 }

@@ -54,7 +54,7 @@ func (a *app) call(ctx context.Context, args []string) error {
 	}), name, arguments)
 	a.input.overlay("")
 	if errors.Is(err, toolmux.ErrToolNotFound) {
-		a.reportTrouble(tk.MCPStatus(), tk.AgentStatus())
+		a.reportTrouble(tk.MCPStatus(), tk.AgentStatus(), tk.SourceStatus())
 		for _, tool := range toolInfos(tk) {
 			if name == tool.Server+"/"+tool.OriginalName { // as lock and a caller's patterns write it
 				return fmt.Errorf("%w; did you mean %q?", err, tool.Name)

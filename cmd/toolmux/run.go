@@ -71,7 +71,7 @@ func (r *runner) run(ctx context.Context, args []string) error {
 		return err
 	}
 	defer r.client.Toolkit.Close()
-	r.reportTrouble(r.client.Toolkit.MCPStatus(), r.client.Toolkit.AgentStatus())
+	r.reportTrouble(r.client.Toolkit.MCPStatus(), r.client.Toolkit.AgentStatus(), r.client.Toolkit.SourceStatus())
 	if chat {
 		return r.chat(ctx)
 	}

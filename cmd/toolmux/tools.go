@@ -46,7 +46,8 @@ func (a *app) tools(ctx context.Context, _ []string) error {
 			Tools   []toolmux.ToolInfo              `json:"tools"`
 			Servers map[string]toolmux.ServerStatus `json:"servers"`
 			Agents  map[string]toolmux.ServerStatus `json:"agents,omitempty"`
-		}{tools, statuses, tk.AgentStatus()})
+			Sources map[string]toolmux.ServerStatus `json:"sources,omitempty"`
+		}{tools, statuses, tk.AgentStatus(), tk.SourceStatus()})
 	}
 	rows := [][]cell{header("TOOL", "FROM", "DESCRIPTION")}
 	for _, tool := range tools {
@@ -69,6 +70,6 @@ func (a *app) tools(ctx context.Context, _ []string) error {
 		summary += ", " + count(states[state], "server") + " " + string(state)
 	}
 	a.err.printf("\n%s\n", summary)
-	a.reportTrouble(statuses, tk.AgentStatus())
+	a.reportTrouble(statuses, tk.AgentStatus(), tk.SourceStatus())
 	return nil
 }

@@ -1,6 +1,7 @@
 package configfile
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -21,7 +22,7 @@ import (
 //
 // Strings have their variables expanded. A field's config tag can say "literal" for no
 // expansion, "path" for a path from the project, or "file" for one only after "file:".
-// A json.Unmarshaler gets its text as it stands. No error holds a value.
+// A json.RawMessage gets its text as it stands. No error holds a value.
 func (f *File) Decode(at string, value json.RawMessage, dst any, tag string) error {
 	return f.decode(at, value, reflect.ValueOf(dst).Elem(), tag)
 }
@@ -34,8 +35,8 @@ func (f *File) decode(at string, value json.RawMessage, dst reflect.Value, tag s
 	switch target := dst.Addr().Interface().(type) {
 	case *time.Duration:
 		*target, err = Duration(value, time.Millisecond)
-	case json.Unmarshaler:
-		err = target.UnmarshalJSON(value)
+	case *json.RawMessage:
+		*target = bytes.Clone(value)
 	default:
 		switch dst.Kind() {
 		case reflect.Pointer:
@@ -55,8 +56,7 @@ func (f *File) decode(at string, value json.RawMessage, dst reflect.Value, tag s
 
 func (f *File) decodePointer(at string, value json.RawMessage, dst reflect.Value, tag string) error {
 	fresh := reflect.New(dst.Type().Elem())
-	_, custom := fresh.Interface().(json.Unmarshaler)
-	switch section := !custom && fresh.Elem().Kind() == reflect.Struct; {
+	switch section := fresh.Elem().Kind() == reflect.Struct; {
 	case section && string(value) == "false":
 		fresh = reflect.Zero(dst.Type())
 	case section && string(value) == "true":
@@ -80,7 +80,7 @@ func (f *File) decodeScalar(value json.RawMessage, dst reflect.Value, tag string
 			reflect.String: "a string", reflect.Bool: "true or false", reflect.Float64: "a number",
 		}[dst.Kind()], "a whole number"))
 	}
-	if dst.Kind() != reflect.String || tag == "literal" {
+	if dst.Kind() != reflect.String || tag == "literal" || f.literal {
 		return nil
 	}
 	text := dst.String()
@@ -195,4 +195,9 @@ func Duration(value json.RawMessage, unit time.Duration) (time.Duration, error) 
 		return 0, errors.New("must be a number of seconds, not below 0")
 	}
 	return 0, errors.New("must be a number of milliseconds, not below 0")
+}
+
+// Unmarshal reads one section of a config, as [File.Decode] does but with no variables or paths.
+func Unmarshal(section string, data []byte, dst any) error {
+	return (&File{literal: true}).Decode(section, data, dst, "")
 }

@@ -38,7 +38,8 @@ type File struct {
 	// Matched counts the keys that Decode has found a field for, or nearly so.
 	Matched int
 
-	inputs map[string]string // the defaults of VS Code's inputs
+	inputs  map[string]string // the defaults of VS Code's inputs
+	literal bool              // Decode takes strings as they are
 }
 
 // Open reads and parses the file at path.

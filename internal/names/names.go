@@ -1,4 +1,5 @@
-// Package names makes tool names that every model provider accepts.
+// Package names gives tools names that every model provider accepts, and matches
+// names against patterns.
 package names
 
 import (

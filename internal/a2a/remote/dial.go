@@ -1,5 +1,3 @@
-// Package remote is the link to a remote A2A agent: it reads the card, and sees a
-// message through to the point where its task ends or needs an answer.
 package remote
 
 import (
@@ -24,14 +22,14 @@ import (
 // maxResponse is the most bytes of one response or stream.
 const maxResponse = 64 << 20
 
-// An Agent is a remote agent, as its card described it.
-type Agent struct {
+// A link is the way to an agent, as one reading of its card described it.
+type link struct {
 	Card   *a2a.AgentCard
 	client *a2aclient.Client
 }
 
-// Dial reads the card at cardURL. A URL with no path stands for the well-known one.
-func Dial(ctx context.Context, base *http.Client, cardURL string) (*Agent, error) {
+// dial reads the card at cardURL. A URL with no path stands for the well-known one.
+func dial(ctx context.Context, base *http.Client, cardURL string) (*link, error) {
 	ctx, client := quiet(ctx), *base
 	client.Transport = limited{cmp.Or(base.Transport, http.DefaultTransport)}
 	card, err := (&agentcard.Resolver{Client: &client, CardParser: parseCard}).Resolve(ctx, cardURL)
@@ -42,7 +40,7 @@ func Dial(ctx context.Context, base *http.Client, cardURL string) (*Agent, error
 	if err != nil {
 		return nil, clean(err)
 	}
-	return &Agent{card, c}, nil
+	return &link{card, c}, nil
 }
 
 // parseCard reads the parts of a card that a call needs. The rest, such as a

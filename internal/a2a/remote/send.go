@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
+	"github.com/toolmux/toolmux/internal/a2a/parts"
 	"github.com/toolmux/toolmux/internal/httpx"
 )
 
@@ -23,50 +23,29 @@ const (
 	pollFailures = 8
 )
 
-// Waiting reports whether a task in that state needs a message in order to go on.
-func Waiting(s a2a.TaskState) bool {
-	return s == a2a.TaskStateInputRequired || s == a2a.TaskStateAuthRequired
-}
-
-// Settled reports whether a task in that state has ended or is [Waiting].
-func Settled(s a2a.TaskState) bool { return s.Terminal() || Waiting(s) }
-
-// Text returns the text parts of a message, which may be nil, a line each.
-func Text(m *a2a.Message) string {
-	var lines []string
-	if m != nil {
-		for _, part := range m.Parts {
-			if part != nil && part.Text() != "" {
-				lines = append(lines, part.Text())
-			}
-		}
-	}
-	return strings.Join(lines, "\n")
-}
-
-// Send sends m, once, and returns its task when that is [Settled]. A bare message
+// Send sends m, once, and returns its task when that is settled. A bare message
 // in reply counts as a completed task. Where Send gives up, as it does when ctx
 // ends or the task shows no change for the length of silence, it cancels the task.
-func (a *Agent) Send(ctx context.Context, m *a2a.Message, silence time.Duration, progress func(text string)) (*a2a.Task, error) {
+func (a *link) Send(ctx context.Context, m *a2a.Message, silence time.Duration, progress func(text string)) (*a2a.Task, error) {
 	ctx, cancel := context.WithCancelCause(quiet(ctx))
 	defer cancel(nil)
 	timer := time.AfterFunc(silence, func() { cancel(fmt.Errorf("the task showed no change for %v (callTimeout)", silence)) })
 	defer timer.Stop()
-	x := &exchange{Agent: a, task: &a2a.Task{ID: m.TaskID, ContextID: m.ContextID}, changed: func(text string) {
+	x := &exchange{link: a, task: &a2a.Task{ID: m.TaskID, ContextID: m.ContextID}, changed: func(text string) {
 		if timer.Reset(silence); text != "" && ctx.Err() == nil {
 			progress(text)
 		}
 	}}
 	err := x.send(ctx, m)
 	switch {
-	case Settled(x.task.Status.State) && ctx.Err() == nil:
+	case parts.Settled(x.task.Status.State) && ctx.Err() == nil:
 		return x.task, nil
 	case x.task.ID == "" && err == nil:
 		err = errors.New("the agent answered with neither a task nor a message")
 	case x.task.ID != "":
 		undelivered := x.task.Status.State == a2a.TaskStateUnspecified && err != nil
 		// A question that is open after a failed reply is most likely the same one.
-		if pollErr := x.poll(ctx); pollErr != nil || !undelivered || !Waiting(x.task.Status.State) {
+		if pollErr := x.poll(ctx); pollErr != nil || !undelivered || !parts.Waiting(x.task.Status.State) {
 			err = pollErr
 		}
 	}
@@ -83,7 +62,7 @@ func (a *Agent) Send(ctx context.Context, m *a2a.Message, silence time.Duration,
 }
 
 // Cancel asks the agent to stop a task, even if ctx has ended.
-func (a *Agent) Cancel(ctx context.Context, id a2a.TaskID) {
+func (a *link) Cancel(ctx context.Context, id a2a.TaskID) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(quiet(ctx)), grace)
 	defer cancel()
 	_, _ = a.client.CancelTask(ctx, &a2a.CancelTaskRequest{ID: id})
@@ -91,7 +70,7 @@ func (a *Agent) Cancel(ctx context.Context, id a2a.TaskID) {
 
 // An exchange is one message and what is known of its task.
 type exchange struct {
-	*Agent
+	*link
 	task    *a2a.Task
 	changed func(text string)
 }
@@ -123,12 +102,12 @@ func (x *exchange) send(ctx context.Context, m *a2a.Message) error {
 		if err != nil {
 			return err
 		}
-		if t, ok := event.(*a2a.Task); ok && stale && Waiting(t.Status.State) { // so might a stream's first event
+		if t, ok := event.(*a2a.Task); ok && stale && parts.Waiting(t.Status.State) { // so might a stream's first event
 			t.Status = a2a.TaskStatus{State: a2a.TaskStateWorking}
 		}
 		stale = false
 		x.apply(event)
-		if known.Store(true); Settled(x.task.Status.State) || ctx.Err() != nil {
+		if known.Store(true); parts.Settled(x.task.Status.State) || ctx.Err() != nil {
 			break
 		}
 	}
@@ -145,10 +124,10 @@ func (x *exchange) apply(event a2a.Event) {
 	case *a2a.Message:
 		t.Status = a2a.TaskStatus{State: a2a.TaskStateCompleted, Message: e}
 	case *a2a.Task:
-		t.Status, t.History, text = e.Status, e.History, Text(e.Status.Message)
+		t.Status, t.History, text = e.Status, e.History, parts.Text(e.Status.Message)
 		t.Artifacts = slices.DeleteFunc(e.Artifacts, func(a *a2a.Artifact) bool { return a == nil })
 	case *a2a.TaskStatusUpdateEvent:
-		t.Status, text = e.Status, Text(e.Status.Message)
+		t.Status, text = e.Status, parts.Text(e.Status.Message)
 	case *a2a.TaskArtifactUpdateEvent:
 		if e.Artifact == nil {
 			return
@@ -162,7 +141,7 @@ func (x *exchange) apply(event a2a.Event) {
 			t.Artifacts[i] = e.Artifact
 		}
 	}
-	if Settled(t.Status.State) {
+	if parts.Settled(t.Status.State) {
 		text = ""
 	}
 	x.changed(text)
@@ -184,11 +163,11 @@ func (x *exchange) poll(ctx context.Context) error {
 			}
 			continue
 		}
-		if failures = 0; mark(t) != seen || Settled(t.Status.State) {
+		if failures = 0; mark(t) != seen || parts.Settled(t.Status.State) {
 			seen = mark(t)
 			x.apply(t)
 		}
-		if Settled(t.Status.State) {
+		if parts.Settled(t.Status.State) {
 			return nil
 		}
 	}
@@ -196,11 +175,11 @@ func (x *exchange) poll(ctx context.Context) error {
 
 // mark returns a value that differs when a task has moved on.
 func mark(t *a2a.Task) string {
-	parts := 0
+	count := 0
 	for _, a := range t.Artifacts {
 		if a != nil {
-			parts += len(a.Parts)
+			count += len(a.Parts)
 		}
 	}
-	return fmt.Sprint(t.Status.State, t.Status.Timestamp, parts, Text(t.Status.Message))
+	return fmt.Sprint(t.Status.State, t.Status.Timestamp, count, parts.Text(t.Status.Message))
 }

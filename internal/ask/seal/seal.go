@@ -39,7 +39,7 @@ func New(secret string, spend Spend) *Box {
 		secret = rand.Text()
 	}
 	if spend == nil {
-		spend = (&memory{used: map[string]time.Time{}}).spend
+		spend = new(Memory).Spend
 	}
 	key := sha256.Sum256([]byte("toolmux state\x00" + secret))
 	block, _ := aes.NewCipher(key[:]) // neither fails on a 32-byte key
@@ -82,15 +82,20 @@ func (b *Box) Open(ctx context.Context, token string, purpose []byte) ([]byte, e
 	return text[8:], nil
 }
 
-type memory struct {
+// Memory is a ledger for one process. The zero value is empty.
+type Memory struct {
 	mu    sync.Mutex
 	used  map[string]time.Time
 	swept time.Time
 }
 
-func (m *memory) spend(_ context.Context, id string, expires time.Time) (bool, error) {
+// Spend is a [Spend].
+func (m *Memory) Spend(_ context.Context, id string, expires time.Time) (bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.used == nil {
+		m.used = map[string]time.Time{}
+	}
 	if now := time.Now(); now.Sub(m.swept) > time.Minute {
 		maps.DeleteFunc(m.used, func(_ string, expires time.Time) bool { return now.After(expires) })
 		m.swept = now

@@ -1,4 +1,3 @@
-// Package bearer checks the access tokens of one OAuth or OpenID Connect issuer.
 package bearer
 
 import (
@@ -21,11 +20,11 @@ import (
 // keyLife is how long the issuer's keys are trusted before they are fetched again.
 const keyLife = time.Hour
 
-// ErrUnavailable says that a token could not be checked, and so may be good.
-var ErrUnavailable = errors.New("the token's issuer cannot be reached")
+// errUnavailable says that a token could not be checked, and so may be good.
+var errUnavailable = errors.New("the token's issuer cannot be reached")
 
-// A Verifier checks JWTs. It contacts the issuer when it first needs to, and holds nothing open.
-type Verifier struct {
+// A verifier checks JWTs. It contacts the issuer when it first needs to, and holds nothing open.
+type verifier struct {
 	issuer, audience, jwksURL string
 
 	fetches   *rate.Limiter // anyone can cause a fetch, with a token that names an unknown key
@@ -45,24 +44,24 @@ type Token struct {
 	claims  rawjson.Object
 }
 
-// New returns a verifier. An empty jwksURL is discovered from the issuer.
-func New(issuer, audience, jwksURL string) *Verifier {
-	return &Verifier{issuer: issuer, audience: audience, jwksURL: jwksURL, fetches: rate.NewLimiter(1, 5)}
+// newVerifier returns a verifier. An empty jwksURL is discovered from the issuer.
+func newVerifier(issuer, audience, jwksURL string) *verifier {
+	return &verifier{issuer: issuer, audience: audience, jwksURL: jwksURL, fetches: rate.NewLimiter(1, 5)}
 }
 
 // Verify checks a token's signature, issuer, audience and expiry.
-func (v *Verifier) Verify(ctx context.Context, token string) (*Token, error) {
+func (v *verifier) Verify(ctx context.Context, token string) (*Token, error) {
 	if strings.Count(token, ".") != 2 {
 		return nil, errors.New("the token is not a JWT")
 	}
 	keys, err := v.currentKeys()
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
 	}
 	verified, err := keys.Verify(ctx, token)
 	switch {
 	case err != nil && strings.HasPrefix(err.Error(), "failed to verify signature: fetching keys"): // go-oidc has no type for it
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
 	case err != nil:
 		return nil, err
 	case verified.Subject == "":
@@ -72,7 +71,7 @@ func (v *Verifier) Verify(ctx context.Context, token string) (*Token, error) {
 	return t, verified.Claims(&t.claims)
 }
 
-func (v *Verifier) currentKeys() (*keys, error) {
+func (v *verifier) currentKeys() (*keys, error) {
 	if k := v.keys.Load(); k != nil && time.Now().Before(k.expires) {
 		return k, nil
 	}
@@ -96,7 +95,7 @@ func (v *Verifier) currentKeys() (*keys, error) {
 }
 
 // RoundTrip makes a paced request to the issuer, on a connection that is not kept.
-func (v *Verifier) RoundTrip(r *http.Request) (*http.Response, error) {
+func (v *verifier) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err := v.fetches.Wait(r.Context()); err != nil {
 		return nil, err
 	}

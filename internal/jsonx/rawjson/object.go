@@ -172,3 +172,11 @@ func IsNull(value json.RawMessage) bool {
 	value = bytes.TrimSpace(value)
 	return len(value) == 0 || string(value) == "null"
 }
+
+// OrEmpty reads a missing or null value as {}.
+func OrEmpty(value json.RawMessage) json.RawMessage {
+	if IsNull(value) {
+		return json.RawMessage("{}")
+	}
+	return value
+}

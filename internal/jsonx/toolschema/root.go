@@ -106,3 +106,16 @@ func (m *merger) addAlternatives(branches []raw, always bool, depth int) []strin
 	}
 	return slices.DeleteFunc(all, func(name string) bool { return votes[name] < len(branches) })
 }
+
+// AsObject gives schema the type "object". Clients reject a whole list of
+// tools for one input schema without it.
+func AsObject(schema json.RawMessage) json.RawMessage {
+	o, err := rawjson.ParseObject(schema)
+	switch {
+	case err != nil:
+		return json.RawMessage(`{"type":"object"}`)
+	case o.Text("type") != "object":
+		return o.With("type", json.RawMessage(`"object"`)).JSON()
+	}
+	return schema
+}

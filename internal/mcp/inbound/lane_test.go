@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"reflect"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -44,6 +45,11 @@ func (*mirror) InputSchema(_ context.Context, tool string) json.RawMessage {
 
 func (*mirror) Subscribe(context.Context, string, func(rawjson.Object)) (Subscription, error) {
 	return Subscription{Stop: func() {}}, nil
+}
+
+func (*mirror) Handles(method string) bool {
+	return slices.Contains([]string{"tools/list", "tools/call", "prompts/list", "prompts/get", "completion/complete",
+		"resources/list", "resources/templates/list", "resources/read"}, method)
 }
 
 func (b *mirror) Handle(ctx context.Context, r *Request) (rawjson.Object, error) {

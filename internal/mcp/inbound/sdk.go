@@ -54,9 +54,7 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 		if session := s.sessionOf(ctx, ss); session != nil && method != "subscriptions/listen" {
 			defer session.hold(cancel)()
 		}
-		switch method {
-		case "tools/list", "tools/call", "prompts/list", "prompts/get", "completion/complete",
-			"resources/list", "resources/templates/list", "resources/read":
+		if s.backend.Handles(method) {
 			return s.answerSDK(ctx, ss, method, req)
 		}
 		result, err := next(ctx, method, req)

@@ -25,7 +25,9 @@ import (
 // A Backend is what a [Server] serves. Each context has the values of the HTTP
 // request, or of the connection, that the message came by.
 type Backend interface {
-	// Handle answers a request about tools, prompts, resources or completion.
+	// Handles reports whether a method is the backend's, and not the SDK's.
+	Handles(method string) bool
+	// Handle answers a request of such a method.
 	Handle(ctx context.Context, r *Request) (rawjson.Object, error)
 	// Describe returns the instructions, and whether there may be more than tools.
 	Describe(ctx context.Context) (instructions string, more bool)
@@ -149,9 +151,9 @@ func (r *Request) fill() {
 	}
 }
 
-// Client returns a value that is the same for the requests of one session or
+// Session returns a value that is the same for the requests of one session or
 // connection, and for no others.
-func (r *Request) Client() any {
+func (r *Request) Session() any {
 	if r.session != nil {
 		return r.session
 	}

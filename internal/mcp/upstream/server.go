@@ -155,8 +155,10 @@ func (s *Server) Retire() {
 func (s *Server) enter() (*Server, error) {
 	for {
 		s.busy.Add(1)
+		// A replacement is set before its predecessor retires, so it is read after.
+		retiring := s.retiring.Load()
 		next := s.next.Load()
-		if next == nil && !s.retiring.Load() {
+		if next == nil && !retiring {
 			return s, nil
 		}
 		if s.leave(); next == nil {

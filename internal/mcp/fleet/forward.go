@@ -1,0 +1,93 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
+)
+
+// A Request is an MCP request for a server.
+type Request struct {
+	Method string
+	Target string // the tool, prompt or resource that it is about
+	Params rawjson.Object
+	Meta   json.RawMessage // may be nil
+	Caller string          // the name of whom it is made for
+}
+
+// personOnly is the capabilities of a client that is no MCP client, and so has only people to ask.
+var personOnly = json.RawMessage(`{"elicitation":{"form":{},"url":{}}}`)
+
+// Forward sends a request for a client, and returns its result. The error is an
+// [*ask.Pause] if the server wants input that the client has to come back with.
+func (s *Server) Forward(ctx context.Context, client *ask.Client, r Request) (rawjson.Object, error) {
+	call := &upstream.Call{Method: r.Method, Params: r.Params, Party: r.Caller, Progress: client.Progress, Ask: client.Waiter()}
+	call.Owner, call.Capabilities = call, personOnly
+	if peer := client.MCP; peer != nil {
+		call.Owner, call.Capabilities, call.Completed, call.LogLevel = peer.Session(), peer.Capabilities(), peer.Completed, peer.LogLevel()
+		if call.LogLevel != "" {
+			call.Log = peer.Log
+		}
+	}
+	if r.Meta != nil {
+		var err error
+		call.Meta, err = rawjson.ParseObject(r.Meta)
+		if err != nil {
+			return nil, fmt.Errorf("invalid Meta: %w", err)
+		}
+	}
+	var unanswered error
+	if client.Kind() == ask.Nobody {
+		call.Ask = func(_ context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+			unanswered = fmt.Errorf("server %q sent %s, and there is nobody to ask (set WaitFor): %s", s.Name, method, ask.RequestOf(params).Message)
+			return nil, errors.New("there is nobody to ask")
+		}
+	}
+	if client.Journal.Resumed() {
+		responses, state := client.Journal.Responses(s.origin(client, &r))
+		call.Params = call.Params.With("requestState", state)
+		if responses != nil {
+			call.Params = call.Params.With("inputResponses", responses.JSON())
+		}
+	}
+	result, err := s.Do(ctx, call)
+	switch resultType := result.Get("resultType"); {
+	case unanswered != nil && (err != nil || result.True("isError")):
+		return nil, unanswered
+	case err != nil:
+		return nil, err
+	case string(resultType) == wire.InputRequired:
+		pause := client.Pause(result.Object("inputRequests"), s.origin(client, &r), result.Get("requestState"))
+		pause.Relayed = true
+		return nil, pause
+	case resultType != nil && string(resultType) != `"complete"`:
+		return nil, fmt.Errorf("server %q gave a result of the type %.100s, which toolmux can't carry", s.Name, resultType)
+	}
+	return withoutHop(result), nil
+}
+
+// origin tells a request from the others of one call. It is stored, so its form must not change.
+func (s *Server) origin(client *ask.Client, r *Request) string {
+	return fmt.Sprintf("%q %s %q %s", s.Name, r.Method, r.Target, client.Scope)
+}
+
+// withoutHop removes from a result what speaks only of the hop that it came over.
+func withoutHop(result rawjson.Object) rawjson.Object {
+	meta := result.Object("_meta")
+	switch rest := meta.Without(mcp.MetaKeyServerInfo); {
+	case len(rest) == len(meta):
+		return result.Without("resultType")
+	case len(rest) == 0:
+		return result.Without("resultType", "_meta")
+	default:
+		return result.Without("resultType").With("_meta", rest.JSON())
+	}
+}

@@ -1,0 +1,216 @@
+package fleet
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/sys/atomicfile"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
+)
+
+// A Lock is the records of a lock file, by server. A nil Lock stands for no file.
+type Lock map[string]*Record
+
+const lockVersion = 1
+
+type lockFile struct {
+	Version int  `json:"version"`
+	Servers Lock `json:"servers"`
+}
+
+// A Record is what a server offered, with labels in place of the config's secrets.
+type Record struct {
+	Instructions json.RawMessage  `json:"instructions,omitempty"`
+	Capabilities rawjson.Object   `json:"capabilities,omitempty"`
+	Tools        []rawjson.Object `json:"tools"`
+	Prompts      []rawjson.Object `json:"prompts,omitempty"`
+	Templates    []rawjson.Object `json:"resourceTemplates,omitempty"`
+}
+
+func sortByName(items []rawjson.Object) {
+	slices.SortStableFunc(items, func(a, b rawjson.Object) int { return strings.Compare(a.Text("name"), b.Text("name")) })
+}
+
+// keepSpelling takes the old record of each tool that differs only in the order of its keys.
+func (s *Record) keepSpelling(old *Record) {
+	recorded := byName(old.Tools)
+	for i, tool := range s.Tools {
+		if then := recorded[tool.Text("name")]; sameRecord(then, tool) {
+			s.Tools[i] = then
+		}
+	}
+}
+
+func (s *Record) listing(secrets *httpx.Secrets) *upstream.Listing {
+	_, show := secrets.Reversible()
+	restore := func(items []rawjson.Object) []rawjson.Object {
+		items = slices.Clone(items)
+		for i, item := range items {
+			if slices.ContainsFunc(item, func(m rawjson.Member) bool { return bytes.Contains(m.Value, []byte("{{")) }) {
+				items[i] = replaceIn(item, show)
+			}
+		}
+		return items
+	}
+	return &upstream.Listing{
+		Instructions: show.Replace(rawjson.Unquote(s.Instructions)), Capabilities: s.Capabilities,
+		Tools: restore(s.Tools), Prompts: restore(s.Prompts), Templates: restore(s.Templates),
+	}
+}
+
+func byName(items []rawjson.Object) map[string]rawjson.Object {
+	named := make(map[string]rawjson.Object, len(items))
+	for _, item := range items {
+		named[item.Text("name")] = item
+	}
+	return named
+}
+
+// sameRecord reports whether two objects are equal, but for the order of keys and the spelling of strings.
+func sameRecord(a, b rawjson.Object) bool {
+	x, y, sorted := a.JSON(), b.JSON(), jsontext.ReorderRawObjects(true)
+	return bytes.Equal(x, y) || bytes.Equal(formatted(x, sorted), formatted(y, sorted))
+}
+
+// formatted returns valid JSON with its strings spelled one way, and its numbers as they are.
+func formatted(data []byte, opts ...jsontext.Options) json.RawMessage {
+	out, _ := jsontext.AppendFormat(nil, data, append(opts, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))...)
+	return out
+}
+
+// replaceIn applies r to each string of an object.
+func replaceIn(o rawjson.Object, r *strings.Replacer) rawjson.Object {
+	var out bytes.Buffer
+	lenient := []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+	in, enc := jsontext.NewDecoder(bytes.NewBuffer(o.JSON()), lenient...), jsontext.NewEncoder(&out, lenient...)
+	for token, err := in.ReadToken(); err == nil; token, err = in.ReadToken() {
+		if token.Kind() == '"' {
+			token = jsontext.String(r.Replace(token.String()))
+		}
+		_ = enc.WriteToken(token) // it has just been read
+	}
+	o, _ = rawjson.ParseObject(out.Bytes())
+	return o
+}
+
+// ReadLock reads a lock file. If there is none, the error matches [fs.ErrNotExist].
+func ReadLock(path string) (Lock, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	text := jsontext.Value(textfile.Decode(data))
+	var file lockFile
+	if err = text.Compact(jsontext.AllowDuplicateNames(true)); err == nil {
+		err = json.Unmarshal(text, &file)
+	}
+	switch {
+	case file.Version > lockVersion:
+		return nil, fmt.Errorf("lock file %s has version %d, which needs a newer toolmux", path, file.Version)
+	case err == nil && file.Version != lockVersion:
+		err = errors.New("it has no version")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("lock file %s is damaged; restore it, or delete it and run `toolmux lock`: %w", path, err)
+	}
+	maps.DeleteFunc(file.Servers, func(_ string, s *Record) bool { return s == nil })
+	nameless := func(item rawjson.Object) bool { return item.Text("name") == "" }
+	for _, s := range file.Servers {
+		s.Tools, s.Prompts = slices.DeleteFunc(s.Tools, nameless), slices.DeleteFunc(s.Prompts, nameless)
+	}
+	if file.Servers == nil { // "servers": null approves nothing
+		return Lock{}, nil
+	}
+	return file.Servers, nil
+}
+
+// Write replaces the file at path. The same tools always give the same bytes.
+func (l Lock) Write(path string) error {
+	if l == nil {
+		l = Lock{}
+	}
+	data, err := json.Marshal(lockFile{lockVersion, l})
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, append(formatted(data, jsontext.WithIndent("  ")), '\n'), 0o644)
+}
+
+// For returns the record of a server, or nil if there is no lock. A server that a lock lacks has no approved tools.
+func (l Lock) For(server string) *Record {
+	if l == nil {
+		return nil
+	}
+	return cmp.Or(l[server], &Record{})
+}
+
+// Record returns what the server offers now. old, which may be nil, is its earlier record.
+func (s *Server) Record(old *Record) *Record {
+	hide, _ := s.secrets.Reversible()
+	sorted := func(items []rawjson.Object) []rawjson.Object {
+		hidden := make([]rawjson.Object, len(items))
+		for i, item := range items {
+			hidden[i] = replaceIn(item, hide)
+		}
+		sortByName(hidden)
+		return hidden
+	}
+	l := s.Listing()
+	record := &Record{Capabilities: replaceIn(l.Capabilities, hide), Tools: sorted(l.Tools), Prompts: sorted(l.Prompts), Templates: sorted(l.Templates)}
+	if l.Instructions != "" {
+		record.Instructions = rawjson.Quote(hide.Replace(l.Instructions))
+	}
+	if old != nil {
+		record.keepSpelling(old)
+	}
+	return record
+}
+
+// A Change is the root package's LockChange.
+type Change struct {
+	Server, Tool string
+	Old, New     json.RawMessage
+}
+
+// ChangesFrom returns the tools that differ from those of an older lock, by server and name.
+func (l Lock) ChangesFrom(old Lock) []Change {
+	before, after := old.definitions(), l.definitions()
+	var changes []Change
+	for key, definition := range before {
+		if !bytes.Equal(definition, after[key]) {
+			changes = append(changes, Change{key[0], key[1], definition, after[key]})
+		}
+	}
+	for key, definition := range after {
+		if before[key] == nil {
+			changes = append(changes, Change{key[0], key[1], nil, definition})
+		}
+	}
+	slices.SortFunc(changes, func(a, b Change) int {
+		return cmp.Or(strings.Compare(a.Server, b.Server), strings.Compare(a.Tool, b.Tool))
+	})
+	return changes
+}
+
+// definitions returns each tool, indented and with sorted keys, by its server and name.
+func (l Lock) definitions() map[[2]string]json.RawMessage {
+	all := map[[2]string]json.RawMessage{}
+	for server, record := range l {
+		for _, tool := range record.Tools {
+			all[[2]string{server, tool.Text("name")}] = formatted(tool.JSON(), jsontext.WithIndent("  "), jsontext.ReorderRawObjects(true))
+		}
+	}
+	return all
+}

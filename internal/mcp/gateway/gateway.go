@@ -1,0 +1,162 @@
+// Package gateway answers MCP requests from a toolkit, whatever transport they came by.
+// Tools go to the toolkit's call path. Prompts, resources and completion go to the
+// MCP server that each is about.
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/ask/seal"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
+	"github.com/toolmux/toolmux/internal/mcp/inbound"
+)
+
+// A Host is the toolkit, as far as one MCP endpoint exposes it. Each context names a caller.
+type Host interface {
+	// Caller returns the name of the caller.
+	Caller(ctx context.Context) string
+	// Rights returns a text that is the same for callers that see the same, and "" for one that sees all.
+	Rights(ctx context.Context) string
+	// Version returns a value that differs whenever Contents may.
+	Version() any
+	// Contents returns what the caller sees.
+	Contents(ctx context.Context) Contents
+	// AwaitLoad lets an early request wait, briefly, for what is loading in the background.
+	AwaitLoad(ctx context.Context)
+	// InputSchema returns the schema of a tool that the caller may use, or nil.
+	InputSchema(ctx context.Context, tool string) json.RawMessage
+	// CallTool runs a tool on well-formed JSON. Its error is [ErrUnknownTool], or ends the request.
+	CallTool(ctx context.Context, client *ask.Client, tool string, args json.RawMessage) (Result, error)
+	// Charge counts a request that is no tool call against the caller's rate limit.
+	Charge(ctx context.Context) error
+}
+
+// ErrUnknownTool says that the caller has no tool of that name.
+var ErrUnknownTool = errors.New("unknown tool")
+
+// A Result is the outcome of a tool's call.
+type Result struct {
+	Fields rawjson.Object // MCP's result object
+	Source string         // the kind of tool
+	Server string         // the MCP server that it came from, for its resource links
+	Err    error          // what is behind an error result, such as an [*ask.Pause]
+}
+
+// Options configures a gateway.
+type Options struct {
+	Name, Version string
+	Box           *seal.Box // seals the state that a client holds between a question and its answer
+	Log           *slog.Logger
+	OnCall        func(tool, source string, took time.Duration, failed bool) // may be nil
+}
+
+// A Gateway is the backend of its inbound server.
+type Gateway struct {
+	Server *inbound.Server
+
+	host      Host
+	opts      Options
+	links     resources.Links
+	views     viewCache
+	announcer announcer
+}
+
+// New returns a gateway. Tell it of the host's changes with [Gateway.Changed].
+func New(host Host, opts Options) *Gateway {
+	g := &Gateway{host: host, opts: opts}
+	g.Server = inbound.NewServer(&mcp.Implementation{Name: opts.Name, Version: opts.Version}, g, opts.Log)
+	return g
+}
+
+// Close cancels the calls in flight and ends every session. It may be called again.
+func (g *Gateway) Close() {
+	g.announcer.stop()
+	g.Server.Close()
+}
+
+// Describe implements [inbound.Backend]. A session's capabilities are fixed at its
+// start, so they cover whatever a server that is not up yet may offer.
+func (g *Gateway) Describe(ctx context.Context) (instructions string, more bool) {
+	v := g.view(ctx)
+	return v.instructions(), v.contents().HasServers
+}
+
+// InputSchema implements [inbound.Backend].
+func (g *Gateway) InputSchema(ctx context.Context, tool string) json.RawMessage {
+	return g.host.InputSchema(ctx, tool)
+}
+
+// A request is a client's request while it is answered.
+type request struct {
+	*inbound.Request
+	client ask.Client
+}
+
+type method func(*Gateway, context.Context, *request) (rawjson.Object, error)
+
+// methods is the table of the MCP methods that the gateway answers. The SDK has the rest.
+var methods = map[string]method{
+	"tools/list":               list("tools", (*view).tools),
+	"prompts/list":             list("prompts", (*view).prompts),
+	"resources/list":           list("resources", func(v *view, _ bool) json.RawMessage { return v.resources().Resources() }),
+	"resources/templates/list": list("resourceTemplates", func(v *view, _ bool) json.RawMessage { return v.resources().Templates() }),
+	"tools/call":               interactive((*Gateway).callTool),
+	"prompts/get":              interactive(charged((*Gateway).getPrompt)),
+	"resources/read":           interactive(charged((*Gateway).readResource)),
+	"completion/complete":      interactive((*Gateway).complete),
+}
+
+// Handles implements [inbound.Backend].
+func (g *Gateway) Handles(method string) bool { return methods[method] != nil }
+
+// Handle implements [inbound.Backend].
+func (g *Gateway) Handle(ctx context.Context, r *inbound.Request) (rawjson.Object, error) {
+	return methods[r.Method](g, ctx, &request{Request: r})
+}
+
+// list returns the method that gives one of a view's lists, as that field of its result.
+func list(field string, encode func(v *view, newEra bool) json.RawMessage) method {
+	return func(g *Gateway, ctx context.Context, r *request) (rawjson.Object, error) {
+		if r.Params.Text("cursor") != "" {
+			return nil, badParams("unknown cursor: each list is one page")
+		}
+		return cacheable(rawjson.Object{{Name: field, Value: encode(g.view(ctx), r.NewEra)}}, r.NewEra), nil
+	}
+}
+
+// charged counts a request against its caller's rate limit, as the call path does a tool's.
+func charged(run method) method {
+	return func(g *Gateway, ctx context.Context, r *request) (rawjson.Object, error) {
+		if !r.client.Journal.Charged.Swap(true) {
+			if err := g.host.Charge(ctx); err != nil {
+				return nil, err
+			}
+		}
+		return run(g, ctx, r)
+	}
+}
+
+// cacheable adds the cache hints that the new era requires, where they are missing.
+func cacheable(result rawjson.Object, newEra bool) rawjson.Object {
+	if newEra && result.Get("ttlMs") == nil {
+		result = result.With("ttlMs", json.RawMessage("0"))
+	}
+	if newEra && result.Get("cacheScope") == nil {
+		result = result.With("cacheScope", json.RawMessage(`"private"`))
+	}
+	return result
+}
+
+func badParams(format string, args ...any) *jsonrpc.Error {
+	return &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,124 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/fleet"
+	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
+)
+
+// Contents is what one caller sees of a toolkit at one moment.
+type Contents struct {
+	Tools   iter.Seq[rawjson.Object] // MCP's tool objects
+	Servers []*fleet.Server          // those whose resources and instructions it sees, sorted by name
+	Prompts []Prompt                 // of those servers
+
+	HasServers bool // the toolkit has MCP servers, seen or not
+	Callers    any  // differs whenever any caller's rights may have changed
+}
+
+// A Prompt is a server's prompt under its exposed name.
+type Prompt struct {
+	Name       string
+	Server     *fleet.Server
+	Definition rawjson.Object
+}
+
+// A view is Contents in the forms that requests need. Each is made once, when it is first asked for.
+type view struct {
+	contents           func() Contents
+	oldTools, newTools func() json.RawMessage
+	resources          func() *resources.Index
+}
+
+// A viewCache holds the views of one version of the host, by the callers' rights.
+type viewCache struct {
+	mu       sync.Mutex
+	version  any
+	byRights map[string]*view
+}
+
+// maxViews bounds the cache where each of many callers has its own rights.
+const maxViews = 256
+
+// view returns the view of the caller of ctx. Early requests wait here for the first load.
+func (g *Gateway) view(ctx context.Context) *view {
+	g.host.AwaitLoad(ctx)
+	return g.currentView(ctx)
+}
+
+func (g *Gateway) currentView(ctx context.Context) *view {
+	rights, version, cache := g.host.Rights(ctx), g.host.Version(), &g.views
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if cache.version != version || len(cache.byRights) > maxViews {
+		cache.version, cache.byRights = version, map[string]*view{}
+	}
+	if cache.byRights[rights] == nil {
+		cache.byRights[rights] = g.newView(ctx)
+	}
+	return cache.byRights[rights]
+}
+
+func (g *Gateway) newView(ctx context.Context) *view {
+	v := &view{contents: sync.OnceValue(func() Contents { return g.host.Contents(ctx) })}
+	v.oldTools = sync.OnceValue(func() json.RawMessage { return encodeTools(v.contents().Tools, false) })
+	v.newTools = sync.OnceValue(func() json.RawMessage { return encodeTools(v.contents().Tools, true) })
+	v.resources = sync.OnceValue(func() *resources.Index {
+		index := resources.NewIndex(&g.links)
+		for _, server := range v.contents().Servers {
+			if listing := server.Listing(); listing.Capabilities.Get("resources") != nil {
+				index.Add(server.Name, listing.Resources, listing.Templates)
+			}
+		}
+		return index
+	})
+	return v
+}
+
+func (v *view) tools(newEra bool) json.RawMessage {
+	if newEra {
+		return v.newTools()
+	}
+	return v.oldTools()
+}
+
+func (v *view) prompts(bool) json.RawMessage {
+	var list []json.RawMessage
+	for _, p := range v.contents().Prompts {
+		list = append(list, p.Definition.With("name", rawjson.Quote(p.Name)).JSON())
+	}
+	return rawjson.Array(list...)
+}
+
+// server returns the server of that name, or nil if the caller does not see it.
+func (v *view) server(name string) *fleet.Server {
+	servers := v.contents().Servers
+	i, found := slices.BinarySearchFunc(servers, name, func(s *fleet.Server, name string) int { return strings.Compare(s.Name, name) })
+	if !found {
+		return nil
+	}
+	return servers[i]
+}
+
+// instructions returns a lone server's as they are, and those of several under their names.
+func (v *view) instructions() string {
+	var parts []string
+	for _, s := range v.contents().Servers {
+		text := s.Listing().Instructions
+		if len(v.contents().Servers) == 1 {
+			return text
+		}
+		if text != "" {
+			parts = append(parts, fmt.Sprintf("# Server %q\n\n%s", s.Name, text))
+		}
+	}
+	return strings.Join(parts, "\n\n")
+}

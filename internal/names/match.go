@@ -1,0 +1,53 @@
+package names
+
+import "strings"
+
+// Filter returns the test of a filter by name or pattern. Any true makes the
+// filter an allow-list, and a false always wins.
+func Filter(filter map[string]bool) func(name string) bool {
+	var patterns []string
+	allowList := false
+	for key, on := range filter {
+		if allowList = allowList || on; strings.Contains(key, "*") {
+			patterns = append(patterns, key)
+		}
+	}
+	return func(name string) bool {
+		allowed, named := filter[name]
+		hidden := named && !allowed
+		for _, pattern := range patterns {
+			if Match(pattern, name) {
+				allowed, hidden = allowed || filter[pattern], hidden || !filter[pattern]
+			}
+		}
+		return !hidden && (allowed || !allowList)
+	}
+}
+
+// Match reports whether s matches pattern, in which only * is special.
+func Match(pattern, s string) bool {
+	part, pattern, more := strings.Cut(pattern, "*")
+	s, ok := strings.CutPrefix(s, part)
+	if !ok || !more {
+		return ok && s == ""
+	}
+	for {
+		if part, pattern, more = strings.Cut(pattern, "*"); !more {
+			return strings.HasSuffix(s, part)
+		}
+		if _, s, ok = strings.Cut(s, part); !ok {
+			return false
+		}
+	}
+}
+
+// MatchOn reports whether a pattern of the form "server/tool" matches. The two parts are
+// matched apart, since either name may hold a slash.
+func MatchOn(pattern, server, tool string) bool {
+	for i := range len(pattern) {
+		if pattern[i] == '/' && Match(pattern[:i], server) && Match(pattern[i+1:], tool) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,273 @@
+package task
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// OpenSQL connects to a PostgreSQL URL, with a driver that the program has imported.
+func OpenSQL(ctx context.Context, location string, opts *Options) (Shared, error) {
+	i := slices.IndexFunc(sql.Drivers(), func(name string) bool { return name == "pgx" || name == "postgres" })
+	if i < 0 {
+		return nil, errors.New(`a PostgreSQL store needs a driver: import _ "github.com/jackc/pgx/v5/stdlib"`)
+	}
+	if _, err := url.Parse(location); err != nil { // a driver's error may quote the password
+		return nil, errors.New("the store's URL is malformed; check its port, and percent-encode special characters")
+	}
+	db, err := sql.Open(sql.Drivers()[i], location)
+	if err != nil {
+		return nil, fmt.Errorf("opening the database: %w", err)
+	}
+	db.SetMaxOpenConns(sqlConnections)
+	db.SetMaxIdleConns(sqlConnections)
+	s := &sqlStore{db: db, opts: opts.withDefaults(), close: db.Close}
+	if err := s.migrate(ctx); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return s, nil
+}
+
+// InSQL returns a store in a database, and makes or upgrades its tables. Closing the store leaves db open.
+func InSQL(ctx context.Context, db *sql.DB, opts *Options) (Shared, error) {
+	s := &sqlStore{db: db, opts: opts.withDefaults(), close: func() error { return nil }}
+	if err := s.migrate(ctx); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// A Shared store is also a ledger of used answers.
+type Shared interface {
+	Store
+	Spend(ctx context.Context, id string, expires time.Time) (first bool, err error)
+}
+
+type sqlStore struct {
+	db        *sql.DB
+	opts      Options
+	close     func() error
+	nextPrune atomic.Int64 // in Unix nanoseconds
+}
+
+const (
+	sqlConnections = 10   // of a pool that the store opens itself
+	sqlPruneBatch  = 2000 // rows of a table at a time, so that no request waits long
+)
+
+// sqlSteps holds the statements that lead to each version of the tables.
+var sqlSteps = [][]string{{
+	`CREATE TABLE toolmux_tasks (
+		id text COLLATE "C" PRIMARY KEY, owner text NOT NULL, context_id text NOT NULL, state text NOT NULL,
+		runner text NOT NULL, updated timestamptz NOT NULL, revision bigint NOT NULL, data bytea NOT NULL)`,
+	`CREATE INDEX ON toolmux_tasks (owner, updated, id)`,
+	`CREATE INDEX ON toolmux_tasks (owner, context_id)`,
+	`CREATE INDEX ON toolmux_tasks (owner, state)`,
+	`CREATE INDEX ON toolmux_tasks (updated)`,
+	`CREATE INDEX ON toolmux_tasks (runner) WHERE runner <> ''`,
+	`CREATE TABLE toolmux_conversations (key bytea PRIMARY KEY, updated timestamptz NOT NULL, revision bigint NOT NULL, data bytea NOT NULL)`,
+	`CREATE INDEX ON toolmux_conversations (updated)`,
+	`CREATE TABLE toolmux_leases (runner text PRIMARY KEY, expires timestamptz NOT NULL)`,
+	`CREATE TABLE toolmux_ledger (key bytea PRIMARY KEY, expires timestamptz NOT NULL)`,
+	`CREATE INDEX ON toolmux_ledger (expires)`,
+}}
+
+func (s *sqlStore) migrate(ctx context.Context) error {
+	tx, err := s.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return fmt.Errorf("connecting to the database: %w", err)
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails after a commit
+	run := func(statements ...string) {
+		for _, statement := range statements {
+			if err == nil {
+				_, err = tx.ExecContext(ctx, statement)
+			}
+		}
+	}
+	// IF NOT EXISTS alone fails when two sessions race.
+	run(`SELECT pg_advisory_xact_lock(hashtext('toolmux_schema'))`, `CREATE TABLE IF NOT EXISTS toolmux_schema (version integer PRIMARY KEY)`)
+	var version int
+	if err == nil {
+		err = tx.QueryRowContext(ctx, `SELECT coalesce(max(version), 0) FROM toolmux_schema`).Scan(&version)
+	}
+	if version > len(sqlSteps) {
+		return fmt.Errorf("the database's tables have version %d, and this program reads up to %d", version, len(sqlSteps))
+	}
+	for ; version < len(sqlSteps); version++ {
+		run(sqlSteps[version]...)
+		run(fmt.Sprintf(`INSERT INTO toolmux_schema VALUES (%d)`, version+1))
+	}
+	if err == nil {
+		err = tx.Commit()
+	}
+	if err != nil {
+		return fmt.Errorf("making the database's tables: %w", err)
+	}
+	return nil
+}
+
+// exec returns the number of rows that a statement has changed.
+func (s *sqlStore) exec(ctx context.Context, statement string, args ...any) (int64, error) {
+	result, err := s.db.ExecContext(ctx, statement, args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// swap inserts a row at revision 0 and updates it otherwise. The revision is $1.
+func (s *sqlStore) swap(ctx context.Context, conflict error, insert, update string, revision int64, args ...any) error {
+	if revision == 0 {
+		update = insert + ` ON CONFLICT DO NOTHING`
+	}
+	n, err := s.exec(ctx, update, append([]any{revision}, args...)...)
+	if err == nil && n == 0 {
+		return conflict
+	}
+	return err
+}
+
+// each calls scan for each row of a query.
+func (s *sqlStore) each(ctx context.Context, scan func(*sql.Rows) error, query string, args ...any) error {
+	rows, err := s.db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func (s *sqlStore) tasks(ctx context.Context, condition string, args ...any) (tasks []*Stored, err error) {
+	err = s.each(ctx, func(rows *sql.Rows) error {
+		t := &Stored{}
+		tasks = append(tasks, t)
+		return rows.Scan(&t.ID, &t.Owner, &t.ContextID, &t.State, &t.Runner, &t.Updated, &t.Revision, &t.Data)
+	}, `SELECT id, owner, context_id, state, runner, updated, revision, data FROM toolmux_tasks WHERE `+condition, args...)
+	return tasks, err
+}
+
+func (s *sqlStore) LoadTask(ctx context.Context, id string) (*Stored, error) {
+	tasks, err := s.tasks(ctx, `id = $1`, id)
+	if len(tasks) == 0 || err != nil {
+		return nil, err
+	}
+	return tasks[0], nil
+}
+
+func (s *sqlStore) SaveTask(ctx context.Context, t *Stored) error {
+	return s.swap(ctx, ErrChanged,
+		`INSERT INTO toolmux_tasks (revision, id, owner, context_id, state, runner, updated, data) VALUES ($1::bigint + 1, $2, $3, $4, $5, $6, $7, $8)`,
+		`UPDATE toolmux_tasks SET revision = revision + 1, owner = $3, context_id = $4, state = $5, runner = $6, updated = $7, data = $8
+		WHERE revision = $1 AND id = $2`,
+		t.Revision, t.ID, t.Owner, t.ContextID, t.State, t.Runner, t.Updated, t.Data)
+}
+
+func (s *sqlStore) ListTasks(ctx context.Context, q Query) (page []*Stored, total int, err error) {
+	conditions, args := []string{`owner = $1`}, []any{q.Owner}
+	add := func(wanted bool, condition string, value any) {
+		if wanted {
+			args = append(args, value)
+			conditions = append(conditions, fmt.Sprintf("%s $%d", condition, len(args)))
+		}
+	}
+	add(q.ContextID != "", `context_id =`, q.ContextID)
+	add(q.State != "", `state =`, q.State)
+	add(!q.Since.IsZero(), `updated >=`, q.Since)
+	where := strings.Join(conditions, " AND ")
+	if err := s.db.QueryRowContext(ctx, `SELECT count(*) FROM toolmux_tasks WHERE `+where, args...).Scan(&total); err != nil {
+		return nil, 0, err
+	}
+	if q.After != nil {
+		args = append(args, q.After.Updated, q.After.ID)
+		where += fmt.Sprintf(` AND (updated, id) < ($%d, $%d)`, len(args)-1, len(args))
+	}
+	page, err = s.tasks(ctx, fmt.Sprintf(`%s ORDER BY updated DESC, id DESC LIMIT %d`, where, q.Limit), args...)
+	return page, total, err
+}
+
+// Lease goes by the database's clock, so the replicas' need not agree. The order makes
+// the planner take the index of working tasks, even before the table has statistics.
+func (s *sqlStore) Lease(ctx context.Context, runner string, d time.Duration) (map[string]int64, error) {
+	defer s.prune(ctx)
+	tasks := map[string]int64{}
+	return tasks, s.each(ctx, func(rows *sql.Rows) error {
+		var id string
+		var revision int64
+		err := rows.Scan(&id, &revision)
+		tasks[id] = revision
+		return err
+	}, `WITH renewed AS (
+			INSERT INTO toolmux_leases VALUES ($1, now() + make_interval(secs => $2))
+			ON CONFLICT (runner) DO UPDATE SET expires = excluded.expires)
+		SELECT id, revision FROM toolmux_tasks WHERE runner <> ''
+		AND runner <> ALL (ARRAY(SELECT runner FROM toolmux_leases WHERE runner <> $1 AND expires > now()))
+		ORDER BY runner`,
+		runner, d.Seconds())
+}
+
+func (s *sqlStore) LoadConversation(ctx context.Context, owner, id string) (data []byte, revision int64, err error) {
+	key := conversationKey(owner, id)
+	err = s.db.QueryRowContext(ctx, `SELECT data, revision FROM toolmux_conversations WHERE key = $1`, key[:]).Scan(&data, &revision)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = nil
+	}
+	return data, revision, err
+}
+
+func (s *sqlStore) SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error {
+	defer s.prune(ctx)
+	key := conversationKey(owner, id)
+	return s.swap(ctx, ErrConversationChanged,
+		`INSERT INTO toolmux_conversations (revision, key, updated, data) VALUES ($1::bigint + 1, $2, now(), $3)`,
+		`UPDATE toolmux_conversations SET revision = revision + 1, updated = now(), data = $3 WHERE revision = $1 AND key = $2`,
+		revision, key[:], data)
+}
+
+func (s *sqlStore) Spend(ctx context.Context, id string, expires time.Time) (bool, error) {
+	defer s.prune(ctx)
+	key := hashKey("answer", id)
+	n, err := s.exec(ctx, `INSERT INTO toolmux_ledger VALUES ($1, $2) ON CONFLICT DO NOTHING`, key[:], expires)
+	return n == 1, err
+}
+
+// prune removes old rows, once a minute unless the retention is shorter or more are left.
+func (s *sqlStore) prune(ctx context.Context) {
+	period := time.Minute
+	if s.opts.Retention > 0 {
+		period = min(period, s.opts.Retention)
+	}
+	due, now := s.nextPrune.Load(), time.Now()
+	if now.UnixNano() < due || !s.nextPrune.CompareAndSwap(due, now.Add(period).UnixNano()) {
+		return
+	}
+	remove := func(table, key, condition string, age time.Duration) {
+		n, err := s.exec(ctx, fmt.Sprintf(`DELETE FROM %[1]s WHERE %[2]s IN (
+			SELECT %[2]s FROM %[1]s WHERE %[3]s < now() - make_interval(secs => $1) LIMIT %[4]d FOR UPDATE SKIP LOCKED)`,
+			table, key, condition, sqlPruneBatch), age.Seconds())
+		if err != nil && ctx.Err() == nil {
+			s.opts.Logger.Warn("old rows can't be removed", "table", table, "error", err)
+		} else if n == sqlPruneBatch {
+			s.nextPrune.Store(0)
+		}
+	}
+	remove("toolmux_leases", "runner", "expires", 0)
+	remove("toolmux_ledger", "key", "expires", time.Hour) // a replica with a slow clock still accepts the state
+	if s.opts.Retention > 0 {
+		remove("toolmux_tasks", "id", "runner = '' AND updated", s.opts.Retention)
+		remove("toolmux_conversations", "key", "updated", s.opts.Retention)
+	}
+}
+
+func (s *sqlStore) Close() error { return s.close() }
