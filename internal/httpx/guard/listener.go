@@ -8,7 +8,7 @@ import (
 )
 
 // Listener returns a listener whose connections fail when the client stops reading
-// for about stall. Unlike http.Server's WriteTimeout, that sets no limit on the
+// for stall. Unlike http.Server's WriteTimeout, that sets no limit on the
 // length of a stream.
 //
 // When draining ends, the connections that have sent nothing are closed:
@@ -36,7 +36,6 @@ type conn struct {
 	stall time.Duration
 	spare func() bool // keeps draining from closing the connection
 	used  atomic.Bool
-	armed atomic.Int64 // when the write deadline was last set, in Unix nanoseconds
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -50,24 +49,12 @@ func (c *conn) Read(p []byte) (int, error) {
 
 func (c *conn) Write(p []byte) (written int, err error) {
 	for err == nil && written < len(p) {
-		// Moving the deadline is too costly to do for every write.
-		if now := time.Now(); now.UnixNano()-c.armed.Load() > int64(c.stall/8) {
-			c.armed.Store(now.UnixNano())
-			_ = c.Conn.SetWriteDeadline(now.Add(c.stall))
-		}
+		_ = c.Conn.SetWriteDeadline(time.Now().Add(c.stall))
 		var n int
 		n, err = c.Conn.Write(p[written:min(len(p), written+1<<20)])
 		written += n
 	}
 	return written, err
-}
-
-// SetWriteDeadline ignores net/http's clearing of the deadline after each request.
-func (c *conn) SetWriteDeadline(t time.Time) error {
-	if t.IsZero() {
-		return nil
-	}
-	return c.Conn.SetWriteDeadline(t)
 }
 
 // CloseWrite lets net/http deliver a refusal before it drops an unread body.

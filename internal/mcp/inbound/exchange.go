@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -30,20 +29,20 @@ type exchange struct {
 	key      any // of the call in its session
 
 	mu        sync.Mutex
-	silence   *alarm
+	silence   *time.Timer // writes a comment to a response that has been silent
 	streaming bool
 	finished  bool
 }
 
 func (x *exchange) run(ctx context.Context, s *Server, id json.RawMessage) {
-	x.silence = s.alarms.Get().(*alarm)
-	x.silence.set(x)
+	x.mu.Lock()
+	x.silence = time.AfterFunc(keepAlive, func() { x.stream(func() { _, _ = io.WriteString(x.w, ":\n\n") }) })
+	x.mu.Unlock()
 	result, failure := s.answer(ctx, &x.Request)
 	x.mu.Lock()
 	x.finished = true // from here on, nothing else writes
 	x.mu.Unlock()
-	x.silence.clear()
-	s.alarms.Put(x.silence)
+	x.silence.Stop()
 	if x.session != nil { // the id is free before the client sees the response
 		x.session.finish(x.key)
 	}
@@ -98,7 +97,7 @@ func (x *exchange) stream(write func()) {
 	}
 	write()
 	_ = http.NewResponseController(x.w).Flush()
-	x.silence.set(x)
+	x.silence.Reset(keepAlive)
 }
 
 func (x *exchange) write(e wire.Message) { x.stream(func() { x.event(e) }) }
@@ -112,31 +111,4 @@ func (x *exchange) request(ctx context.Context, method string, params json.RawMe
 	defer cancel()
 	defer context.AfterFunc(x.draining, cancel)()
 	return x.session.ask(ctx, method, params, x.write, present.Done())
-}
-
-// An alarm writes a comment to a response that has been silent. Requests share a
-// pool of them, since making a timer costs as much as parsing a message.
-type alarm struct {
-	timer    *time.Timer
-	exchange atomic.Pointer[exchange]
-}
-
-func newAlarm() any {
-	a := &alarm{}
-	a.timer = time.AfterFunc(keepAlive, func() {
-		if x := a.exchange.Load(); x != nil {
-			x.stream(func() { _, _ = io.WriteString(x.w, ":\n\n") })
-		}
-	})
-	return a
-}
-
-func (a *alarm) set(x *exchange) {
-	a.exchange.Store(x)
-	a.timer.Reset(keepAlive)
-}
-
-func (a *alarm) clear() {
-	a.timer.Stop()
-	a.exchange.Store(nil)
 }

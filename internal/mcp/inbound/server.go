@@ -55,7 +55,6 @@ type Server struct {
 	meta       json.RawMessage   // of a result that has none of its own
 	send       mcp.MethodHandler // the SDK's way to send any message to a session
 	requests   sync.Map          // the contexts of the HTTP requests inside the SDK, by ticket
-	alarms     sync.Pool
 	vetted     vetted
 
 	life  context.Context // ends at Close
@@ -69,7 +68,7 @@ type Server struct {
 // NewServer returns a server that gives its name and version as impl.
 func NewServer(impl *mcp.Implementation, backend Backend, log *slog.Logger) *Server {
 	s := &Server{
-		backend: backend, log: log, impl: impl, alarms: sync.Pool{New: newAlarm},
+		backend: backend, log: log, impl: impl,
 		sessions:      map[*mcp.ServerSession]*session{},
 		subscriptions: map[*mcp.ServerSession]map[string]*subscription{},
 	}

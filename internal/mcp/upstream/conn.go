@@ -77,10 +77,10 @@ type exchange struct {
 	headers []paramHeader // of the tool
 	opened  func()        // called when a subscription is acknowledged
 
-	conn *conn
-	id   int64
-	wake chan struct{}
-	fate atomic.Int32
+	conn     *conn
+	id       int64
+	wake     chan struct{}
+	delivery atomic.Int32 // unsent, sent or withdrawn
 
 	// The conn's mutex guards the rest.
 	owner     any
@@ -99,12 +99,13 @@ type exchange struct {
 
 // An exchange is sent or withdrawn, whichever comes first.
 const (
-	sent = iota + 1
+	unsent = iota
+	sent
 	withdrawn
 )
 
-func (ex *exchange) claim() bool    { return ex.fate.CompareAndSwap(0, sent) }
-func (ex *exchange) withdraw() bool { return ex.fate.CompareAndSwap(0, withdrawn) }
+func (ex *exchange) claim() bool    { return ex.delivery.CompareAndSwap(unsent, sent) }
+func (ex *exchange) withdraw() bool { return ex.delivery.CompareAndSwap(unsent, withdrawn) }
 
 const (
 	maxPosts  = 1024
@@ -292,7 +293,7 @@ func (c *conn) sweep() {
 	}
 	for _, ex := range silent {
 		err := fmt.Errorf("timed out: no reply or progress for %v (callTimeout)", c.cfg.CallTimeout)
-		if ex.fate.Load() == sent {
+		if ex.delivery.Load() == sent {
 			err = fmt.Errorf("%w; the call was cancelled, and its outcome is unknown", err)
 		}
 		c.abandonLocked(ex, err)
@@ -349,7 +350,7 @@ func (c *conn) farewell() (messages [][]byte) {
 		messages = append(messages, response(q.id, nil, errors.New("toolmux is closing the session")))
 	}
 	for _, ex := range c.pending {
-		if !ex.done && ex.fate.Load() == sent {
+		if !ex.done && ex.delivery.Load() == sent {
 			messages = append(messages, ex.cancellation())
 		}
 	}
@@ -373,4 +374,34 @@ func (c *conn) close(grace time.Duration) {
 func (c *conn) broke() bool {
 	cause := context.Cause(c.lost)
 	return !errors.Is(cause, errClosed) && !errors.Is(cause, errIdle)
+}
+
+// work runs f on a goroutine that then waits a while for more, since to grow a new one's
+// stack through net/http is a tenth of the cost of a call.
+func (c *conn) work(f func()) (started bool) {
+	select {
+	case c.jobs <- f:
+		return true
+	default:
+	}
+	return c.tasks.run(func() {
+		idle := time.NewTicker(time.Second)
+		defer idle.Stop()
+		for worked := false; ; {
+			if f != nil {
+				f()
+				f, worked = nil, true
+			}
+			select {
+			case f = <-c.jobs:
+			case <-idle.C:
+				if !worked {
+					return
+				}
+				worked = false
+			case <-c.ctx.Done():
+				return
+			}
+		}
+	})
 }

@@ -165,40 +165,10 @@ func (r remote) start(ex *exchange, inSession bool, run func(ctx context.Context
 	}
 }
 
-// work runs f on a goroutine that then waits a while for more, since to grow a new one's
-// stack through net/http is a tenth of the cost of a call.
-func (c *conn) work(f func()) (started bool) {
-	select {
-	case c.jobs <- f:
-		return true
-	default:
-	}
-	return c.tasks.run(func() {
-		idle := time.NewTicker(time.Second)
-		defer idle.Stop()
-		for worked := false; ; {
-			if f != nil {
-				f()
-				f, worked = nil, true
-			}
-			select {
-			case f = <-c.jobs:
-			case <-idle.C:
-				if !worked {
-					return
-				}
-				worked = false
-			case <-c.ctx.Done():
-				return
-			}
-		}
-	})
-}
-
 func (r remote) fail(ex *exchange, inSession bool, err error) {
 	c := r.conn
 	status, _ := err.(*statusError) //nolint:errorlint // a wrapped one is that of a later request for the stream
-	_, unsent := err.(notRun)       //nolint:errorlint // likewise
+	_, didNotRun := err.(notRun)    //nolint:errorlint // likewise
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -210,7 +180,7 @@ func (r remote) fail(ex *exchange, inSession bool, err error) {
 		c.finishLocked(ex, nil, notRun{err})
 	case status != nil && status.rpc != nil && (status.id == ex.id && ex.method != "initialize" || ex.method == "server/discover"):
 		c.finishLocked(ex, nil, status.rpc)
-	case unsent || errors.As(err, new(limitError)):
+	case didNotRun || errors.As(err, new(limitError)):
 		c.finishLocked(ex, nil, err)
 	case ex.call == nil:
 		c.finishLocked(ex, nil, err)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -15,19 +14,10 @@ import (
 
 // stdio is the transport to a child process.
 type stdio struct {
-	conn     *conn
-	process  *proc.Process
-	turn     chan struct{}            // held while a message is being written
-	writeNow func(msg []byte) (n int) // writes what the pipe takes without waiting
-
-	// The holder of the turn may take other requests along, since a write costs more than all else.
-	mu      sync.Mutex
-	joining bool
-	batch   []byte
-	riders  []*exchange
+	conn    *conn
+	process *proc.Process
+	writing chan struct{} // holds a token while a message is being written
 }
-
-const maxBatch = 32 << 10
 
 func (c *conn) openStdio() error {
 	spec := *c.cfg.Process
@@ -39,7 +29,7 @@ func (c *conn) openStdio() error {
 	if err != nil {
 		return err
 	}
-	w := &stdio{conn: c, process: p, turn: make(chan struct{}, 1), writeNow: eagerWriter(p.Stdin)}
+	w := &stdio{conn: c, process: p, writing: make(chan struct{}, 1)}
 	c.transport = w
 	ended := make(chan struct{})
 	c.tasks.run(func() {
@@ -67,104 +57,51 @@ func (c *conn) openStdio() error {
 }
 
 func (w *stdio) send(ctx context.Context, ex *exchange) {
-	size := ex.params.Size()
-	if ex.call != nil {
-		size += ex.call.Meta.Size() + len(ex.call.Capabilities)
-	}
-	select {
-	case w.turn <- struct{}{}:
-	default:
-		if w.join(ex, size) || !w.awaitTurn(ctx, ex) {
+	for ex.delivery.Load() != withdrawn {
+		select {
+		case w.writing <- struct{}{}:
+			if !ex.claim() {
+				<-w.writing
+				return
+			}
+			w.write(ex.encode(), ex)
+			return
+		case <-ex.wake:
+		case <-ctx.Done():
 			return
 		}
 	}
-	if !ex.claim() {
-		<-w.turn
-		return
-	}
-	if w.riders = append(w.riders, ex); size >= maxBatch {
-		w.write(ex.encode())
-		return
-	}
-	w.batch = append(w.batch[:0], ex.encode()...)
-	if w.conn.server.busy.Load() > 2 { // let the goroutines that are ready add their requests
-		w.setJoining(true)
-		runtime.Gosched()
-		w.setJoining(false)
-	}
-	w.write(w.batch)
-}
-
-func (w *stdio) setJoining(joining bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.joining = joining
-}
-
-// join reports whether a request has joined the batch that is being collected.
-func (w *stdio) join(ex *exchange, size int) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.joining || len(w.batch)+size > maxBatch || !ex.claim() {
-		return false
-	}
-	w.batch, w.riders = append(w.batch, ex.encode()...), append(w.riders, ex)
-	return true
-}
-
-// awaitTurn reports whether the turn came before the exchange or ctx ended.
-func (w *stdio) awaitTurn(ctx context.Context, ex *exchange) bool {
-	for ex.fate.Load() != withdrawn {
-		select {
-		case w.turn <- struct{}{}:
-			return true
-		case <-ex.wake:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return false
 }
 
 func (w *stdio) post(ctx context.Context, msg []byte) error {
 	select {
-	case w.turn <- struct{}{}:
-		w.write(msg)
+	case w.writing <- struct{}{}:
+		w.write(msg, nil)
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// write sends lines, and gives up the turn. It never waits: a goroutine writes what
-// the pipe has no room for, so that half a message is never left behind.
-func (w *stdio) write(lines []byte) {
-	if n := w.writeNow(lines); n == len(lines) || !w.conn.tasks.run(func() { w.writeRest(lines, n) }) {
-		w.endTurn()
-	}
-}
-
-func (w *stdio) writeRest(lines []byte, written int) {
-	defer w.endTurn()
-	n, err := w.process.Stdin.Write(lines[written:])
-	if err == nil {
-		return
-	}
-	// A request that lacks more than its newline can't have run.
-	if len(w.riders) > 0 {
-		for _, ex := range w.riders[bytes.Count(lines[:min(written+n+1, len(lines))], []byte("\n")):] {
-			ex.fate.Store(0)
+// write sends a line, which is the request of ex unless that is nil, and then gives the
+// token back. It does not wait, so that a cancelled call never leaves half a message.
+func (w *stdio) write(line []byte, ex *exchange) {
+	started := w.conn.work(func() {
+		defer func() { <-w.writing }()
+		n, err := w.process.Stdin.Write(line)
+		if err == nil {
+			return
 		}
+		if ex != nil && n < len(line)-1 { // a request that lacks more than its newline can't have run
+			ex.delivery.Store(unsent)
+		}
+		if w.conn.ctx.Err() == nil {
+			w.process.Stop(Quickly)
+		}
+	})
+	if !started {
+		<-w.writing
 	}
-	if w.conn.ctx.Err() == nil {
-		w.process.Stop(Quickly)
-	}
-}
-
-func (w *stdio) endTurn() {
-	clear(w.riders)
-	w.riders = w.riders[:0]
-	<-w.turn
 }
 
 func (w *stdio) close(grace time.Duration, _ [][]byte) {
