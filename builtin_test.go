@@ -4,14 +4,19 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -264,4 +269,286 @@ func TestBuiltinTodos(t *testing.T) {
 	}}, "2 of 3 left.\n[x] a\n[>] b (high)\n[ ] c")
 	k.gives("todowrite", builtinArgs{"todos": []any{}}, "0 of 0 left.") // nothing of the last call's is kept
 	k.fails("todowrite", builtinArgs{"todos": []builtinArgs{{"content": "a", "status": "done"}}}, `not "done"`)
+}
+
+func newFilesKit(t testing.TB, files map[string]string) (builtinKit, string) {
+	root := filesWrite(t, files)
+	return newBuiltinKit(t, toolmux.BuiltinOptions{Root: root}), root
+}
+
+// filesAre checks that dir holds exactly these files, and no empty folder.
+func filesAre(t *testing.T, dir string, want map[string]string) {
+	t.Helper()
+	got := map[string]string{}
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, _ error) error {
+		path := filepath.Join(dir, name)
+		if target, err := os.Readlink(path); err == nil {
+			got[name] = "-> " + strings.ReplaceAll(target, dir, "$DIR")
+		} else if inside, _ := os.ReadDir(path); len(inside) == 0 || !entry.IsDir() {
+			data, _ := os.ReadFile(path)
+			got[name] = string(data)
+		}
+		return nil
+	})
+	if !maps.Equal(got, want) {
+		t.Errorf("the files are %q\nwant %q", got, want)
+	}
+}
+
+func filesPatch(body string) builtinArgs {
+	return builtinArgs{"patchText": "*** Begin Patch\n" + body + "\n*** End Patch"}
+}
+
+func TestBuiltinRead(t *testing.T) {
+	long, wide := strings.Repeat("x", 50_000), strings.Repeat("y", 29_999)+"\n"
+	k, root := newFilesKit(t, map[string]string{
+		"d/plain": "a\nb\nc", "d/sub/empty": "", "windows": filesUTF16("é\r\nb\r\n"), "logo": filesPNG, "bin": "\x00",
+		"long": "a\n" + long + long + "z\nb\n", "wide": wide + wide,
+	})
+	k.gives("read", builtinArgs{"path": filepath.Join(root, "d", "plain")}, "a\nb\nc")
+	k.gives("read", builtinArgs{"path": "d/plain", "offset": 2, "limit": 1}, "b\n\n[Cut after line 2. Call again with offset=3 for the rest.]")
+	k.gives("read", builtinArgs{"path": "d/plain", "offset": 3, "limit": 1}, "c")
+	k.gives("read", builtinArgs{"path": "d/sub/empty"}, "")
+	k.gives("read", builtinArgs{"path": "d"}, "plain\nsub/\n")
+	k.gives("read", builtinArgs{"path": "windows"}, "é\nb\n")
+	k.gives("read", builtinArgs{"path": "logo"}, "[image image/png]")
+	k.gives("read", builtinArgs{"path": "wide"}, wide+"\n[Cut after line 1. Call again with offset=2 for the rest.]")
+	k.gives("read", builtinArgs{"path": "long", "offset": 2}, long+"\n\n[Cut inside line 2. Call again with offset=2 and column=50001 for the rest.]")
+	k.gives("read", builtinArgs{"path": "long", "offset": 2, "column": 100_001}, "z\nb\n")
+	k.fails("read", builtinArgs{"path": "d/plain", "offset": 4}, "there are 3 lines")
+	k.fails("read", builtinArgs{"path": "d/plain", "limit": -1}, "negative")
+	k.fails("read", builtinArgs{"path": "bin"}, "binary")
+	k.fails("read", builtinArgs{"path": "gone"}, "gone: ")
+	k.fails("read", builtinArgs{"path": strings.Repeat("a/", 3000)}, "longer than")
+	if runtime.GOOS != "windows" && exec.Command("mkfifo", filepath.Join(root, "d", "pipe")).Run() == nil {
+		k.fails("read", builtinArgs{"path": "d/pipe"}, "not a regular file")
+		k.fails("write", builtinArgs{"path": "d/pipe", "content": ""}, "not a regular file")
+		k.gives("grep", builtinArgs{"path": "d", "pattern": "c"}, "d/plain:3:c")
+	}
+}
+
+func TestBuiltinFilesStayInside(t *testing.T) {
+	files := map[string]string{
+		"secret": "SECRET", "root-2/secret": "SECRET", "root/file": "text", "alias": "-> root",
+		"root/link": "-> ../secret", "root/up": "-> ..", "root/absolute": "-> $DIR/secret", "root/dangling": "-> ../new", "root/loop": "-> loop",
+		"root/inside": "-> $DIR/root/file",
+	}
+	dir := filesWrite(t, files)
+	k := newBuiltinKit(t, toolmux.BuiltinOptions{Root: filepath.Join(dir, "alias")})
+	const outside = "is outside the root"
+	for _, path := range []string{"../secret", "a/../../secret", "link", "up/secret", "up/new/new", "absolute", "dangling", dir + "/secret", dir + "/root-2/secret"} {
+		k.fails("read", builtinArgs{"path": path}, outside)
+		k.fails("write", builtinArgs{"path": path, "content": "x"}, outside)
+		k.fails("edit", builtinArgs{"path": path, "oldString": "S", "newString": "x"}, outside)
+		k.fails("grep", builtinArgs{"path": path, "pattern": "S"}, outside)
+		k.fails("glob", builtinArgs{"path": path, "pattern": "*"}, outside)
+		k.fails("apply_patch", filesPatch("*** Add File: "+path), outside)
+		k.fails("apply_patch", filesPatch("*** Update File: file\n*** Move to: "+path), outside)
+	}
+	k.fails("apply_patch", filesPatch("*** Delete File: up/secret"), outside)
+	k.fails("glob", builtinArgs{"pattern": "../*"}, outside)
+	k.fails("read", builtinArgs{"path": "loop"}, "loop: ")
+	k.fails("write", builtinArgs{"path": "loop", "content": ""}, "loop: ")
+	if text := k.result("grep", builtinArgs{"pattern": "."}).Text(); !strings.HasPrefix(text, "file:1:text\ninside:1:text") || strings.Contains(text, "SECRET") {
+		t.Errorf("grep gave %q", text)
+	}
+	for _, path := range []string{"inside", dir + "/alias/file", dir + "/root/file"} {
+		k.gives("read", builtinArgs{"path": path}, "text")
+	}
+	filesAre(t, dir, files)
+}
+
+func TestBuiltinWriteAndEdit(t *testing.T) {
+	k, root := newFilesKit(t, map[string]string{
+		"crlf": "a\r\nb\r\nc\r\n", "mixed": "a\r\nb\nc\r\nb\n", "bom": "\ufeffold\r\n", "utf16": filesUTF16("é\r\n"), "latin": "\xe9 a",
+		"script": "aaa\n", "link": "-> script", "bin": "\x00a\r\n",
+	})
+	if err := os.Chmod(filepath.Join(root, "script"), 0o751); err != nil {
+		t.Fatal(err)
+	}
+	edit := func(path, old, replacement string) builtinArgs {
+		return builtinArgs{"path": path, "oldString": old, "newString": replacement}
+	}
+	for _, args := range []builtinArgs{edit("crlf", "\nb\n", "\nB\nB\n"), edit("utf16", "é", "é\nü"), edit("latin", "a", "b"), edit("link", "aaa", "aaab")} {
+		k.gives("edit", args, fmt.Sprintf("Edited %s. Replacements: 1.", args["path"]))
+	}
+	k.fails("edit", edit("mixed", "b", "x"), "ambiguous: it is in 2 places")
+	k.fails("edit", edit("script", "aa", "x"), "ambiguous")
+	k.fails("edit", edit("script", "z", "x"), "not found")
+	k.fails("edit", edit("script", "", "x"), "must not be empty")
+	k.fails("edit", edit("bin", "a", "x"), "not a text file")
+	k.fails("edit", edit("gone", "a", "x"), "does not exist")
+	k.gives("edit", builtinArgs{"path": "mixed", "oldString": "b", "newString": "$1", "replaceAll": true}, "Edited mixed. Replacements: 2.")
+	for path, content := range map[string]string{"bom": "new\n", "bin": "text\n", "new/deep/file": "a\r\nb\n", "empty": ""} {
+		k.gives("write", builtinArgs{"path": path, "content": content}, "Wrote "+path+".")
+	}
+	k.fails("write", builtinArgs{"path": "new", "content": ""}, "is a folder")
+	filesAre(t, root, map[string]string{
+		"crlf": "a\r\nB\r\nB\r\nc\r\n", "mixed": "a\r\n$1\nc\r\n$1\n", "bom": "\ufeffnew\r\n", "utf16": filesUTF16("é\r\nü\r\n"), "latin": "\xe9 b",
+		"script": "aaab\n", "link": "-> script", "bin": "text\n", "new/deep/file": "a\r\nb\n", "empty": "",
+	})
+	k.gives("apply_patch", filesPatch("*** Update File: script\n*** Move to: moved"), "Applied the patch.\nU script -> moved")
+	if info, err := os.Stat(filepath.Join(root, "moved")); err != nil || runtime.GOOS != "windows" && info.Mode() != 0o751 {
+		t.Errorf("after an edit and a move: %v, %v", info, err)
+	}
+}
+
+func TestBuiltinRespectsPermissions(t *testing.T) {
+	if os.Geteuid() <= 0 {
+		t.Skip("needs a Unix user other than root")
+	}
+	k, root := newFilesKit(t, map[string]string{"locked": "a", "hidden": "a"})
+	for name, mode := range map[string]fs.FileMode{"locked": 0o444, "hidden": 0} {
+		if err := os.Chmod(filepath.Join(root, name), mode); err != nil {
+			t.Fatal(err)
+		}
+	}
+	k.fails("write", builtinArgs{"path": "locked", "content": "b"}, "locked: permission denied")
+	k.gives("grep", builtinArgs{"pattern": "a"}, "locked:1:a\n[Files or folders that could not be read: 1.]")
+}
+
+func TestBuiltinConcurrentEdits(t *testing.T) {
+	const letters = "abcdefghijklmnop"
+	k, root := newFilesKit(t, map[string]string{"file": letters, "link": "-> file"})
+	kits := []builtinKit{k}
+	if runtime.GOOS != "windows" {
+		kits = append(kits, newBuiltinKit(t, toolmux.BuiltinOptions{Root: root}))
+	}
+	var wg sync.WaitGroup
+	for i, letter := range strings.Split(letters, "") {
+		wg.Go(func() {
+			path := []string{"file", "link", "./file"}[i%3]
+			kits[i%len(kits)].result("edit", builtinArgs{"path": path, "oldString": letter, "newString": strings.ToUpper(letter)})
+			if text := k.result("read", builtinArgs{"path": "file"}).Text(); strings.ToLower(text) != letters {
+				t.Errorf("a reader saw %q", text)
+			}
+		})
+	}
+	wg.Wait()
+	filesAre(t, root, map[string]string{"file": strings.ToUpper(letters), "link": "-> file"})
+}
+
+func TestBuiltinPatch(t *testing.T) {
+	before := map[string]string{"a": "one\r\ntwo\r\n", "b": "b\n", "c": "c\n", "link": "-> a"}
+	const good = "*** Update File: a\n@@\n one\n-two\n+2\n*** Delete File: link\n*** Delete File: c\n" +
+		"*** Add File: new/file\n+x\n*** Update File: new/file\n+y\n*** Update File: b\n*** Move to: new/b\n-b\n+B\n"
+	k, root := newFilesKit(t, before)
+	for bad, want := range map[string]string{
+		"*** Update File: a\n-three":             "a: hunk 1",
+		"*** Update File: c\n+c":                 "c: file does not exist",
+		"*** Delete File: gone":                  "gone: file does not exist",
+		"*** Add File: a\n+x":                    "a exists already",
+		"*** Update File: new/b\n*** Move to: a": "a exists already",
+		"*** Update File: link\n+x":              "link is a link that this patch deletes",
+		"nonsense":                               "line 17 of the patch",
+		"*** Add File: new\n+x":                  "new: ", // fails only on disk, after all the rest
+	} {
+		k.fails("apply_patch", filesPatch(good+bad), "the patch was not applied: "+want)
+		filesAre(t, root, before)
+	}
+	k.gives("apply_patch", filesPatch(good), "Applied the patch.\nU a\nD link\nD c\nA new/file\nU new/file\nU b -> new/b")
+	filesAre(t, root, map[string]string{"a": "one\r\n2\r\n", "new/b": "B\n", "new/file": "x\ny\n"})
+}
+
+func TestBuiltinSearch(t *testing.T) {
+	k, root := newFilesKit(t, map[string]string{
+		"a.go": "one\nhit\n", "src/b.go": "hit\r\n", "src/deep/c.ts": filesUTF16("x\r\nhit"), "z.txt": "\ufeffhit",
+		"data.bin": "hit\n\x00", ".gitignore": "out/\n*.log", "out/d.go": "hit", "src/e.log": "hit", ".git/config": "hit",
+		"big": strings.Repeat("some filler\n", 50_000) + strings.Repeat("x", 600_000) + "far" + strings.Repeat("y", 1000) + "\nfar",
+	})
+	k.gives("grep", builtinArgs{"pattern": "^hit$"}, "a.go:2:hit\nsrc/b.go:1:hit\nsrc/deep/c.ts:2:hit\nz.txt:1:hit")
+	k.gives("grep", builtinArgs{"pattern": "(?i)HIT", "include": "*.{ts,txt}", "limit": 2}, "src/deep/c.ts:2:hit\nz.txt:1:hit")
+	k.gives("grep", builtinArgs{"pattern": "hit", "path": "src", "include": "deep/*"}, "src/deep/c.ts:2:hit")
+	k.gives("grep", builtinArgs{"pattern": "hit", "path": "src", "limit": 1}, "src/b.go:1:hit\n[Cut after 1 results. Raise limit, or narrow the pattern or the path, for the rest.]")
+	k.gives("grep", builtinArgs{"pattern": "hit", "path": "src/e.log"}, "src/e.log:1:hit")
+	k.gives("grep", builtinArgs{"pattern": "hit", "path": "out"}, "out/d.go:1:hit")
+	k.gives("grep", builtinArgs{"pattern": "miss", "path": "src"}, "No matches.")
+	k.gives("grep", builtinArgs{"pattern": "far"}, "big:50001:"+strings.Repeat("x", 100)+"far"+strings.Repeat("y", 397)+
+		" [from column 599901 of 601003; read gives the whole line]\nbig:50002:far")
+	if text := k.result("grep", builtinArgs{"pattern": "filler", "limit": 1e6}).Text(); len(text) > 51_000 || !strings.Contains(text, "at the size limit") {
+		t.Errorf("many matches gave %d bytes", len(text))
+	}
+	k.fails("grep", builtinArgs{"pattern": "("}, "missing closing )")
+	k.fails("grep", builtinArgs{"pattern": "a", "path": "gone"}, "gone: ")
+	k.fails("grep", builtinArgs{"pattern": "a", "include": "["}, "malformed")
+
+	for pattern, want := range map[string]string{
+		"*.go": "a.go", "./**/*.go": "a.go\nsrc/b.go", "src/**": "src/b.go\nsrc/deep/c.ts", "*/*/*": "src/deep/c.ts",
+		"{a.go,src/deep/c.ts}": "a.go\nsrc/deep/c.ts", filepath.Join(root, "src", "*"): "src/b.go",
+		"*.bin": "No matches.\n[Binary files passed over: 1. Reading a folder lists all its files.]",
+	} {
+		k.gives("glob", builtinArgs{"pattern": pattern}, want)
+	}
+	k.gives("glob", builtinArgs{"pattern": "*", "path": "src"}, "src/b.go")
+	k.fails("glob", builtinArgs{"pattern": "*", "limit": -1}, "negative")
+}
+
+func TestBuiltinIgnoresAsGitDoes(t *testing.T) {
+	files := map[string]string{
+		".gitignore":   "\ufeff# comment\r\n*.log\r\n!keep.log\n/top\nbuild/\ndoc/*.txt\nall/**\n!all/kept\n**/any/x\n{a,b}\n\\#hash\nspace  \n[0-9]\nm/**/z\n[",
+		"d/.gitignore": "!d.log\n/local\nsub/y",
+	}
+	for name := range strings.FieldsSeq(`a.log keep.log d/keep.log d/d.log d.log top d/top build/keep.log d/build doc/a.txt doc/sub/a.txt d/doc/a.txt
+		all/a all/kept any/x d/any/x {a,b} a #hash space 7 77 local d/local d/sub/local d/sub/y sub/y m/z m/n/o/z .hidden excluded`) {
+		files[name] = "x"
+	}
+	k, root := newFilesKit(t, files)
+	if err := exec.Command("git", "init", root).Run(); err != nil {
+		t.Skip(err)
+	}
+	k.result("write", builtinArgs{"path": ".git/info/exclude", "content": "excluded"})
+	listed, err := exec.Command("git", "-C", root, "-c", "core.excludesFile=", "ls-files", "--others", "--exclude-standard").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := slices.Sorted(strings.FieldsSeq(k.result("glob", builtinArgs{"pattern": "**"}).Text()))
+	if want := strings.Fields(string(listed)); !slices.Equal(got, want) {
+		t.Errorf("got  %q\nwant %q", got, want)
+	}
+}
+
+// BenchmarkGrep searches the Go source tree, as ripgrep does beside it where it is installed.
+func BenchmarkGrep(b *testing.B) {
+	goroot, err := exec.Command("go", "env", "GOROOT").Output()
+	if err != nil {
+		b.Skip(err)
+	}
+	root := filepath.Join(strings.TrimSpace(string(goroot)), "src")
+	k := newBuiltinKit(b, toolmux.BuiltinOptions{Root: root})
+	for _, c := range [][2]string{
+		{"literal", `ErrShortBuffer`},
+		{"any case", `(?i)deadlineexceedederror`},
+		{"alternation", `ErrNoProgress|SetMutexProfileFraction|quux42`},
+		{"no prefix", `\w+Handler\(\w+ \*\w+\)`},
+		{"no literal", `[A-Z]{5}[a-z]{9}[0-9]{2}\s`},
+	} {
+		b.Run(c[0], func(b *testing.B) {
+			for b.Loop() {
+				if r := k.result("grep", builtinArgs{"pattern": c[1], "limit": 1000}); r.IsError() || strings.Contains(r.Text(), "[Cut") {
+					b.Fatal(r.Text())
+				}
+			}
+		})
+		b.Run(c[0]+" by ripgrep", func(b *testing.B) {
+			if _, err := exec.LookPath("rg"); err != nil {
+				b.Skip(err)
+			}
+			for b.Loop() {
+				_, _ = exec.Command("rg", "--line-number", c[1], root).Output() // it fails where nothing matches
+			}
+		})
+	}
+}
+
+func BenchmarkEdit(b *testing.B) {
+	for _, lines := range []int{100, 100_000, 1_000_000} {
+		b.Run(fmt.Sprint(lines), func(b *testing.B) {
+			k, _ := newFilesKit(b, map[string]string{"file": strings.Repeat("a line of text\r\n", lines)})
+			old, next := "line", "word"
+			for b.Loop() {
+				k.gives("edit", builtinArgs{"path": "file", "oldString": old, "newString": next, "replaceAll": true}, fmt.Sprintf("Edited file. Replacements: %d.", lines))
+				old, next = next, old
+			}
+		})
+	}
 }

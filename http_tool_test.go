@@ -8,10 +8,14 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/toolmux/toolmux"
 )
@@ -289,6 +293,277 @@ func BenchmarkHTTPTool(b *testing.B) {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			for b.Loop() {
 				webCall(b, tool, args)
+			}
+		})
+	}
+}
+
+const openAPIPets = "testdata/openapi/pets.yaml"
+
+func ExampleOpenAPITools() {
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, "you asked for ", r.RequestURI)
+	}))
+	defer api.Close()
+
+	ctx := context.Background()
+	tools, err := toolmux.OpenAPITools(ctx, "shop", toolmux.OpenAPIConfig{
+		Spec:    "testdata/openapi/pets.yaml",
+		BaseURL: api.URL,
+		Tags:    []string{"pets"},
+	})
+	if err != nil {
+		panic(err)
+	}
+	for _, tool := range tools {
+		fmt.Println(tool.Info().Name)
+	}
+	result, err := tools[0].Execute(ctx, json.RawMessage(`{"limit":2}`))
+	if err != nil {
+		panic(err)
+	}
+	fmt.Println(result.Text())
+	// Output:
+	// shop_listPets
+	// shop_addPet
+	// you asked for /pets?limit=2
+}
+
+func openAPILoad(t testing.TB, config toolmux.OpenAPIConfig) map[string]toolmux.Tool {
+	t.Helper()
+	tools, err := toolmux.OpenAPITools(t.Context(), "api", config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	byID := map[string]toolmux.Tool{}
+	for _, tool := range tools {
+		byID[tool.Info().OriginalName] = tool
+	}
+	return byID
+}
+
+// openAPINames returns the names of the tools, or the error.
+func openAPINames(t *testing.T, config toolmux.OpenAPIConfig) string {
+	tools, err := toolmux.OpenAPITools(t.Context(), "api", config)
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	var all []string
+	for _, tool := range tools {
+		all = append(all, tool.Info().Name)
+	}
+	exportCheck(t, tools...)
+	return strings.Join(all, " ")
+}
+
+func openAPIDoc(paths string) []byte {
+	return []byte(`{"openapi":"3.1.0","paths":{` + paths + `}}`)
+}
+
+func TestOpenAPIDefinitions(t *testing.T) {
+	tools := openAPILoad(t, toolmux.OpenAPIConfig{Spec: openAPIPets, Headers: map[string]string{"x-key": "k"}})
+	const kind = `{"type":["string","null"],"enum":["cat","dog",null]}`
+	const pet = `{"type":"object","required":["name"],"properties":{"name":{"type":"string","pattern":"^(?!admin).+$","examples":["Rex"]},` +
+		`"price":{"type":"number","multipleOf":0.01},"kind":` + kind + `,"parent":{"$ref":"#/$defs/Pet"}}}`
+	for id, want := range map[string]string{
+		"listPets": `{"name":"api_listPets","title":"List the café's pets.","description":"List the café's pets.","inputSchema":{"type":"object","properties":{` +
+			`"limit":{"type":"integer","exclusiveMinimum":0},"filter[kind]":` + kind + `},"additionalProperties":false},"annotations":{"readOnlyHint":true}}`,
+		"addPet": `{"name":"api_addPet","description":"POST /pets","inputSchema":{"type":"object","properties":{"body":` + pet +
+			`},"required":["body"],"additionalProperties":false,"$defs":{"Pet":` + pet + `}},"annotations":{"readOnlyHint":false}}`,
+	} {
+		info := tools[id].Info()
+		got, _ := info.MarshalJSON()
+		if webWant(t, id, string(got), want); info.Server != "api" || info.Source != toolmux.SourceHTTP {
+			t.Errorf("%s is from %s %s", id, info.Source, info.Server)
+		}
+	}
+}
+
+func TestOpenAPIRequests(t *testing.T) {
+	tools := openAPILoad(t, toolmux.OpenAPIConfig{Spec: openAPIPets, BaseURL: webServer(t, webEcho) + "/v2/?v=1"})
+	for _, c := range [][3]string{
+		{"listPets", `{"filter[kind]":"cat","X-Key":"a"}`, "GET /v2/pets?v=1&filter%5Bkind%5D=cat a"},
+		{"listPets", `{"X-Key":"a\r\nB: c"}`, "error: is a header"},
+		{"listPets", `{"limit":0}`, "error: limit"},
+		{"listPets", `{"other":0}`, "error: other"},
+		{"addPet", `{"body":{"name":"a","price":0.07,"parent":{"name":"b","kind":null}}}`,
+			`POST /v2/pets?v=1 application/json {"name":"a","price":0.07,"parent":{"name":"b","kind":null}}`},
+		{"addPet", `{"body":{"name":"a","parent":{}}}`, "error: name"},
+		{"delete_pets_id", `{"id":1,"query_id":"b"}`, "DELETE /v2/pets/1?v=1&id=b"},
+		{"setPhoto", `{"id":"1","body":"data:image/gif;base64,R0lG"}`, "PUT /v2/pets/1/photo?v=1 image/gif GIF"},
+		{"setPhoto", `{"id":"1","body":"data:image/gif;base64,?"}`, "error: not a valid data: URL"},
+		{"order", `{}`, "POST /v2/orders?v=1"},
+		{"order", `{"body":{"card":{"n":[{"a":1}]},"sizes":[1,2],"to":["a","b"],"o":{}}}`,
+			"POST /v2/orders?v=1 application/x-www-form-urlencoded card%5Bn%5D%5B0%5D%5Ba%5D=1&sizes=1,2&to=a&to=b&o=%7B%7D"},
+	} {
+		webWant(t, c[0]+c[1], webCall(t, tools[c[0]], c[1]), c[2])
+	}
+}
+
+func TestOpenAPIStyles(t *testing.T) {
+	base := webServer(t, webEcho)
+	values := []string{`"b,"`, `["b","k"]`, `{"R":1,"G":2}`}
+	for parameter, wants := range map[string][]string{
+		`"in":"path"`:                                     {"/b%2C", "/b,k", "/R,1,G,2"},
+		`"in":"path","explode":true`:                      {"/b%2C", "/b,k", "/R=1,G=2"},
+		`"in":"path","style":"label"`:                     {"/.b%2C", "/.b,k", "/.R,1,G,2"},
+		`"in":"path","style":"label","explode":true`:      {"/.b%2C", "/.b.k", "/.R=1.G=2"},
+		`"in":"path","style":"matrix"`:                    {"/;color=b%2C", "/;color=b,k", "/;color=R,1,G,2"},
+		`"in":"path","style":"matrix","explode":true`:     {"/;color=b%2C", "/;color=b;color=k", "/;R=1;G=2"},
+		`"in":"query"`:                                    {"/?color=b%2C", "/?color=b&color=k", "/?R=1&G=2"},
+		`"in":"query","explode":false`:                    {"/?color=b%2C", "/?color=b,k", "/?color=R,1,G,2"},
+		`"in":"query","style":"spaceDelimited"`:           {"/?color=b%2C", "/?color=b%20k", "/?color=R%201%20G%202"},
+		`"in":"query","style":"pipeDelimited"`:            {"/?color=b%2C", "/?color=b%7Ck", "/?color=R%7C1%7CG%7C2"},
+		`"in":"query","style":"deepObject"`:               {"/?color=b%2C", "/?color%5B0%5D=b&color%5B1%5D=k", "/?color%5BR%5D=1&color%5BG%5D=2"},
+		`"in":"header"`:                                   {"/ b,", "/ b,k", "/ R,1,G,2"},
+		`"in":"header","content":{"application/json":{}}`: {`/ "b,"`, `/ ["b","k"]`, `/ {"R":1,"G":2}`},
+		`"in":"cookie"`:                                   {"/ color=b%2C", "/ color=b; color=k", "/ R=1; G=2"},
+	} {
+		path := "/"
+		if strings.Contains(parameter, "path") {
+			path = "/{color}"
+		}
+		doc := openAPIDoc(`"` + path + `":{"get":{"operationId":"op","parameters":[{"name":"color",` + parameter + `}]}}`)
+		tool := openAPILoad(t, toolmux.OpenAPIConfig{Data: doc, BaseURL: base})["op"]
+		for i, value := range values {
+			webWant(t, parameter+value, webCall(t, tool, `{"color":`+value+`}`), "GET "+wants[i])
+		}
+	}
+}
+
+func TestOpenAPIMultipart(t *testing.T) {
+	base := webServer(t, func(w http.ResponseWriter, r *http.Request) {
+		parts, _ := r.MultipartReader()
+		for part, err := parts.NextPart(); err == nil; part, err = parts.NextPart() {
+			data, _ := io.ReadAll(part)
+			fmt.Fprintf(w, "[%s|%s|%s|%s]", part.FormName(), part.FileName(), part.Header.Get("Content-Type"), data)
+		}
+	})
+	tool := openAPILoad(t, toolmux.OpenAPIConfig{Spec: openAPIPets, BaseURL: base, Headers: map[string]string{"Content-Type": "application/json"}})["uploadPhoto"]
+	for body, want := range map[string]string{
+		`{"file":"data:image/gif;name=a.gif;base64,R0lG","n":[1,2]}`: "[file|a.gif|image/gif|GIF][n|||1][n|||2]",
+		`{"file":"text","a\"\r\nb":{"c":1}}`:                         `[file|file|application/octet-stream|text][a%22%0D%0Ab||application/json|{"c":1}]`,
+		`1`:                                                          "error: must be an object",
+	} {
+		webWant(t, body, webCall(t, tool, `{"id":"1","body":`+body+`}`), want)
+	}
+}
+
+func TestOpenAPILoad(t *testing.T) {
+	type config = toolmux.OpenAPIConfig
+	const base, all = "http://127.0.0.1", "api_order api_listPets api_addPet api_delete_pets_id api_uploadPhoto api_setPhoto"
+	pets, _ := os.ReadFile(openAPIPets)
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(pets)
+	twoHosts := openAPIDoc(`"/a":{"servers":[{"url":"http://127.0.0.1:1"}],"get":{},"put":{"servers":[{"url":"http://127.0.0.1:2"}]}}`)
+	repeats := "a0: &a0 x\n"
+	for i := range 40 {
+		repeats += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+	}
+	for i, c := range []struct {
+		config config
+		want   string
+	}{
+		{config{Spec: openAPIPets}, all},
+		{config{Data: utf16}, all},
+		{config{Data: pets, Tags: []string{"shop"}, Operations: []string{"*Photo"}}, "api_order api_uploadPhoto api_setPhoto"},
+		{config{Data: pets, Tags: []string{}}, ""},
+		{config{Data: pets, Tags: []string{"shops"}}, `error: no operation has the tag "shops"`},
+		{config{Data: openAPIDoc(`"/a":{"get":{"operationId":"a.b"},"put":{"operationId":"a_b"}}`), BaseURL: base}, "api_a_b api_a_b_5fc01d2b"},
+		{config{Data: twoHosts}, "api_get_a api_put_a"},
+		{config{Data: twoHosts, Headers: map[string]string{"X-Key": "k"}}, "error: set baseUrl to say where the headers may go"},
+		{config{Data: openAPIDoc(`"/a":{"get":{}}`)}, "error: no full server URL"},
+		{config{Data: []byte(`{"swagger":"2.0"}`)}, "error: Swagger 2.0"},
+		{config{Data: []byte(`{"name":"x"}`)}, "error: not an OpenAPI 3 document"},
+		{config{Data: []byte("a: [")}, "error: yaml"},
+		{config{Data: []byte(repeats)}, "error: aliases repeat"},
+		{config{Data: []byte("a: &a [*a]")}, "error: aliases repeat"},
+		{config{Data: []byte("openapi: 3.0.0\npaths: {/a: &a {get: {}}, /b: *a}"), BaseURL: base}, "api_get_a api_get_b"},
+		{config{Data: []byte("openapi: 3.1\nx-a: &a {get: {operationId: a}, put: {}}\npaths: {/a: {get: {operationId: 0x10}, <<: [*a]}}"), BaseURL: base}, "api_16 api_put_a"},
+		{config{Data: []byte("{\n\"a\": 1\n\"b\": 2}")}, "error: JSON: line 3"},
+		{config{Data: []byte{}}, "error: not an OpenAPI 3 document"},
+		{config{Data: openAPIDoc(`"/a":{"$ref":"#/paths/~1a"}`)}, "error: in a circle"},
+		{config{Data: openAPIDoc(`"/a":{"get":{"parameters":[{"$ref":"#/b"}]}}`), BaseURL: base}, `error: $ref "#/b"`},
+		{config{Data: openAPIDoc(`"/a":{"get":{"responses":{"200":{"$ref":"#/b"}}}}`), BaseURL: base}, "api_get_a"},
+		{config{Data: openAPIDoc(`"/a":{"get":{"parameters":[{"name":"b","in":"body"}]}}`), BaseURL: base}, `error: "in" is "body"`},
+		{config{Data: openAPIDoc(`"/a":{"get":{"parameters":[{"name":"b","in":"query","style":"csv"}]}}`), BaseURL: base}, `error: the style is "csv"`},
+		{config{Data: pets, BaseURL: "example"}, "error: baseUrl"},
+		{config{Spec: "testdata/openapi/none.yaml"}, "error: none.yaml"},
+		{config{}, "error: set either spec"},
+	} {
+		webWant(t, fmt.Sprint("case ", i), openAPINames(t, c.config), c.want)
+	}
+}
+
+func TestOpenAPIExternalRefs(t *testing.T) {
+	dir := t.TempDir()
+	write := func(name string, data []byte) {
+		if err := os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	write("outside.json", []byte(`{"type":"string"}`))
+	write("api/parts/a.yaml", []byte(`A: {$ref: "../b.yaml"}`))
+	write("api/b.yaml", []byte(`type: string`))
+	other := webServer(t, func(http.ResponseWriter, *http.Request) { t.Error("a $ref reached another host") })
+	remote := webServer(t, http.FileServer(http.Dir(dir)).ServeHTTP)
+	local := filepath.Join(dir, "api", "spec.json")
+	for _, c := range []struct {
+		spec, ref string
+		allow     bool
+		want      string
+	}{
+		{local, "parts/a.yaml#/A", false, "error: set externalRefs"},
+		{local, "parts/a.yaml#/A", true, "api_get_a"},
+		{local, "../outside.json", true, "error: escapes"},
+		{local, "file://" + filepath.ToSlash(dir) + "/outside.json", true, "error: only to the folder or the host"},
+		{local, other + "/a.json", true, "error: only to the folder or the host"},
+		{remote + "/api/spec.json", "parts/a.yaml#/A", false, "error: set externalRefs"},
+		{remote + "/api/spec.json", "parts/a.yaml#/A", true, "api_get_a"},
+		{remote + "/api/spec.json", other + "/a.json", true, "error: only to the folder or the host"},
+	} {
+		write("api/spec.json", openAPIDoc(`"/a":{"get":{"parameters":[{"name":"p","in":"query","schema":{"$ref":"`+c.ref+`"}}]}}`))
+		webWant(t, c.spec+" "+c.ref, openAPINames(t, toolmux.OpenAPIConfig{Spec: c.spec, BaseURL: other, ExternalRefs: c.allow}), c.want)
+	}
+}
+
+func TestOpenAPIRemoteSpecAndKey(t *testing.T) {
+	away, key := webServer(t, webEcho), map[string]string{"X-Key": "k"}
+	home := webServer(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/docs/spec" {
+			webEcho(w, r)
+			return
+		}
+		_, _ = w.Write(openAPIDoc(fmt.Sprintf(`"/a":{"servers":[{"url":%q}],"get":{"operationId":"op%s"}}`, r.URL.Query().Get("server"), r.Header.Get("X-Key"))))
+	})
+	spec := home + "/docs/spec?server="
+	webWant(t, "relative", webCall(t, openAPILoad(t, toolmux.OpenAPIConfig{Spec: spec + "../v1", Headers: key})["op"], `{}`), "GET /v1/a k")
+	webWant(t, "moved", openAPINames(t, toolmux.OpenAPIConfig{Spec: spec + away, Headers: key}), "error: set baseUrl")
+	webWant(t, "key for the spec's host", openAPINames(t, toolmux.OpenAPIConfig{Spec: spec, BaseURL: home, Headers: key}), "api_opk")
+	webWant(t, "key for another", openAPINames(t, toolmux.OpenAPIConfig{Spec: spec, BaseURL: away, Headers: key}), "api_op")
+}
+
+func FuzzOpenAPI(f *testing.F) {
+	pets, _ := os.ReadFile(openAPIPets)
+	f.Add(pets)
+	f.Add(openAPIDoc(`"/{a}":{"put":{"parameters":[null],"requestBody":{"content":{"text/xml":null}}}},"/b":null`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		openAPINames(t, toolmux.OpenAPIConfig{Data: data, BaseURL: "http://127.0.0.1", Operations: []string{"*"}})
+	})
+}
+
+func BenchmarkOpenAPITools(b *testing.B) {
+	for _, size := range []int{10, 1000, 10000} {
+		paths := make([]string, size)
+		for i := range paths {
+			paths[i] = fmt.Sprintf(`"/p%d/{id}":{"post":{"requestBody":{"content":{"application/json":{"schema":{"properties":{"a":{"type":"string"}}}}}}}}`, i)
+		}
+		config := toolmux.OpenAPIConfig{Data: openAPIDoc(strings.Join(paths, ",")), BaseURL: "http://127.0.0.1"}
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			for b.Loop() {
+				openAPILoad(b, config)
 			}
 		})
 	}

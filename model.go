@@ -1,8 +1,22 @@
 package toolmux
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/modelwire"
 )
 
 // A Model writes the next message of a conversation. [NewModel] returns one that
@@ -101,4 +115,197 @@ func (u *Usage) add(v Usage) {
 	u.OutputTokens += v.OutputTokens
 	u.CachedTokens += v.CachedTokens
 	u.ReasoningTokens += v.ReasoningTokens
+}
+
+// LLMConfig says which model to call.
+type LLMConfig struct {
+	// Style is the API: "openai" (Chat Completions, which most other servers speak
+	// too; the default), "openai-responses" or "anthropic".
+	Style   string `json:"style"`
+	BaseURL string `json:"baseUrl"` // empty means the style's own provider
+	Model   string `json:"model"`
+
+	// APIKey defaults to the provider's variable, such as OPENAI_API_KEY, but only on
+	// that provider's own host.
+	APIKey  string            `json:"apiKey"`
+	Headers map[string]string `json:"headers"`
+
+	MaxTokens int `json:"maxTokens"` // the longest reply; 0 leaves it to the server, or means 16,384 for "anthropic"
+	// Params is a JSON object of further members for each request, such as
+	// temperature or thinking. A null removes a member.
+	Params json.RawMessage `json:"params"`
+
+	Timeout    time.Duration `json:"timeout"`    // the server's longest silence; 0 means 10 minutes
+	MaxRetries int           `json:"maxRetries"` // 0 means 2, and a negative number none
+	HTTPClient *http.Client  `json:"-"`          // nil means http.DefaultTransport
+}
+
+// NewModel returns the model that config describes. It contacts nothing.
+func NewModel(config LLMConfig) (Model, error) {
+	config.Style = cmp.Or(config.Style, "openai")
+	endpoint, err := modelwire.New(modelwire.Config(config))
+	if err != nil {
+		return nil, fmt.Errorf("llm: %w", err)
+	}
+	export := map[string]func([]Tool) []json.RawMessage{"openai": ToOpenAI, "openai-responses": ToOpenAIResponses, "anthropic": ToAnthropic}
+	return &remoteModel{config.Model, config.Style, endpoint, export[config.Style]}, nil
+}
+
+// A ModelError is a failure that a provider has reported, with no key in it.
+type ModelError struct {
+	StatusCode int    // 0 if it came inside a reply
+	Code       string // the provider's, such as "context_length_exceeded" or "overloaded_error"
+	Message    string
+}
+
+func (e *ModelError) Error() string {
+	label := e.Code
+	if e.StatusCode != 0 {
+		label = strings.TrimSpace(fmt.Sprintf("HTTP %d %s", e.StatusCode, e.Code))
+	}
+	return cmp.Or(label, "error") + ": " + e.Message
+}
+
+type remoteModel struct {
+	name, style string
+	endpoint    *modelwire.Endpoint
+	export      func([]Tool) []json.RawMessage
+}
+
+func (m *remoteModel) Generate(ctx context.Context, req *ModelRequest) (*ModelReply, error) {
+	const advice = "turn on search, or give it fewer tools"
+	if limit := m.endpoint.MaxTools; limit > 0 && len(req.Tools) > limit {
+		return nil, fmt.Errorf("model %q takes at most %d tools, and there are %d: %s", m.name, limit, len(req.Tools), advice)
+	}
+	var emit modelwire.Emit
+	if req.Emit != nil {
+		emit = func(kind, text string) { req.Emit(RunEvent{Kind: EventKind(kind), Text: text}) }
+	}
+	tools, messages := cmp.Or(req.encoded, &encodedRequest{}).update(m, req)
+	turn, err := m.endpoint.Send(ctx, req.System, tools, messages, emit)
+	if failure, ok := errors.AsType[*modelwire.Error](err); ok {
+		err = &ModelError{failure.Status, failure.Code, failure.Message}
+		switch {
+		case failure.Status == http.StatusBadRequest && len(req.Tools) > modelwire.UsualMaxTools:
+			err = fmt.Errorf("%w (if %d tools are too many for it, %s)", err, len(req.Tools), advice)
+		case failure.Status == http.StatusNotFound && failure.Code == "":
+			err = fmt.Errorf("%w (check the model's name, and the base URL, which usually ends in /v1)", err)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("model %q: %w", m.name, err)
+	}
+	reply := &ModelReply{
+		Message: Message{Role: RoleAssistant, Text: turn.Text, Style: m.style, Raw: turn.Raw},
+		Usage:   Usage{turn.InputTokens, turn.OutputTokens, turn.CachedTokens, turn.ReasoningTokens},
+		Pin:     turn.Pin,
+	}
+	for _, call := range turn.Calls {
+		reply.Message.Calls = append(reply.Message.Calls, ToolCall(call))
+	}
+	if turn.Refused {
+		reply.Stop = StopRefused
+	} else if turn.CutOff {
+		reply.Stop = StopLength
+	}
+	return reply, nil
+}
+
+// An encodedRequest is a run's last request in a provider's form, so that the next
+// costs only what it adds. It checks what it has against each request, which a
+// hook may have changed; parts that share their memory compare at once.
+type encodedRequest struct {
+	mu          sync.Mutex // a Model may pass one request to several others
+	style       string
+	tools       []ToolInfo
+	definitions json.RawMessage
+	messages    []Message
+	transcript  modelwire.Transcript
+}
+
+func (e *encodedRequest) update(m *remoteModel, req *ModelRequest) (json.RawMessage, modelwire.Transcript) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.style != m.style || !slices.EqualFunc(e.tools, req.Tools, sameDefinition) {
+		tools := make([]Tool, len(req.Tools))
+		for i, info := range req.Tools {
+			tools[i] = &funcTool{info: info}
+		}
+		e.tools, e.definitions = slices.Clone(req.Tools), rawjson.Array(m.export(tools)...)
+	}
+	n := len(e.messages)
+	if e.style != m.style || n > len(req.Messages) || !slices.EqualFunc(e.messages, req.Messages[:n], sameMessage) ||
+		n < len(req.Messages) && req.Messages[n].Role == RoleTool {
+		e.style, e.messages, e.transcript, n = m.style, nil, nil, 0
+	}
+	m.encode(&e.transcript, req.Messages, n)
+	e.messages = append(e.messages, req.Messages[n:]...)
+	return e.definitions, e.transcript
+}
+
+func sameDefinition(a, b ToolInfo) bool {
+	return a.Name == b.Name && a.Title == b.Title && a.Description == b.Description && bytes.Equal(a.InputSchema, b.InputSchema)
+}
+
+func sameMessage(a, b Message) bool {
+	sameCall := func(a, b ToolCall) bool { return a.ID == b.ID && a.Name == b.Name && bytes.Equal(a.Args, b.Args) }
+	sameImage := func(a, b Image) bool { return bytes.Equal(a, b) }
+	return a.Role == b.Role && a.Text == b.Text && a.Style == b.Style && a.CallID == b.CallID && a.IsError == b.IsError && a.Pending == b.Pending &&
+		bytes.Equal(a.Raw, b.Raw) && slices.EqualFunc(a.Images, b.Images, sameImage) && slices.EqualFunc(a.Calls, b.Calls, sameCall)
+}
+
+// encode adds messages, from start on, to a transcript. The results of one turn go together.
+func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message, start int) {
+	var results []modelwire.Result
+	// Another provider's ids may be too long for this one, or repeat from turn to turn.
+	turn, foreign := 0, false
+	id := func(id string) string {
+		if foreign {
+			return fmt.Sprintf("call_%d_%.8x", turn, sha256.Sum256([]byte(id)))
+		}
+		return id
+	}
+	for i := start; i < len(messages); i++ {
+		message := &messages[i]
+		images := make([][]byte, len(message.Images))
+		for i, image := range message.Images {
+			images[i] = image
+		}
+		switch message.Role {
+		case RoleTool:
+			results = append(results, modelwire.Result{CallID: id(message.CallID), Text: message.Text, Images: images, IsError: message.IsError})
+			if i+1 == len(messages) || messages[i+1].Role != RoleTool {
+				t.Add(m.endpoint.Results(results))
+				results = nil
+			}
+		case RoleAssistant:
+			turn, foreign = i, message.Style != "" && message.Style != m.style
+			if message.Style == m.style && message.Raw != nil {
+				t.Add(message.Raw)
+				continue
+			}
+			calls := make([]modelwire.Call, len(message.Calls))
+			for i, call := range message.Calls {
+				calls[i] = modelwire.Call{ID: id(call.ID), Name: call.Name, Args: call.Args}
+			}
+			t.Add(m.endpoint.Assistant(message.Text, calls))
+		default:
+			t.Add(m.endpoint.User(message.Text, images))
+		}
+	}
+}
+
+func (image Image) check() error {
+	kind := http.DetectContentType(image)
+	if !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
+		return fmt.Errorf("it is %s, not PNG, JPEG, GIF or WebP", kind)
+	}
+	return nil
+}
+
+// tooLong reports whether image is a PNG with a side past the limit, as a screenshot
+// of a whole page can be in few bytes.
+func (image Image) tooLong() bool {
+	return len(image) >= 24 && string(image[12:16]) == "IHDR" &&
+		max(binary.BigEndian.Uint32(image[16:]), binary.BigEndian.Uint32(image[20:])) > maxImageSide
 }
