@@ -21,6 +21,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/a2atest"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -157,16 +159,16 @@ func TestAgentTools(t *testing.T) {
 			t.Parallel()
 			p, ctx := a2aStartPeer(t, c.streaming, c.binding), t.Context()
 			tk := a2aToolkit(t, func(_ context.Context, r toolmux.Request) (toolmux.Answer, error) {
-				a2aEqual(t, fmt.Sprint(r.Kind, " ", r.Message), "question Which city?")
+				check.Equal(t, fmt.Sprint(r.Kind, " ", r.Message), "question Which city?")
 				return toolmux.Answer{Action: toolmux.Accept, Content: json.RawMessage(`{"answer":"Oslo"}`)}, nil
 			}, map[string]toolmux.AgentConfig{"my peer": {Card: p.URL, Headers: map[string]string{"X-Key": "Key hunter2"}}})
 			const name = "my_peer_do_it"
 			info := tk.Tools()[0].Info()
-			a2aEqual(t, fmt.Sprintf("%s|%s|%s|%s|%s", info.Name, info.Source, info.Server, info.OriginalName, info.Description),
+			check.Equal(t, fmt.Sprintf("%s|%s|%s|%s|%s", info.Name, info.Source, info.Server, info.OriginalName, info.Description),
 				name+"|a2a|my peer|do.it|Does it.\nExamples of tasks:\n- parts")
 
 			data, _ := a2aCall(ctx, t, tk, name, "parts").MarshalJSON()
-			a2aEqual(t, string(data), `{"content":[{"type":"text","text":"Hello"},{"type":"text","text":"{\"n\":1.5,\"s\":\"<\"}"},`+
+			check.Equal(t, string(data), `{"content":[{"type":"text","text":"Hello"},{"type":"text","text":"{\"n\":1.5,\"s\":\"<\"}"},`+
 				`{"type":"image","mimeType":"image/png","data":"cG5n"},`+
 				`{"type":"resource","resource":{"uri":"a2a:part/4/a%20b.pdf","mimeType":"application/pdf","blob":"AP8="}},`+
 				`{"type":"resource_link","uri":"https://example.com/c","name":"c.csv","mimeType":"text/csv"}],"structuredContent":{"n":1.5,"s":"<"}}`)
@@ -178,16 +180,16 @@ func TestAgentTools(t *testing.T) {
 				" ":        "true invalid arguments: the task is empty",
 			} {
 				result := a2aCall(ctx, t, tk, name, task)
-				a2aEqual(t, fmt.Sprint(result.IsError(), " ", result.Text()), want)
+				check.Equal(t, fmt.Sprint(result.IsError(), " ", result.Text()), want)
 			}
-			a2aEqual(t, p.tasks.Load(), 4)
+			check.Equal(t, p.tasks.Load(), 4)
 
 			ctx, cancel := context.WithCancel(ctx)
 			_, err := tk.Execute(toolmux.WithProgress(ctx, func(p toolmux.Progress) {
-				a2aEqual(t, p, toolmux.Progress{Progress: 1, Message: "on it"})
+				check.Equal(t, p, toolmux.Progress{Progress: 1, Message: "on it"})
 				cancel()
 			}), name, json.RawMessage(`{"task":"hold"}`))
-			a2aEqual(t, fmt.Sprint(err, " ", a2aReceive(t, p.held), " ", a2aReceive(t, p.held)), "context canceled started stopped")
+			check.Equal(t, fmt.Sprint(err, " ", check.Receive(t, p.held), " ", check.Receive(t, p.held)), "context canceled started stopped")
 		})
 	}
 }
@@ -197,7 +199,7 @@ func TestAgentCallSurvivesABrokenStream(t *testing.T) {
 	p := a2aStartPeer(t, true, a2a.TransportProtocolJSONRPC)
 	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"p": {Card: p.URL}})
 	p.dropping.Store(true)
-	a2aEqual(t, fmt.Sprint(a2aCall(t.Context(), t, tk, "p_do_it", "bytes 3").Text(), p.tasks.Load()), "xxx1")
+	check.Equal(t, fmt.Sprint(a2aCall(t.Context(), t, tk, "p_do_it", "bytes 3").Text(), p.tasks.Load()), "xxx1")
 }
 
 func TestAgentNeedsASignIn(t *testing.T) {
@@ -206,46 +208,46 @@ func TestAgentNeedsASignIn(t *testing.T) {
 	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"p": {Card: p.URL}})
 	pending := a2aCall(t.Context(), t, tk, "p_do_it", "login").Pending()
 	close(p.signedIn)
-	a2aEqual(t, fmt.Sprint(pending.Request.Kind, " ", pending.Request.Message), `authorization "at the desk"`)
+	check.Equal(t, fmt.Sprint(pending.Request.Kind, " ", pending.Request.Message), `authorization "at the desk"`)
 	result, _ := tk.Resume(t.Context(), pending, toolmux.Answer{Action: toolmux.Accept})
-	a2aEqual(t, fmt.Sprint(result.Text(), p.tasks.Load()), "Done.1")
+	check.Equal(t, fmt.Sprint(result.Text(), p.tasks.Load()), "Done.1")
 }
 
 func TestAgentCallTimeout(t *testing.T) {
 	t.Parallel()
 	p := a2aStartPeer(t, true, a2a.TransportProtocolJSONRPC)
 	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"p": {Card: p.URL, CallTimeout: 200 * time.Millisecond}})
-	a2aEqual(t, a2aCall(t.Context(), t, tk, "p_do_it", "hold").Text(), `agent "p": the task showed no change for 200ms (callTimeout)`)
-	a2aEqual(t, a2aReceive(t, p.held)+" "+a2aReceive(t, p.held), "started stopped")
+	check.Equal(t, a2aCall(t.Context(), t, tk, "p_do_it", "hold").Text(), `agent "p": the task showed no change for 200ms (callTimeout)`)
+	check.Equal(t, check.Receive(t, p.held)+" "+check.Receive(t, p.held), "started stopped")
 }
 
 func TestAgentCancelBeforeTheTaskIsKnown(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())
-	a := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{})
+	a := a2atest.Serve(t, toolmux.A2AConfig{}, toolmux.Options{})
 	transport := &http.Transport{DisableKeepAlives: true, Proxy: func(r *http.Request) (*url.URL, error) {
 		if r.Method == http.MethodPost {
 			cancel()
 		}
 		return nil, nil
 	}}
-	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"a": {Card: a.server.URL(), HTTPClient: &http.Client{Transport: transport}}})
+	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"a": {Card: a.Server.URL(), HTTPClient: &http.Client{Transport: transport}}})
 	if _, err := tk.Execute(ctx, "a_ask", json.RawMessage(`{"task":"hold"}`)); !errors.Is(err, context.Canceled) {
 		t.Error(err)
 	}
-	a2aEqual(t, a2aReceive(t, a.events).State, "canceled")
+	check.Equal(t, check.Receive(t, a.Events).State, "canceled")
 }
 
 func TestAgentQuestionsContinueOneTask(t *testing.T) {
 	t.Parallel()
-	a, ctx := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{}), t.Context()
-	agents := map[string]toolmux.AgentConfig{"a": {Card: a.server.URL()}}
+	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{}, toolmux.Options{}), t.Context()
+	agents := map[string]toolmux.AgentConfig{"a": {Card: a.Server.URL()}}
 	tasks := 0
 	lastTask := func(want string) {
 		t.Helper()
 		list, _ := a.ListTasks(ctx, &a2a.ListTasksRequest{IncludeArtifacts: true})
 		tasks++
-		a2aEqual(t, fmt.Sprint(list.TotalSize, " ", a2aShow(list.Tasks[0])), fmt.Sprint(tasks, " ", want))
+		check.Equal(t, fmt.Sprint(list.TotalSize, " ", a2atest.Show(list.Tasks[0])), fmt.Sprint(tasks, " ", want))
 	}
 	// resume answers in another toolkit, as another process would.
 	resume := func(result *toolmux.Result, question string, answer toolmux.Answer) *toolmux.Result {
@@ -253,7 +255,7 @@ func TestAgentQuestionsContinueOneTask(t *testing.T) {
 		var pending toolmux.Pending
 		data, _ := json.Marshal(result.Pending())
 		_ = json.Unmarshal(data, &pending)
-		a2aEqual(t, fmt.Sprint(pending.Request.Kind, " ", pending.Request.Message), question)
+		check.Equal(t, fmt.Sprint(pending.Request.Kind, " ", pending.Request.Message), question)
 		result, err := a2aToolkit(t, nil, agents).Resume(ctx, &pending, answer)
 		if err != nil {
 			t.Fatal(err)
@@ -262,7 +264,7 @@ func TestAgentQuestionsContinueOneTask(t *testing.T) {
 	}
 	tk, yes := a2aToolkit(t, nil, agents), toolmux.Answer{Action: toolmux.Accept}
 	result := resume(a2aCall(ctx, t, tk, "a_ask", "twice Pay"), "approval Pay 1?", yes)
-	a2aEqual(t, resume(result, "approval Pay 2?", toolmux.Answer{Action: toolmux.Decline}).Text(), "Pay accept decline")
+	check.Equal(t, resume(result, "approval Pay 2?", toolmux.Answer{Action: toolmux.Decline}).Text(), "Pay accept decline")
 	lastTask("completed|Pay accept decline")
 
 	yes.Content = json.RawMessage(`{"city":"Oslo","nights":9007199254740993}`)
@@ -270,12 +272,12 @@ func TestAgentQuestionsContinueOneTask(t *testing.T) {
 	lastTask("completed|Trip accept" + string(yes.Content))
 
 	result = resume(a2aCall(ctx, t, tk, "a_ask", "approve Pay"), "approval Pay 1?", toolmux.Answer{Action: toolmux.Cancel})
-	a2aEqual(t, result.Text(), `agent "a": the task is cancelled: its question was dismissed`)
+	check.Equal(t, result.Text(), `agent "a": the task is cancelled: its question was dismissed`)
 	lastTask("canceled")
 
 	// A question crosses a gateway to an MCP client of either era, and a second agent.
-	relay := a2aServe(t, toolmux.A2AConfig{Client: &toolmux.Client{Model: toolmux.ModelFunc(a2aRelay)}}, toolmux.Options{Config: &toolmux.Config{Agents: agents}})
-	relay.send(ctx, a2aSay("Ada", relay.send(ctx, a2aSay("question Name"), "input_required|Name 1?")), `completed|Name accept{"answer":"Ada"}`)
+	relay := a2atest.Serve(t, toolmux.A2AConfig{Client: &toolmux.Client{Model: toolmux.ModelFunc(a2aRelay)}}, toolmux.Options{Config: &toolmux.Config{Agents: agents}})
+	relay.Send(ctx, a2atest.Say("Ada", relay.Send(ctx, a2atest.Say("question Name"), "input_required|Name 1?")), `completed|Name accept{"answer":"Ada"}`)
 	lastTask(`completed|Name accept{"answer":"Ada"}`)
 	gateway, err := tk.Serve(ctx, "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
 	if err != nil {
@@ -310,9 +312,9 @@ func a2aRelay(_ context.Context, req *toolmux.ModelRequest) (*toolmux.ModelReply
 
 func TestAgentToolNamesItsSkill(t *testing.T) {
 	t.Parallel()
-	a := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{Skills: a2aSkills(t, "plan", "write")})
-	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"a": {Card: a.server.URL() + a2aCardPath}})
-	a2aEqual(t, a2aToolNames(tk), "a_plan a_write")
+	a := a2atest.Serve(t, toolmux.A2AConfig{}, toolmux.Options{Skills: a2aSkills(t, "plan", "write")})
+	tk := a2aToolkit(t, nil, map[string]toolmux.AgentConfig{"a": {Card: a.Server.URL() + a2aCardPath}})
+	check.Equal(t, a2aToolNames(tk), "a_plan a_write")
 	if system := a2aCall(t.Context(), t, tk, "a_write", "system").Text(); !strings.Contains(system, `chosen the skill "write"`) || !strings.Contains(system, "About plan.") {
 		t.Errorf("the system prompt is %q", system)
 	}
@@ -359,16 +361,16 @@ func TestAgentsFailAlone(t *testing.T) {
 			}
 		}
 	}
-	a2aEqual(t, a2aToolNames(tk), "connected_ask")
-	a2aEqual(t, a2aCall(t.Context(), t, tk, "connected_ask", "nothing").Text(), "Done.")
-	a2aEqual(t, p.keyed.Load(), 0) // the card named another host
+	check.Equal(t, a2aToolNames(tk), "connected_ask")
+	check.Equal(t, a2aCall(t.Context(), t, tk, "connected_ask", "nothing").Text(), "Done.")
+	check.Equal(t, p.keyed.Load(), 0) // the card named another host
 	p.down.Store(true)
 	if text := a2aCall(t.Context(), t, tk, "connected_ask", "nothing").Text(); !strings.Contains(text, "points at "+p.URL) {
 		t.Errorf("the failure does not say that the headers were kept back: %s", text)
 	}
 
 	var none toolmux.AgentSource
-	a2aEqual(t, fmt.Sprint(none.Tools(), none.Status(), none.Close()), "[] map[] <nil>")
+	check.Equal(t, fmt.Sprint(none.Tools(), none.Status(), none.Close()), "[] map[] <nil>")
 	ended, end := context.WithCancel(t.Context())
 	end()
 	if _, err := toolmux.AgentTools(ended, agents); !errors.Is(err, context.Canceled) {
@@ -386,17 +388,17 @@ func TestAgentIsTriedAgain(t *testing.T) {
 	})
 	state := func() string { return string(tk.AgentStatus()["p_do"].State) }
 	before := a2aToolNames(tk)
-	a2aEqual(t, fmt.Sprint(state(), len(tk.Tools())), "failed3")
+	check.Equal(t, fmt.Sprint(state(), len(tk.Tools())), "failed3")
 	late.down.Store(false)
-	a2aEventually(t, before+" p_do_do_it", func() string { return a2aToolNames(tk) }) // and no live tool is renamed
+	a2atest.Eventually(t, before+" p_do_do_it", func() string { return a2aToolNames(tk) }) // and no live tool is renamed
 
 	late.down.Store(true)
 	if result := a2aCall(t.Context(), t, tk, "p_do_do_it", "nothing"); !result.IsError() || !strings.Contains(result.Text(), "503") {
 		t.Errorf("calling a dead agent: %s", result.Text())
 	}
-	a2aEventually(t, "failed", state)
+	a2atest.Eventually(t, "failed", state)
 	late.down.Store(false)
-	a2aEventually(t, "connected", state)
+	a2atest.Eventually(t, "connected", state)
 	if a2aCall(t.Context(), t, tk, "p_do_do_it", "nothing"); late.keyed.Load() < 5 || late.tasks.Load() != 1 {
 		t.Errorf("%d requests had the key, and %d tasks ran", late.keyed.Load(), late.tasks.Load())
 	}
@@ -407,7 +409,7 @@ func BenchmarkAgentCall(b *testing.B) {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			tk := a2aToolkit(b, nil, map[string]toolmux.AgentConfig{"p": {Card: a2aStartPeer(b, true, a2a.TransportProtocolJSONRPC).URL}})
 			for b.Loop() {
-				a2aEqual(b, len(a2aCall(b.Context(), b, tk, "p_do_it", fmt.Sprint("bytes ", size)).Text()), size)
+				check.Equal(b, len(a2aCall(b.Context(), b, tk, "p_do_it", fmt.Sprint("bytes ", size)).Text()), size)
 			}
 		})
 	}

@@ -1,7 +1,6 @@
 package toolmux_test
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,243 +20,13 @@ import (
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
-	"github.com/a2aproject/a2a-go/v2/a2aclient"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/a2atest"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
-
-// a2aModel stands in for a model. A prompt is a tool's name and its text, and the
-// answer is the tool's result. A few other first words script other behaviour.
-var a2aModel = toolmux.ModelFunc(func(_ context.Context, req *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
-	last := req.Messages[len(req.Messages)-1]
-	reply := &toolmux.ModelReply{Message: toolmux.Message{Text: last.Text}, Usage: toolmux.Usage{OutputTokens: 1}}
-	if last.Role == toolmux.RoleTool && last.Text != "again" {
-		return reply, nil
-	}
-	switch word, rest, _ := strings.Cut(strings.ReplaceAll(last.Text, "\n", " "), " "); word {
-	case "repeat":
-		reply.Message.Text += strings.Repeat(" [image]", len(last.Images))
-	case "system":
-		reply.Message.Text = req.System
-	case "tools":
-		for _, tool := range req.Tools {
-			reply.Message.Text += " " + tool.Name
-		}
-	case "recall":
-		for _, m := range req.Messages[:len(req.Messages)-1] {
-			if m.Role == toolmux.RoleAssistant && m.Calls == nil {
-				reply.Message.Text += " " + m.Text
-			}
-		}
-	case "again":
-		reply.Message.Calls = []toolmux.ToolCall{{Name: "echo", Args: json.RawMessage(`{"text":"again"}`)}}
-	case "error":
-		return nil, errors.New("the key sk-hunter2 is wrong")
-	case "panic":
-		panic("sk-hunter2")
-	case "stop":
-		reply.Stop = toolmux.StopReason(rest)
-	default:
-		args, _ := json.Marshal(a2aText{rest})
-		reply.Message = toolmux.Message{Calls: []toolmux.ToolCall{{Name: word, Args: args}}}
-	}
-	return reply, nil
-})
-
-type a2aText struct {
-	Text string `json:"text"`
-}
-
-// An a2aAgent is a served toolkit and a client of it.
-type a2aAgent struct {
-	*a2aclient.Client
-	t      testing.TB
-	server *toolmux.Server
-	events chan toolmux.TaskEvent
-
-	// The tool "hold" reports that it has started, waits for a release, and reports how it ended.
-	held    chan string
-	release chan struct{}
-}
-
-func (a *a2aAgent) tools() []toolmux.Tool {
-	ask := func(name string, r toolmux.Request, times int) toolmux.Tool {
-		return toolmux.NativeTool(name, "", func(ctx context.Context, in a2aText) (string, error) {
-			r, result := r, in.Text
-			for i := range times {
-				r.Message = fmt.Sprintf("%s %d?", in.Text, i+1)
-				answer, err := toolmux.Ask(ctx, r)
-				if err != nil {
-					return "", err
-				}
-				result += fmt.Sprintf(" %s%s", answer.Action, answer.Content)
-			}
-			return result, nil
-		})
-	}
-	return []toolmux.Tool{
-		toolmux.NativeTool("echo", "", func(_ context.Context, in a2aText) (string, error) { return in.Text, nil }),
-		toolmux.NativeTool("hold", "", func(ctx context.Context, in a2aText) (string, error) {
-			toolmux.ReportProgress(ctx, toolmux.Progress{Progress: 1, Message: "holding"})
-			a.held <- "started"
-			select {
-			case <-a.release:
-				return in.Text, nil
-			case <-ctx.Done():
-				a.held <- "stopped"
-				return "", ctx.Err()
-			}
-		}),
-		ask("question", toolmux.Request{Kind: toolmux.RequestQuestion}, 1),
-		ask("approve", toolmux.Request{Kind: toolmux.RequestApproval}, 1),
-		ask("twice", toolmux.Request{Kind: toolmux.RequestApproval}, 2),
-		ask("form", toolmux.Request{Schema: json.RawMessage(`{"properties":{"city":{"type":"string"},"nights":{"type":"integer"}},"required":["city","nights"]}`)}, 1),
-	}
-}
-
-// a2aAuth reads a token as a name, and then the tools that it allows.
-func a2aAuth(r *http.Request) (toolmux.Caller, error) {
-	token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	name, tools, limited := strings.Cut(token, ":")
-	switch {
-	case name == "wrong":
-		return toolmux.Caller{}, errors.New("wrong token")
-	case limited:
-		return toolmux.Caller{Name: name, Tools: strings.Split(tools, ",")}, nil
-	}
-	return toolmux.Caller{Name: name}, nil
-}
-
-func a2aServe(t testing.TB, config toolmux.A2AConfig, opts toolmux.Options) *a2aAgent {
-	t.Helper()
-	a := &a2aAgent{t: t, events: make(chan toolmux.TaskEvent, 100), held: make(chan string, 100), release: make(chan struct{})}
-	opts.Tools = append(opts.Tools, a.tools()...)
-	tk, err := toolmux.New(t.Context(), opts)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { tk.Close() })
-	if config.Client = cmp.Or(config.Client, &toolmux.Client{Model: a2aModel}); config.OnTask == nil {
-		config.OnTask = func(e toolmux.TaskEvent) {
-			select {
-			case a.events <- e:
-			default:
-			}
-		}
-	}
-	if a.server, err = tk.Serve(context.Background(), "127.0.0.1:0", toolmux.ServeOptions{A2A: &config, Auth: a2aAuth}); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = a.server.Shutdown(t.Context()) }) // that context has ended, so this does not wait
-	a.Client = a2aConnect(t, a.server.URL())
-	return a
-}
-
-func a2aConnect(t testing.TB, url string) *a2aclient.Client {
-	t.Helper()
-	transport := &http.Transport{MaxIdleConnsPerHost: 16}
-	t.Cleanup(transport.CloseIdleConnections)
-	client, err := a2aclient.NewFromEndpoints(t.Context(), []*a2a.AgentInterface{a2a.NewAgentInterface(url, a2a.TransportProtocolJSONRPC)},
-		a2aclient.WithJSONRPCTransport(&http.Client{Transport: transport, Timeout: time.Minute}))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return client
-}
-
-func a2aAs(ctx context.Context, token string) context.Context {
-	return a2aclient.AttachServiceParams(ctx, a2aclient.ServiceParams{"Authorization": {"Bearer " + token}})
-}
-
-// a2aSay returns a request with a text, to a task or a context if to is given.
-func a2aSay(text string, to ...a2a.TaskInfoProvider) *a2a.SendMessageRequest {
-	to = append(to, a2a.TaskInfo{})
-	return &a2a.SendMessageRequest{Message: a2a.NewMessageForTask(a2a.MessageRoleUser, to[0], a2a.NewTextPart(text))}
-}
-
-func a2aAtOnce(req *a2a.SendMessageRequest) *a2a.SendMessageRequest {
-	req.Config = &a2a.SendMessageConfig{ReturnImmediately: true}
-	return req
-}
-
-// a2aShow returns the state and texts of an event on one line.
-func a2aShow(event a2a.Event) string {
-	var status a2a.TaskStatus
-	var parts []*a2a.Part
-	switch e := event.(type) {
-	case *a2a.Task:
-		status = e.Status
-		for _, artifact := range e.Artifacts {
-			parts = append(parts, artifact.Parts...)
-		}
-	case *a2a.TaskStatusUpdateEvent:
-		status = e.Status
-	case *a2a.TaskArtifactUpdateEvent:
-		status.State, parts = "artifact", e.Artifact.Parts
-	}
-	if status.Message != nil {
-		parts = append(parts, status.Message.Parts...)
-	}
-	line := strings.ToLower(strings.TrimPrefix(string(status.State), "TASK_STATE_"))
-	for _, part := range parts {
-		line += "|" + part.Text()
-	}
-	return line
-}
-
-// send fails the test unless the reply, as a2aShow gives it, starts with want.
-func (a *a2aAgent) send(ctx context.Context, req *a2a.SendMessageRequest, want string) *a2a.Task {
-	a.t.Helper()
-	result, err := a.SendMessage(ctx, req)
-	if err != nil {
-		a.t.Fatalf("%s: %v", req.Message.Parts[0].Text(), err)
-	}
-	if got := a2aShow(result); !strings.HasPrefix(got, want) {
-		a.t.Fatalf("%s: got %q, want %q", req.Message.Parts[0].Text(), got, want)
-	}
-	return result.(*a2a.Task)
-}
-
-// await waits until a task, as a2aShow gives it, starts with want.
-func (a *a2aAgent) await(task *a2a.Task, want string) {
-	a.t.Helper()
-	a2aEventually(a.t, want, func() string {
-		task, err := a.GetTask(a.t.Context(), &a2a.GetTaskRequest{ID: task.ID})
-		if err != nil {
-			return err.Error()
-		}
-		return a2aShow(task)
-	})
-}
-
-func a2aEventually(t testing.TB, prefix string, get func() string) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !strings.HasPrefix(get(), prefix); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("got %q, want %q", get(), prefix)
-		}
-	}
-}
-
-func a2aReceive[T any](t testing.TB, c <-chan T) T {
-	t.Helper()
-	select {
-	case v := <-c:
-		return v
-	case <-time.After(30 * time.Second):
-		t.Fatal("nothing arrived")
-		panic("unreachable")
-	}
-}
-
-func a2aEqual[T comparable](t testing.TB, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("got  %v\nwant %v", got, want)
-	}
-}
 
 // a2aHTTP sends a JSON request for A2A 1.0, less what the pairs of headers change.
 func a2aHTTP(t testing.TB, method, url, body string, headers ...string) (status int, header http.Header, text string) {
@@ -309,7 +78,7 @@ func a2aCard(t *testing.T, url string, headers ...string) (card a2a.AgentCard, s
 func TestA2ACard(t *testing.T) {
 	t.Parallel()
 	opts := toolmux.Options{Skills: a2aSkills(t, "plan", "private", "write")}
-	url := a2aServe(t, toolmux.A2AConfig{Name: "helper", Skills: []string{"write", "plan", "unknown"}}, opts).server.URL()
+	url := a2atest.Serve(t, toolmux.A2AConfig{Name: "helper", Skills: []string{"write", "plan", "unknown"}}, opts).Server.URL()
 	card, skills := a2aCard(t, url)
 	if skills != "plan write" || card.Name != "helper" || card.Skills[0].Description != "About plan." || !card.Capabilities.Streaming || card.SecuritySchemes != nil {
 		t.Errorf("the card is %+v", card)
@@ -320,7 +89,7 @@ func TestA2ACard(t *testing.T) {
 	}
 	_, header, _ := a2aHTTP(t, "GET", url+a2aCardPath, "")
 	status, _, _ := a2aHTTP(t, "GET", url+a2aCardPath, "", "If-None-Match", header.Get("ETag"))
-	a2aEqual(t, fmt.Sprint(header.Get("Cache-Control"), " ", status), "private, max-age=60 304")
+	check.Equal(t, fmt.Sprint(header.Get("Cache-Control"), " ", status), "private, max-age=60 304")
 }
 
 func TestA2ACardURL(t *testing.T) {
@@ -329,7 +98,7 @@ func TestA2ACardURL(t *testing.T) {
 	defer tk.Close()
 	mux := http.NewServeMux()
 	for prefix, url := range map[string]string{"": "", "/a b/c": "", "/slash/": "", "/fixed": "https://example.com/x"} {
-		config := &toolmux.A2AConfig{URL: url, Client: &toolmux.Client{Model: a2aModel}}
+		config := &toolmux.A2AConfig{URL: url, Client: &toolmux.Client{Model: a2atest.Model}}
 		h, err := tk.Handler(toolmux.ServeOptions{A2A: config, Auth: toolmux.NoAuth, AllowedHosts: []string{"agent.example.com"}})
 		if err != nil {
 			t.Fatal(err)
@@ -351,8 +120,8 @@ func TestA2ACardURL(t *testing.T) {
 		{"", "https://example.com:444/", []string{"Forwarded", `for=192.0.2.1;Proto=https;host="example.com:444", for=192.0.2.2`}},
 	} {
 		card, _ := a2aCard(t, server.URL+c.path, c.headers...)
-		if a2aEqual(t, card.SupportedInterfaces[0].URL, c.want); strings.HasPrefix(c.want, server.URL) {
-			(&a2aAgent{t: t, Client: a2aConnect(t, c.want)}).send(t.Context(), a2aSay("repeat"), "completed")
+		if check.Equal(t, card.SupportedInterfaces[0].URL, c.want); strings.HasPrefix(c.want, server.URL) {
+			(&a2atest.Agent{T: t, Client: a2atest.Connect(t, c.want)}).Send(t.Context(), a2atest.Say("repeat"), "completed")
 		}
 	}
 }
@@ -367,7 +136,7 @@ func a2aSendRPC(message string) string {
 
 func TestA2ARefusals(t *testing.T) {
 	t.Parallel()
-	url, send := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{}).server.URL(), a2aSendRPC(`"parts":[{"text":"repeat"}]`)
+	url, send := a2atest.Serve(t, toolmux.A2AConfig{}, toolmux.Options{}).Server.URL(), a2aSendRPC(`"parts":[{"text":"repeat"}]`)
 	for _, c := range []struct {
 		request, body, want string
 		headers             []string
@@ -420,13 +189,13 @@ func TestA2ASizeLimit(t *testing.T) {
 	t.Parallel()
 	tk, _ := toolmux.New(t.Context(), toolmux.Options{})
 	defer tk.Close()
-	h, _ := tk.Handler(toolmux.ServeOptions{A2A: &toolmux.A2AConfig{Client: &toolmux.Client{Model: a2aModel}}, Auth: toolmux.NoAuth, MaxRequestBytes: 100})
+	h, _ := tk.Handler(toolmux.ServeOptions{A2A: &toolmux.A2AConfig{Client: &toolmux.Client{Model: a2atest.Model}}, Auth: toolmux.NoAuth, MaxRequestBytes: 100})
 	for _, length := range []int64{101, -1} {
 		r, w := httptest.NewRequest(http.MethodPost, "http://localhost/", strings.NewReader(strings.Repeat(" ", 101))), httptest.NewRecorder()
 		r.Header.Set("Content-Type", "application/json")
 		r.ContentLength = length
 		h.ServeHTTP(w, r)
-		a2aEqual(t, w.Code, http.StatusRequestEntityTooLarge)
+		check.Equal(t, w.Code, http.StatusRequestEntityTooLarge)
 	}
 }
 
@@ -434,7 +203,7 @@ func TestA2ABadConfigs(t *testing.T) {
 	t.Parallel()
 	tk, _ := toolmux.New(t.Context(), toolmux.Options{})
 	defer tk.Close()
-	client := &toolmux.Client{Model: a2aModel}
+	client := &toolmux.Client{Model: a2atest.Model}
 	for want, config := range map[string]*toolmux.A2AConfig{
 		`add an "llm" section`: {},
 		"store must be":        {Client: client, Store: "./tasks"},
@@ -469,28 +238,28 @@ func TestA2AFromAConfigFile(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		a, ctx := &a2aAgent{t: t}, t.Context()
+		a, ctx := &a2atest.Agent{T: t}, t.Context()
 		tk, _ := toolmux.New(ctx, toolmux.Options{Config: config, Tools: a.tools()})
 		defer tk.Close()
-		if a.server, err = tk.Serve(context.Background(), "127.0.0.1:0", toolmux.ServeOptions{}); err != nil {
+		if a.Server, err = tk.Serve(context.Background(), "127.0.0.1:0", toolmux.ServeOptions{}); err != nil {
 			t.Fatal(err)
 		}
-		a.Client = a2aConnect(t, a.server.URL())
-		waiting := a.send(ctx, a2aSay("approve"), "input_required")
+		a.Client = a2atest.Connect(t, a.Server.URL())
+		waiting := a.Send(ctx, a2atest.Say("approve"), "input_required")
 		in := a2a.TaskInfo{ContextID: waiting.ContextID}
-		a.send(ctx, a2aSay("echo", in), "completed|a 3")
-		a.send(ctx, a2aSay("yes", waiting), "completed|a accept 3")
-		a.send(ctx, a2aSay("echo", in), "completed|a 9")
-		a2aEqual(t, a2aShow(a.send(ctx, a2aSay("fail"), "")), "failed|The model's provider answered with HTTP 401. The server's log has the reason.")
+		a.Send(ctx, a2atest.Say("echo", in), "completed|a 3")
+		a.Send(ctx, a2atest.Say("yes", waiting), "completed|a accept 3")
+		a.Send(ctx, a2atest.Say("echo", in), "completed|a 9")
+		check.Equal(t, a2atest.Show(a.Send(ctx, a2atest.Say("fail"), "")), "failed|The model's provider answered with HTTP 401. The server's log has the reason.")
 		files, _ := filepath.Glob(filepath.Join(filepath.Dir(file), "tasks", "*.jsonl"))
-		a2aEqual(t, len(files), 5)
+		check.Equal(t, len(files), 5)
 	}
 }
 
 func FuzzA2ARequest(f *testing.F) {
 	tk, _ := toolmux.New(f.Context(), toolmux.Options{})
 	f.Cleanup(func() { tk.Close() })
-	h, _ := tk.Handler(toolmux.ServeOptions{A2A: &toolmux.A2AConfig{Client: &toolmux.Client{Model: a2aModel}}, Auth: toolmux.NoAuth})
+	h, _ := tk.Handler(toolmux.ServeOptions{A2A: &toolmux.A2AConfig{Client: &toolmux.Client{Model: a2atest.Model}}, Auth: toolmux.NoAuth})
 	f.Add(a2aSendRPC(`"metadata":{"toolmux/skill":1},"parts":[{"text":"repeat"},{"data":[1]},{"raw":""},{"url":"x"}]`))
 	f.Add(a2aRPC("ListTasks", `{"pageToken":"MSB4","pageSize":1,"historyLength":1,"status":"TASK_STATE_FAILED"}`))
 	f.Fuzz(func(t *testing.T, body string) {
@@ -547,7 +316,7 @@ func a2aFollow(t testing.TB, stream iter.Seq2[a2a.Event, error]) (first *a2a.Tas
 			if err != nil {
 				return err.Error()
 			}
-			lines = append(lines, a2aShow(event))
+			lines = append(lines, a2atest.Show(event))
 		}
 		return strings.Join(lines, ", ")
 	}
@@ -555,29 +324,29 @@ func a2aFollow(t testing.TB, stream iter.Seq2[a2a.Event, error]) (first *a2a.Tas
 
 func TestA2ASendAndGet(t *testing.T) {
 	t.Parallel()
-	a, ctx := a2aServe(t, toolmux.A2AConfig{System: "Be brief."}, toolmux.Options{}), a2aAs(t.Context(), "ann")
-	task := a.send(ctx, a2aSay("echo héllo <&>"), "completed|héllo <&>")
-	e := a2aReceive(t, a.events)
+	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{System: "Be brief."}, toolmux.Options{}), a2atest.As(t.Context(), "ann")
+	task := a.Send(ctx, a2atest.Say("echo héllo <&>"), "completed|héllo <&>")
+	e := check.Receive(t, a.Events)
 	if e.Duration = 0; e != (toolmux.TaskEvent{ID: string(task.ID), ContextID: task.ContextID, Owner: "ann", State: "completed", Text: "héllo <&>", Usage: toolmux.Usage{OutputTokens: 2}}) {
 		t.Errorf("OnTask got %+v", e)
 	}
 	for history, want := range map[*int]int{nil: 1, new(0): 0, new(5): 1} {
 		got, err := a.GetTask(ctx, &a2a.GetTaskRequest{ID: task.ID, HistoryLength: history})
-		if err != nil || a2aShow(got) != a2aShow(task) || len(got.History) != want {
+		if err != nil || a2atest.Show(got) != a2atest.Show(task) || len(got.History) != want {
 			t.Errorf("GetTask: %+v, %v", got, err)
 		}
 	}
-	a.send(ctx, a2aSay("system"), "completed|Be brief.")
+	a.Send(ctx, a2atest.Say("system"), "completed|Be brief.")
 
-	req := a2aSay("repeat")
+	req := a2atest.Say("repeat")
 	req.Message.Parts = append(req.Message.Parts, a2a.NewDataPart(map[string]any{"n": 1}), a2a.NewFileURLPart("https://example.com/a.pdf", ""),
 		&a2a.Part{Content: a2a.Raw("a,b"), Filename: "t.csv", MediaType: "text/csv"}, a2a.NewRawPart([]byte("\x89PNG\r\n\x1a\n")))
-	a.send(ctx, req, "completed|repeat\n\n{\"n\":1}\n\n[The user links to the file \"\": https://example.com/a.pdf]\n\n[The user attaches the file \"t.csv\":]\na,b [image]")
+	a.Send(ctx, req, "completed|repeat\n\n{\"n\":1}\n\n[The user links to the file \"\": https://example.com/a.pdf]\n\n[The user attaches the file \"t.csv\":]\na,b [image]")
 }
 
 func TestA2AFailuresGiveNoSecrets(t *testing.T) {
 	t.Parallel()
-	a := a2aServe(t, toolmux.A2AConfig{MaxTurns: 3}, toolmux.Options{})
+	a := a2atest.Serve(t, toolmux.A2AConfig{MaxTurns: 3}, toolmux.Options{})
 	for _, c := range []struct{ prompt, want, wantErr string }{
 		{"error", "failed|The call to the model failed. The server's log has the reason.", "sk-hunter2"},
 		{"panic", "failed|The agent failed. The server's log has the reason.", "goroutine"},
@@ -585,35 +354,35 @@ func TestA2AFailuresGiveNoSecrets(t *testing.T) {
 		{"stop length", "failed|stop length|The model's answer was cut off by a token limit.", "cut off"},
 		{"stop refused", "rejected|stop refused", "<nil>"},
 	} {
-		a2aEqual(t, a2aShow(a.send(t.Context(), a2aSay(c.prompt), "")), c.want)
-		if e := a2aReceive(t, a.events); !strings.Contains(fmt.Sprint(e.Err), c.wantErr) {
+		check.Equal(t, a2atest.Show(a.Send(t.Context(), a2atest.Say(c.prompt), "")), c.want)
+		if e := check.Receive(t, a.Events); !strings.Contains(fmt.Sprint(e.Err), c.wantErr) {
 			t.Errorf("%s: OnTask got %v", c.prompt, e.Err)
 		}
 	}
-	a = a2aServe(t, toolmux.A2AConfig{OnTask: func(toolmux.TaskEvent) { panic("in OnTask") }}, toolmux.Options{})
-	a.send(t.Context(), a2aSay("echo fine"), "completed|fine")
+	a = a2atest.Serve(t, toolmux.A2AConfig{OnTask: func(toolmux.TaskEvent) { panic("in OnTask") }}, toolmux.Options{})
+	a.Send(t.Context(), a2atest.Say("echo fine"), "completed|fine")
 }
 
 func TestA2AStreams(t *testing.T) {
 	t.Parallel()
-	a, ctx := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{}), t.Context()
-	task, sender := a2aFollow(t, a.SendStreamingMessage(ctx, a2aSay("hold it")))
-	a.await(task, "working|hold: holding")
+	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{}, toolmux.Options{}), t.Context()
+	task, sender := a2aFollow(t, a.SendStreamingMessage(ctx, a2atest.Say("hold it")))
+	a.Await(task, "working|hold: holding")
 	_, subscriber := a2aFollow(t, a.SubscribeToTask(ctx, &a2a.SubscribeToTaskRequest{ID: task.ID}))
 	leaving, leave := context.WithCancel(ctx)
-	other, _ := a2aFollow(t, a.SendStreamingMessage(leaving, a2aSay("hold on")))
+	other, _ := a2aFollow(t, a.SendStreamingMessage(leaving, a2atest.Say("hold on")))
 	leave()
-	close(a.release)
-	a2aEqual(t, sender(), "working|Calling hold, working|hold: holding, artifact|it, completed")
-	a2aEqual(t, subscriber(), "artifact|it, completed")
-	a.await(other, "completed|on")
+	close(a.Release)
+	check.Equal(t, sender(), "working|Calling hold, working|hold: holding, artifact|it, completed")
+	check.Equal(t, subscriber(), "artifact|it, completed")
+	a.Await(other, "completed|on")
 
-	task, sender = a2aFollow(t, a.SendStreamingMessage(ctx, a2aSay("approve Pay")))
-	a2aEqual(t, sender(), "working|Calling approve, input_required|Pay 1?|Reply yes or no.")
+	task, sender = a2aFollow(t, a.SendStreamingMessage(ctx, a2atest.Say("approve Pay")))
+	check.Equal(t, sender(), "working|Calling approve, input_required|Pay 1?|Reply yes or no.")
 	_, subscriber = a2aFollow(t, a.SubscribeToTask(ctx, &a2a.SubscribeToTaskRequest{ID: task.ID}))
-	_, sender = a2aFollow(t, a.SendStreamingMessage(ctx, a2aSay("hm", task)))
-	a2aEqual(t, sender(), "input_required|Pay 1?|Reply yes or no.|The reply was not understood: it is neither a plain yes nor a plain no")
-	a.send(ctx, a2aSay("yes", task), "completed")
+	_, sender = a2aFollow(t, a.SendStreamingMessage(ctx, a2atest.Say("hm", task)))
+	check.Equal(t, sender(), "input_required|Pay 1?|Reply yes or no.|The reply was not understood: it is neither a plain yes nor a plain no")
+	a.Send(ctx, a2atest.Say("yes", task), "completed")
 	if got := subscriber(); !strings.HasSuffix(got, "artifact|Pay accept, completed") {
 		t.Errorf("the subscriber of a waiting task got %q", got)
 	}
@@ -624,7 +393,7 @@ func TestA2AQuestions(t *testing.T) {
 	waitFor := func(context.Context, toolmux.Request) (toolmux.Answer, error) {
 		return toolmux.Answer{}, errors.New("the person at the server was asked")
 	}
-	a, ctx := a2aServe(t, toolmux.A2AConfig{Client: &toolmux.Client{Model: a2aModel, WaitFor: waitFor}}, toolmux.Options{WaitFor: waitFor}), t.Context()
+	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{Client: &toolmux.Client{Model: a2atest.Model, WaitFor: waitFor}}, toolmux.Options{WaitFor: waitFor}), t.Context()
 	const again = "input_required"
 	for _, talk := range [][]any{
 		{"question Name", "input_required|Name 1?", " ", again, "no", `completed|Name accept{"answer":"no"}`},
@@ -636,11 +405,11 @@ func TestA2AQuestions(t *testing.T) {
 	} {
 		var to a2a.TaskInfo
 		for step := range slices.Chunk(talk, 2) {
-			req := a2aSay(fmt.Sprint(step[0]), to)
+			req := a2atest.Say(fmt.Sprint(step[0]), to)
 			if data, ok := step[0].(map[string]any); ok {
 				req.Message.Parts[0] = a2a.NewDataPart(data)
 			}
-			task := a.send(ctx, req, step[1].(string))
+			task := a.Send(ctx, req, step[1].(string))
 			if to.TaskID != "" && task.ID != to.TaskID {
 				t.Fatalf("%v: the reply started another task", talk)
 			}
@@ -648,9 +417,9 @@ func TestA2AQuestions(t *testing.T) {
 		}
 	}
 
-	task := a.send(ctx, a2aSay("twice Pay"), "input_required")
-	reply := a2aSay("yes", task)
-	if history := a.send(ctx, reply, "input_required|Pay 2?").History; len(history) != 3 || history[1].Role != a2a.MessageRoleAgent {
+	task := a.Send(ctx, a2atest.Say("twice Pay"), "input_required")
+	reply := a2atest.Say("yes", task)
+	if history := a.Send(ctx, reply, "input_required|Pay 2?").History; len(history) != 3 || history[1].Role != a2a.MessageRoleAgent {
 		t.Errorf("the history is %+v", history)
 	}
 	if _, err := a.SendMessage(ctx, reply); !errors.Is(err, a2a.ErrInvalidParams) {
@@ -665,52 +434,52 @@ func TestA2AQuestionsOfMCPServers(t *testing.T) {
 		"new": {URL: mcptest.Options{Era: mcptest.New}.Serve(t)},
 	}
 	config, opts := toolmux.A2AConfig{TaskStore: toolmux.MemoryTaskStore(nil)}, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}}
-	a, b, ctx := a2aServe(t, config, opts), a2aServe(t, config, opts), t.Context()
+	a, b, ctx := a2atest.Serve(t, config, opts), a2atest.Serve(t, config, opts), t.Context()
 	for name := range servers {
-		first, second := a.send(ctx, a2aSay(name+"_elicit Name?"), "input_required|Name?"), a.send(ctx, a2aSay(name+"_elicit City?"), "input_required|City?")
-		a.send(ctx, a2aSay("Oslo", second), "completed|accept Oslo")
-		a.send(ctx, a2aSay("Ada", first), "completed|accept Ada")
+		first, second := a.Send(ctx, a2atest.Say(name+"_elicit Name?"), "input_required|Name?"), a.Send(ctx, a2atest.Say(name+"_elicit City?"), "input_required|City?")
+		a.Send(ctx, a2atest.Say("Oslo", second), "completed|accept Oslo")
+		a.Send(ctx, a2atest.Say("Ada", first), "completed|accept Ada")
 	}
-	b.send(ctx, a2aSay("Ada", a.send(ctx, a2aSay("new_elicit Name?"), "input_required")), "completed|accept Ada")
+	b.Send(ctx, a2atest.Say("Ada", a.Send(ctx, a2atest.Say("new_elicit Name?"), "input_required")), "completed|accept Ada")
 	// An old server's call is parked where it was made.
-	b.send(ctx, a2aSay("Ada", a.send(ctx, a2aSay("old_elicit Name?"), "input_required")), `completed|server "old": the call that this answer is for has expired`)
+	b.Send(ctx, a2atest.Say("Ada", a.Send(ctx, a2atest.Say("old_elicit Name?"), "input_required")), `completed|server "old": the call that this answer is for has expired`)
 }
 
 func TestA2AConversations(t *testing.T) {
 	t.Parallel()
 	store := toolmux.MemoryTaskStore(nil)
-	a, ctx := a2aServe(t, toolmux.A2AConfig{TaskStore: store}, toolmux.Options{}), t.Context()
-	in := a2a.TaskInfo{ContextID: a.send(ctx, a2aSay("echo one"), "completed").ContextID}
-	waiting := a.send(ctx, a2aSay("approve three", in), "input_required")
-	a.send(ctx, a2aSay("error", in), "failed")
-	a.send(ctx, a2aSay("echo two", in), "completed")
-	a.send(ctx, a2aSay("yes", waiting), "completed")
-	a2aEqual(t, a2aShow(a.send(ctx, a2aSay("recall", in), "")), "completed|recall one two three accept")
-	a2aEqual(t, a2aShow(a.send(ctx, a2aSay("recall"), "")), "completed|recall")
+	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{TaskStore: store}, toolmux.Options{}), t.Context()
+	in := a2a.TaskInfo{ContextID: a.Send(ctx, a2atest.Say("echo one"), "completed").ContextID}
+	waiting := a.Send(ctx, a2atest.Say("approve three", in), "input_required")
+	a.Send(ctx, a2atest.Say("error", in), "failed")
+	a.Send(ctx, a2atest.Say("echo two", in), "completed")
+	a.Send(ctx, a2atest.Say("yes", waiting), "completed")
+	check.Equal(t, a2atest.Show(a.Send(ctx, a2atest.Say("recall", in), "")), "completed|recall one two three accept")
+	check.Equal(t, a2atest.Show(a.Send(ctx, a2atest.Say("recall"), "")), "completed|recall")
 
 	var wg sync.WaitGroup
 	for range 10 {
-		wg.Go(func() { _, _ = a.SendMessage(ctx, a2aSay("repeat", a2a.TaskInfo{ContextID: "busy"})) })
+		wg.Go(func() { _, _ = a.SendMessage(ctx, a2atest.Say("repeat", a2a.TaskInfo{ContextID: "busy"})) })
 	}
 	wg.Wait()
 	conv, _ := (&toolmux.Client{Store: store}).Conversation(ctx, "busy")
-	a2aEqual(t, len(conv.Messages), 20)
+	check.Equal(t, len(conv.Messages), 20)
 }
 
 func TestA2ATasksBelongToTheirCaller(t *testing.T) {
 	t.Parallel()
-	a := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{})
-	ann := a2aAs(t.Context(), "ann")
-	in := a2a.TaskInfo{ContextID: a.send(ann, a2aSay("echo secret"), "completed").ContextID}
-	waiting, working := a.send(ann, a2aSay("approve Pay", in), "input_required"), a.send(ann, a2aAtOnce(a2aSay("hold it", in)), "working")
+	a := a2atest.Serve(t, toolmux.A2AConfig{}, toolmux.Options{})
+	ann := a2atest.As(t.Context(), "ann")
+	in := a2a.TaskInfo{ContextID: a.Send(ann, a2atest.Say("echo secret"), "completed").ContextID}
+	waiting, working := a.Send(ann, a2atest.Say("approve Pay", in), "input_required"), a.Send(ann, a2atest.AtOnce(a2atest.Say("hold it", in)), "working")
 	for _, token := range []string{"bob", "Ann", ""} {
-		ctx := a2aAs(t.Context(), token)
+		ctx := a2atest.As(t.Context(), token)
 		for _, task := range []*a2a.Task{waiting, working} {
 			errs := map[string]error{}
 			_, errs["get"] = a.GetTask(ctx, &a2a.GetTaskRequest{ID: task.ID})
 			_, errs["cancel"] = a.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID})
-			_, errs["send"] = a.SendMessage(ctx, a2aSay("yes", task))
-			for _, errs["stream"] = range a.SendStreamingMessage(ctx, a2aSay("yes", task)) {
+			_, errs["send"] = a.SendMessage(ctx, a2atest.Say("yes", task))
+			for _, errs["stream"] = range a.SendStreamingMessage(ctx, a2atest.Say("yes", task)) {
 				break
 			}
 			for _, errs["subscribe"] = range a.SubscribeToTask(ctx, &a2a.SubscribeToTaskRequest{ID: task.ID}) {
@@ -725,23 +494,23 @@ func TestA2ATasksBelongToTheirCaller(t *testing.T) {
 		if list, err := a.ListTasks(ctx, &a2a.ListTasksRequest{ContextID: in.ContextID}); err != nil || list.TotalSize+len(list.Tasks) != 0 {
 			t.Errorf("list by %q: %+v, %v", token, list, err)
 		}
-		a2aEqual(t, a2aShow(a.send(ctx, a2aSay("recall", in), "")), "completed|recall")
+		check.Equal(t, a2atest.Show(a.Send(ctx, a2atest.Say("recall", in), "")), "completed|recall")
 	}
-	a.send(ann, a2aSay("recall", in), "completed|recall secret")
+	a.Send(ann, a2atest.Say("recall", in), "completed|recall secret")
 
-	limited := a2aAs(t.Context(), "ann:echo")
-	a2aEqual(t, a2aShow(a.send(limited, a2aSay("tools"), "")), "completed|tools echo")
-	a.send(limited, a2aSay("hold it"), `completed|unknown tool: "hold"`)
-	a.send(limited, a2aSay("yes", waiting), `completed|unknown tool: "approve"`) // the permissions of now count
+	limited := a2atest.As(t.Context(), "ann:echo")
+	check.Equal(t, a2atest.Show(a.Send(limited, a2atest.Say("tools"), "")), "completed|tools echo")
+	a.Send(limited, a2atest.Say("hold it"), `completed|unknown tool: "hold"`)
+	a.Send(limited, a2atest.Say("yes", waiting), `completed|unknown tool: "approve"`) // the permissions of now count
 }
 
 func TestA2AList(t *testing.T) {
 	t.Parallel()
-	a, ctx := a2aServe(t, toolmux.A2AConfig{}, toolmux.Options{}), t.Context()
+	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{}, toolmux.Options{}), t.Context()
 	for i := range 5 {
-		a.send(ctx, a2aSay(fmt.Sprint("echo ", i), a2a.TaskInfo{ContextID: fmt.Sprint("c", i%2)}), "completed")
+		a.Send(ctx, a2atest.Say(fmt.Sprint("echo ", i), a2a.TaskInfo{ContextID: fmt.Sprint("c", i%2)}), "completed")
 	}
-	a.send(ctx, a2aSay("question q"), "input_required")
+	a.Send(ctx, a2atest.Say("question q"), "input_required")
 	for want, req := range map[string]a2a.ListTasksRequest{
 		"6: input_required|q 1? completed|4; completed|3 completed|2; completed|1 completed|0;": {PageSize: 2, IncludeArtifacts: true},
 		"2: completed completed;": {ContextID: "c1"},
@@ -754,10 +523,10 @@ func TestA2AList(t *testing.T) {
 				t.Fatal(err)
 			}
 			for _, task := range list.Tasks {
-				got += " " + a2aShow(task)
+				got += " " + a2atest.Show(task)
 			}
 			if got, req.PageToken = got+";", list.NextPageToken; req.PageToken == "" {
-				a2aEqual(t, fmt.Sprint(list.TotalSize, ":", got), want)
+				check.Equal(t, fmt.Sprint(list.TotalSize, ":", got), want)
 				break
 			}
 		}
@@ -767,31 +536,31 @@ func TestA2AList(t *testing.T) {
 func TestA2ACancel(t *testing.T) {
 	t.Parallel()
 	store := toolmux.MemoryTaskStore(nil)
-	a, b := a2aServe(t, toolmux.A2AConfig{TaskStore: store}, toolmux.Options{}), a2aServe(t, toolmux.A2AConfig{TaskStore: store}, toolmux.Options{})
+	a, b := a2atest.Serve(t, toolmux.A2AConfig{TaskStore: store}, toolmux.Options{}), a2atest.Serve(t, toolmux.A2AConfig{TaskStore: store}, toolmux.Options{})
 	ctx := t.Context()
-	for _, through := range []*a2aAgent{a, b} {
-		task, stream := a2aFollow(t, a.SendStreamingMessage(ctx, a2aSay("hold it")))
-		a2aEqual(t, a2aReceive(t, a.held), "started")
+	for _, through := range []*a2atest.Agent{a, b} {
+		task, stream := a2aFollow(t, a.SendStreamingMessage(ctx, a2atest.Say("hold it")))
+		check.Equal(t, check.Receive(t, a.Held), "started")
 		_, elsewhere := a2aFollow(t, b.SubscribeToTask(ctx, &a2a.SubscribeToTaskRequest{ID: task.ID}))
 		for range 2 {
-			if got, err := through.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID}); err != nil || a2aShow(got) != "canceled" {
+			if got, err := through.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID}); err != nil || a2atest.Show(got) != "canceled" {
 				t.Fatalf("CancelTask: %v, %v", got, err)
 			}
 		}
-		a2aEqual(t, a2aReceive(t, a.held), "stopped")
-		a2aEqual(t, elsewhere(), "canceled")
+		check.Equal(t, check.Receive(t, a.Held), "stopped")
+		check.Equal(t, elsewhere(), "canceled")
 		if got := stream(); !strings.HasSuffix(got, ", canceled") {
 			t.Errorf("the stream had %q", got)
 		}
-		a2aEqual(t, a2aReceive(t, through.events).State, "canceled")
-		a2aEqual(t, len(a.events)+len(b.events), 0)
+		check.Equal(t, check.Receive(t, through.Events).State, "canceled")
+		check.Equal(t, len(a.Events)+len(b.Events), 0)
 	}
-	task := a.send(ctx, a2aSay("approve Pay"), "input_required")
+	task := a.Send(ctx, a2atest.Say("approve Pay"), "input_required")
 	_, _ = b.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID})
-	if _, err := a.SendMessage(ctx, a2aSay("yes", task)); !errors.Is(err, a2a.ErrUnsupportedOperation) {
+	if _, err := a.SendMessage(ctx, a2atest.Say("yes", task)); !errors.Is(err, a2a.ErrUnsupportedOperation) {
 		t.Errorf("answering a cancelled task: %v", err)
 	}
-	if _, err := a.CancelTask(ctx, &a2a.CancelTaskRequest{ID: a.send(ctx, a2aSay("echo"), "completed").ID}); !errors.Is(err, a2a.ErrTaskNotCancelable) {
+	if _, err := a.CancelTask(ctx, &a2a.CancelTaskRequest{ID: a.Send(ctx, a2atest.Say("echo"), "completed").ID}); !errors.Is(err, a2a.ErrTaskNotCancelable) {
 		t.Errorf("cancelling a completed task: %v", err)
 	}
 }
@@ -800,25 +569,25 @@ func TestA2AAnApprovalWorksOnce(t *testing.T) {
 	t.Parallel()
 	var payments atomic.Int32
 	config := toolmux.A2AConfig{TaskStore: storeOpen(t, t.TempDir(), nil)}
-	opts := toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("pay", "", func(ctx context.Context, _ a2aText) (int32, error) {
+	opts := toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("pay", "", func(ctx context.Context, _ a2atest.Text) (int32, error) {
 		if _, err := toolmux.Ask(ctx, toolmux.Request{Kind: toolmux.RequestApproval}); err != nil {
 			return 0, err
 		}
 		return payments.Add(1), nil
 	})}}
-	replicas := []*a2aAgent{a2aServe(t, config, opts), a2aServe(t, config, opts)}
-	task := replicas[0].send(t.Context(), a2aSay("pay"), "input_required")
+	replicas := []*a2atest.Agent{a2atest.Serve(t, config, opts), a2atest.Serve(t, config, opts)}
+	task := replicas[0].Send(t.Context(), a2atest.Say("pay"), "input_required")
 	var wg sync.WaitGroup
 	var refused atomic.Int32
 	for i := range 8 {
 		wg.Go(func() {
-			if _, err := replicas[i%2].SendMessage(t.Context(), a2aSay("yes", task)); errors.Is(err, a2a.ErrUnsupportedOperation) {
+			if _, err := replicas[i%2].SendMessage(t.Context(), a2atest.Say("yes", task)); errors.Is(err, a2a.ErrUnsupportedOperation) {
 				refused.Add(1)
 			}
 		})
 	}
 	wg.Wait()
-	a2aEqual(t, fmt.Sprint(payments.Load(), refused.Load()), "1 7")
+	check.Equal(t, fmt.Sprint(payments.Load(), refused.Load()), "1 7")
 }
 
 // An a2aFlakyStore fails while it is told to.
@@ -847,33 +616,33 @@ func (s *a2aFlakyStore) SaveTask(ctx context.Context, task *toolmux.StoredTask) 
 func TestA2AStoreTrouble(t *testing.T) {
 	t.Parallel()
 	store, ctx := &a2aFlakyStore{TaskStore: toolmux.MemoryTaskStore(nil)}, t.Context()
-	a := a2aServe(t, toolmux.A2AConfig{TaskStore: store}, toolmux.Options{})
+	a := a2atest.Serve(t, toolmux.A2AConfig{TaskStore: store}, toolmux.Options{})
 	store.badSaves.Store(1)
-	if _, err := a.SendMessage(ctx, a2aSay("hold it")); !errors.Is(err, a2a.ErrInternalError) || strings.Contains(err.Error(), "db.internal") || len(a.held) > 0 {
+	if _, err := a.SendMessage(ctx, a2atest.Say("hold it")); !errors.Is(err, a2a.ErrInternalError) || strings.Contains(err.Error(), "db.internal") || len(a.Held) > 0 {
 		t.Errorf("a task that was not stored: %v", err)
 	}
-	task := a.send(ctx, a2aAtOnce(a2aSay("hold it")), "working")
+	task := a.Send(ctx, a2atest.AtOnce(a2atest.Say("hold it")), "working")
 	store.badSaves.Store(2)
-	close(a.release)
-	a.await(task, "completed|it")
+	close(a.Release)
+	a.Await(task, "completed|it")
 
 	// A server that is cut off stops its tool, and another fails the task.
 	cutOff := &a2aFlakyStore{TaskStore: store.TaskStore}
-	b := a2aServe(t, toolmux.A2AConfig{TaskStore: cutOff, Lease: 300 * time.Millisecond}, toolmux.Options{})
-	task = b.send(ctx, a2aAtOnce(a2aSay("hold it")), "working")
-	a2aEqual(t, a2aReceive(t, b.held), "started")
+	b := a2atest.Serve(t, toolmux.A2AConfig{TaskStore: cutOff, Lease: 300 * time.Millisecond}, toolmux.Options{})
+	task = b.Send(ctx, a2atest.AtOnce(a2atest.Say("hold it")), "working")
+	check.Equal(t, check.Receive(t, b.Held), "started")
 	cutOff.leaseFails.Store(true)
-	a2aEqual(t, a2aReceive(t, b.held), "stopped")
-	a.await(task, "failed|The server that ran the task stopped")
+	check.Equal(t, check.Receive(t, b.Held), "stopped")
+	a.Await(task, "failed|The server that ran the task stopped")
 
 	for id, data := range map[string]string{"later": `{"version":2}`, "noise": `[]`, "hollow": `{"version":1,"task":{}}`} {
 		storePut(t, store, id, "input-required", data)
-		if _, err := a.SendMessage(ctx, a2aSay("yes", a2a.TaskInfo{TaskID: a2a.TaskID(id)})); !errors.Is(err, a2a.ErrInternalError) {
+		if _, err := a.SendMessage(ctx, a2atest.Say("yes", a2a.TaskInfo{TaskID: a2a.TaskID(id)})); !errors.Is(err, a2a.ErrInternalError) {
 			t.Errorf("%s: %v", id, err)
 		}
 	}
 	storePut(t, store, "broken", "working", `[]`)
-	a.await(&a2a.Task{ID: "broken"}, "failed")
+	a.Await(&a2a.Task{ID: "broken"}, "failed")
 	if list, err := a.ListTasks(ctx, &a2a.ListTasksRequest{}); err != nil || len(list.Tasks) != 3 {
 		t.Errorf("ListTasks beside damaged tasks: %+v, %v", list, err)
 	}
@@ -882,41 +651,41 @@ func TestA2AStoreTrouble(t *testing.T) {
 func TestA2AShutdown(t *testing.T) {
 	t.Parallel()
 	config, ctx := toolmux.A2AConfig{Store: "file:" + t.TempDir(), MaxRunning: 1}, t.Context()
-	a := a2aServe(t, config, toolmux.Options{})
-	waiting := a.send(ctx, a2aSay("question Name"), "input_required")
+	a := a2atest.Serve(t, config, toolmux.Options{})
+	waiting := a.Send(ctx, a2atest.Say("question Name"), "input_required")
 	_, subscriber := a2aFollow(t, a.SubscribeToTask(ctx, &a2a.SubscribeToTaskRequest{ID: waiting.ID}))
-	drained := a.send(ctx, a2aAtOnce(a2aSay("hold it")), "working")
-	if _, err := a.SendMessage(ctx, a2aSay("echo")); !strings.Contains(fmt.Sprint(err), "limit of 1 running") {
+	drained := a.Send(ctx, a2atest.AtOnce(a2atest.Say("hold it")), "working")
+	if _, err := a.SendMessage(ctx, a2atest.Say("echo")); !strings.Contains(fmt.Sprint(err), "limit of 1 running") {
 		t.Errorf("a task past the limit: %v", err)
 	}
 	stopped := make(chan error)
-	go func() { stopped <- a.server.Shutdown(ctx) }()
-	a2aEqual(t, subscriber(), "server error: the server is shutting down")
-	close(a.release)
-	a2aEqual(t, a2aReceive(t, stopped), nil)
+	go func() { stopped <- a.Server.Shutdown(ctx) }()
+	check.Equal(t, subscriber(), "server error: the server is shutting down")
+	close(a.Release)
+	check.Equal(t, check.Receive(t, stopped), nil)
 
-	a = a2aServe(t, config, toolmux.Options{})
-	cut := a.send(ctx, a2aAtOnce(a2aSay("hold it")), "working")
-	a2aEqual(t, a2aReceive(t, a.held), "started")
+	a = a2atest.Serve(t, config, toolmux.Options{})
+	cut := a.Send(ctx, a2atest.AtOnce(a2atest.Say("hold it")), "working")
+	check.Equal(t, check.Receive(t, a.Held), "started")
 	ended, end := context.WithCancel(ctx)
 	end()
-	if err := a.server.Shutdown(ended); !errors.Is(err, context.Canceled) || len(a.held) != 1 {
-		t.Errorf("Shutdown: %v, with %d tools stopped", err, len(a.held))
+	if err := a.Server.Shutdown(ended); !errors.Is(err, context.Canceled) || len(a.Held) != 1 {
+		t.Errorf("Shutdown: %v, with %d tools stopped", err, len(a.Held))
 	}
 
-	a = a2aServe(t, config, toolmux.Options{})
-	a.await(drained, "completed|it")
-	a.await(cut, "failed|The server shut down before the task finished.")
-	a.send(ctx, a2aSay("Ada", waiting), `completed|Name accept{"answer":"Ada"}`)
+	a = a2atest.Serve(t, config, toolmux.Options{})
+	a.Await(drained, "completed|it")
+	a.Await(cut, "failed|The server shut down before the task finished.")
+	a.Send(ctx, a2atest.Say("Ada", waiting), `completed|Name accept{"answer":"Ada"}`)
 }
 
 func BenchmarkA2ASend(b *testing.B) {
 	for _, size := range []int{10, 100_000, 4_000_000} {
 		for _, store := range []string{"memory", "file:" + b.TempDir()} {
 			b.Run(fmt.Sprint(store[:4], size), func(b *testing.B) {
-				a, text := a2aServe(b, toolmux.A2AConfig{Store: store}, toolmux.Options{}), "echo "+strings.Repeat("x", size)
+				a, text := a2atest.Serve(b, toolmux.A2AConfig{Store: store}, toolmux.Options{}), "echo "+strings.Repeat("x", size)
 				for b.Loop() {
-					a.send(b.Context(), a2aSay(text), "completed")
+					a.Send(b.Context(), a2atest.Say(text), "completed")
 				}
 			})
 		}
@@ -925,25 +694,25 @@ func BenchmarkA2ASend(b *testing.B) {
 
 func TestA2ADirectReplyStartsNoTask(t *testing.T) {
 	t.Parallel()
-	a, ctx := a2aServe(t, toolmux.A2AConfig{DirectReply: func(ctx context.Context, m *a2a.Message) string {
+	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{DirectReply: func(ctx context.Context, m *a2a.Message) string {
 		if m.Parts[0].Text() == "hello" {
 			return "hello, " + toolmux.CallerFrom(ctx).Name
 		}
 		return ""
-	}}, toolmux.Options{}), a2aAs(t.Context(), "ann")
+	}}, toolmux.Options{}), a2atest.As(t.Context(), "ann")
 	check := func(event a2a.Event, err error) {
 		t.Helper()
 		if m, ok := event.(*a2a.Message); !ok || m.Parts[0].Text() != "hello, ann" || m.ContextID == "" || err != nil {
 			t.Errorf("got %+v, %v", event, err)
 		}
 	}
-	check(a.SendMessage(ctx, a2aSay("hello")))
+	check(a.SendMessage(ctx, a2atest.Say("hello")))
 	events := 0
-	for event, err := range a.SendStreamingMessage(ctx, a2aSay("hello")) {
+	for event, err := range a.SendStreamingMessage(ctx, a2atest.Say("hello")) {
 		events++
 		check(event, err)
 	}
-	a.send(ctx, a2aSay("echo hi"), "completed|hi")
+	a.Send(ctx, a2atest.Say("echo hi"), "completed|hi")
 	if list, err := a.ListTasks(ctx, &a2a.ListTasksRequest{}); err != nil || len(list.Tasks) != 1 || events != 1 {
 		t.Errorf("got %+v, %v, and %d events", list, err, events)
 	}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/ask/seal"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -52,29 +54,29 @@ func TestWaitForAnswersInProcess(t *testing.T) {
 	var acted atomic.Int64
 	var asked []toolmux.RequestKind
 	answer := answerWith("me")
-	tk := openToolkit(t, toolmux.Options{
+	tk := kittest.Open(t, toolmux.Options{
 		Tools: []toolmux.Tool{askTwiceTool(&acted)}, Middleware: []toolmux.Middleware{approveFirst},
 		WaitFor: func(_ context.Context, r toolmux.Request) (toolmux.Answer, error) {
 			asked = append(asked, r.Kind)
 			return answer, nil
 		},
 	})
-	wantSame(t, outcomeOf(tk.Execute(t.Context(), "pay", nil)), `{"answer":"me"}{"answer":"me"}`)
-	wantSame(t, asked, "[approval question question]")
+	check.Same(t, kittest.Outcome(tk.Execute(t.Context(), "pay", nil)), `{"answer":"me"}{"answer":"me"}`)
+	check.Same(t, asked, "[approval question question]")
 	answer = toolmux.Answer{}
-	wantSame(t, outcomeOf(tk.Execute(t.Context(), "pay", nil)), "error: not approved: cancel")
+	check.Same(t, kittest.Outcome(tk.Execute(t.Context(), "pay", nil)), "error: not approved: cancel")
 	answer = toolmux.Answer{Action: toolmux.Accept, Content: json.RawMessage(`{"answer":5}`)}
-	wantPart(t, outcomeOf(tk.Execute(t.Context(), "pay", nil)), "the answer does not fit the request", "answer")
-	wantSame(t, acted.Load(), "1")
+	check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), "pay", nil)), "the answer does not fit the request", "answer")
+	check.Same(t, acted.Load(), "1")
 }
 
 func TestPendingCallResumesInAnotherToolkit(t *testing.T) {
 	var acted atomic.Int64
 	open := func() *toolmux.Toolkit {
-		return openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{askTwiceTool(&acted)}, Middleware: []toolmux.Middleware{approveFirst}})
+		return kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{askTwiceTool(&acted)}, Middleware: []toolmux.Middleware{approveFirst}})
 	}
 	result, err := open().Execute(t.Context(), "pay", nil)
-	wantPart(t, outcomeOf(result, err), "error: ", "nobody to ask: Run pay?")
+	check.Holds(t, kittest.Outcome(result, err), "error: ", "nobody to ask: Run pay?")
 	if !errors.Is(result.Err(), toolmux.ErrPending) {
 		t.Errorf("Err: got %v", result.Err())
 	}
@@ -88,22 +90,22 @@ func TestPendingCallResumesInAnotherToolkit(t *testing.T) {
 		if result, err = tk.Resume(t.Context(), &stored, answerWith(fmt.Sprint(i))); err != nil {
 			t.Fatal(err)
 		}
-		wantPart(t, outcomeOf(tk.Resume(t.Context(), &stored, answerWith("again"))), "resumed already")
+		check.Holds(t, kittest.Outcome(tk.Resume(t.Context(), &stored, answerWith("again"))), "resumed already")
 	}
-	wantSame(t, outcomeOf(result, nil), `{"answer":"1"}{"answer":"2"}`)
-	wantSame(t, fmt.Sprint(acted.Load(), result.Pending() == nil), "1 true")
-	wantPart(t, outcomeOf(open().Resume(t.Context(), &toolmux.Pending{Tool: "pay", State: json.RawMessage(`{"v":2}`)}, answerWith(""))), "later version")
+	check.Same(t, kittest.Outcome(result, nil), `{"answer":"1"}{"answer":"2"}`)
+	check.Same(t, fmt.Sprint(acted.Load(), result.Pending() == nil), "1 true")
+	check.Holds(t, kittest.Outcome(open().Resume(t.Context(), &toolmux.Pending{Tool: "pay", State: json.RawMessage(`{"v":2}`)}, answerWith(""))), "later version")
 }
 
 func TestAnswerServesOnlyTheRequestThatWasShown(t *testing.T) {
 	files := 3
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("clean", func(ctx context.Context) (string, error) {
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("clean", func(ctx context.Context) (string, error) {
 		_, err := toolmux.Ask(ctx, toolmux.Request{Kind: toolmux.RequestApproval, Message: fmt.Sprintf("Delete %d files?", files)})
 		return "deleted", err
 	})}})
 	result, _ := tk.Execute(t.Context(), "clean", nil)
 	files = 3000
-	wantPart(t, outcomeOf(tk.Resume(t.Context(), result.Pending(), toolmux.Answer{Action: toolmux.Accept})), "Delete 3000 files?")
+	check.Holds(t, kittest.Outcome(tk.Resume(t.Context(), result.Pending(), toolmux.Answer{Action: toolmux.Accept})), "Delete 3000 files?")
 }
 
 func TestOneApprovalRunsANestedCallOnce(t *testing.T) {
@@ -124,15 +126,15 @@ func TestOneApprovalRunsANestedCallOnce(t *testing.T) {
 		}
 		return toolmux.TextResult(receipts), nil
 	})
-	tk = openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{pay, payAll}, Middleware: []toolmux.Middleware{approveFirst}})
+	tk = kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{pay, payAll}, Middleware: []toolmux.Middleware{approveFirst}})
 	ctx := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ann", RateLimit: 1}) // all of it is one call
 	result, err := tk.Execute(ctx, "pay_all", nil)
-	wantPart(t, outcomeOf(tk.Resume(t.Context(), result.Pending(), answerWith(""))), `belongs to the caller "ann"`)
+	check.Holds(t, kittest.Outcome(tk.Resume(t.Context(), result.Pending(), answerWith(""))), `belongs to the caller "ann"`)
 	approvals := 0
 	for ; err == nil && result.Pending() != nil; approvals++ {
 		result, err = tk.Resume(ctx, result.Pending(), answerWith(""))
 	}
-	wantSame(t, fmt.Sprint(approvals, paid, outcomeOf(result, err)), "4 [a b a]receipt 1;receipt 2;receipt 3;")
+	check.Same(t, fmt.Sprint(approvals, paid, kittest.Outcome(result, err)), "4 [a b a]receipt 1;receipt 2;receipt 3;")
 }
 
 // approving asks before each call of one tool.
@@ -165,20 +167,20 @@ func TestResumingRepeatsNoNestedCall(t *testing.T) {
 		return receipt, nil
 	})
 	opts := toolmux.Options{Tools: []toolmux.Tool{order, pay, echoTool}, Middleware: []toolmux.Middleware{approving("echo")}}
-	tk = openToolkit(t, opts)
+	tk = kittest.Open(t, opts)
 	paused, _ := tk.Execute(t.Context(), "order", nil)
-	wantSame(t, outcomeOf(tk.Resume(t.Context(), paused.Pending(), accepted)), "paid and shipped")
-	wantSame(t, payments.Load(), "1")
+	check.Same(t, kittest.Outcome(tk.Resume(t.Context(), paused.Pending(), accepted)), "paid and shipped")
+	check.Same(t, payments.Load(), "1")
 
 	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.New, "", answering("ann"))
-	wantSame(t, callMCP(t.Context(), session, "order", nil), "paid and shipped")
-	wantSame(t, payments.Load(), "2")
+	check.Same(t, callMCP(t.Context(), session, "order", nil), "paid and shipped")
+	check.Same(t, payments.Load(), "2")
 
 	// Where a result is too large to keep, the call does not pause.
 	receipt = strings.Repeat("x", 9<<20)
 	result, err := tk.Execute(t.Context(), "order", nil)
-	wantPart(t, outcomeOf(result, err), "can't stop for an answer")
-	wantSame(t, result.Pending(), "<nil>")
+	check.Holds(t, kittest.Outcome(result, err), "can't stop for an answer")
+	check.Same(t, result.Pending(), "<nil>")
 
 	// A process that can wait for answers keeps to the journal too.
 	receipt = "paid"
@@ -186,9 +188,9 @@ func TestResumingRepeatsNoNestedCall(t *testing.T) {
 	opts.WaitFor = func(context.Context, toolmux.Request) (toolmux.Answer, error) {
 		return toolmux.Answer{}, errors.New("asked again")
 	}
-	tk = openToolkit(t, opts)
-	wantSame(t, outcomeOf(tk.Resume(t.Context(), paused.Pending(), accepted)), "paid and shipped")
-	wantSame(t, payments.Load(), "4")
+	tk = kittest.Open(t, opts)
+	check.Same(t, kittest.Outcome(tk.Resume(t.Context(), paused.Pending(), accepted)), "paid and shipped")
+	check.Same(t, payments.Load(), "4")
 }
 
 func TestMiddlewareSeesAPendingCall(t *testing.T) {
@@ -203,11 +205,11 @@ func TestMiddlewareSeesAPendingCall(t *testing.T) {
 			return result, err
 		}
 	}
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{askTwiceTool(new(atomic.Int64))}, Middleware: []toolmux.Middleware{watching, approveFirst}})
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{askTwiceTool(new(atomic.Int64))}, Middleware: []toolmux.Middleware{watching, approveFirst}})
 	result, _ := tk.Execute(t.Context(), "pay", nil)
 	result, _ = tk.Resume(t.Context(), result.Pending(), accepted)
-	wantSame(t, seen, "[pay: Run pay? pay: Who?]") // the question of a middleware, and that of the tool
-	wantSame(t, result.Pending().Request.Message, "Who?")
+	check.Same(t, seen, "[pay: Run pay? pay: Who?]") // the question of a middleware, and that of the tool
+	check.Same(t, result.Pending().Request.Message, "Who?")
 	_, _ = tk.Execute(t.Context(), "pay", nil)
 	if ids[0] != ids[1] || ids[1] == ids[2] {
 		t.Errorf("the ids of two runs of a call, and of another call, are %v", ids)
@@ -217,7 +219,7 @@ func TestMiddlewareSeesAPendingCall(t *testing.T) {
 func TestNobodyIsAskedAboutArgumentsThatAreRefused(t *testing.T) {
 	asked, schema := 0, json.RawMessage(`{"properties":{"text":{"type":"string"}}}`)
 	raw, _ := toolmux.RawTool(toolmux.ToolInfo{Name: "raw", InputSchema: schema}, func(context.Context, json.RawMessage) (*toolmux.Result, error) { return nil, nil })
-	tk := openToolkit(t, toolmux.Options{
+	tk := kittest.Open(t, toolmux.Options{
 		Tools: []toolmux.Tool{echoTool, raw}, Middleware: []toolmux.Middleware{approveFirst},
 		Config: &toolmux.Config{HTTP: map[string]toolmux.HTTPConfig{"get": {URL: webServer(t, webEcho), InputSchema: schema}}},
 		WaitFor: func(context.Context, toolmux.Request) (toolmux.Answer, error) {
@@ -226,18 +228,18 @@ func TestNobodyIsAskedAboutArgumentsThatAreRefused(t *testing.T) {
 		},
 	})
 	for _, name := range []string{"echo", "raw", "get"} {
-		wantPart(t, outcomeOf(tk.Execute(t.Context(), name, []byte(`{"text":5}`))), "error: invalid arguments", "text")
+		check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), name, []byte(`{"text":5}`))), "error: invalid arguments", "text")
 	}
-	wantSame(t, asked, "0")
-	wantSame(t, outcomeOf(tk.Execute(t.Context(), "echo", []byte(`{"text":"hi"}`))), "hi")
-	wantSame(t, asked, "1")
+	check.Same(t, asked, "0")
+	check.Same(t, kittest.Outcome(tk.Execute(t.Context(), "echo", []byte(`{"text":"hi"}`))), "hi")
+	check.Same(t, asked, "1")
 }
 
 func TestCopiesOfAPendingCallResumeOnce(t *testing.T) {
 	opts := toolmux.Options{Tools: []toolmux.Tool{toolSaying("pay", "paid")}, Middleware: []toolmux.Middleware{approveFirst}}
-	alone := openToolkit(t, opts)
+	alone := kittest.Open(t, opts)
 	opts.Ledger = new(seal.Memory)
-	for _, pair := range [][2]*toolmux.Toolkit{{alone, alone}, {openToolkit(t, opts), openToolkit(t, opts)}} {
+	for _, pair := range [][2]*toolmux.Toolkit{{alone, alone}, {kittest.Open(t, opts), kittest.Open(t, opts)}} {
 		for range 2 { // another call with the same arguments is no copy
 			result, _ := pair[0].Execute(t.Context(), "pay", nil)
 			stored, _ := json.Marshal(result.Pending())
@@ -246,13 +248,13 @@ func TestCopiesOfAPendingCallResumeOnce(t *testing.T) {
 				if err := json.Unmarshal(stored, &p); err != nil {
 					t.Fatal(err)
 				}
-				return outcomeOf(tk.Resume(ctx, &p, accepted))
+				return kittest.Outcome(tk.Resume(ctx, &p, accepted))
 			}
 			ended, cancel := context.WithCancel(t.Context())
 			cancel()
-			wantSame(t, resume(ended, pair[0]), "Go error: context canceled")
-			wantSame(t, resume(t.Context(), pair[0]), "paid")
-			wantPart(t, resume(t.Context(), pair[1]), "has been resumed already")
+			check.Same(t, resume(ended, pair[0]), "Go error: context canceled")
+			check.Same(t, resume(t.Context(), pair[0]), "paid")
+			check.Holds(t, resume(t.Context(), pair[1]), "has been resumed already")
 		}
 	}
 }
@@ -265,13 +267,13 @@ func TestEachWaitForGetsItsOwnQuestions(t *testing.T) {
 			return toolmux.Answer{Action: toolmux.Decline}, nil
 		}
 	}
-	tk := openToolkit(t, toolmux.Options{
-		Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"s": gatewayUpstream(mcptest.Options{})}},
+	tk := kittest.Open(t, toolmux.Options{
+		Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"s": kittest.Stdio(mcptest.Options{})}},
 		Tools:  []toolmux.Tool{askTwiceTool(new(atomic.Int64))}, WaitFor: as("toolkit"), Load: toolmux.LoadOptions{WaitFor: as("load")},
 	})
 	for _, name := range []string{"s_elicit", "pay"} {
 		_, _ = tk.Execute(t.Context(), name, nil)
 	}
 	loopRun(t, &toolmux.Client{Toolkit: tk, Model: loopModel("s_elicit"), WaitFor: as("client")}, toolmux.Input{Prompt: "go"})
-	wantSame(t, asked, "[load toolkit toolkit client]")
+	check.Same(t, asked, "[load toolkit toolkit client]")
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -35,8 +37,8 @@ func (s shouting) Execute(ctx context.Context, args json.RawMessage) (*toolmux.R
 
 func TestAWrapperReplacesItsToolAndRunsIt(t *testing.T) {
 	var seen []string
-	tk := openToolkit(t, toolmux.Options{Middleware: []toolmux.Middleware{noting(&seen)}, Config: &toolmux.Config{
-		MCPServers: map[string]toolmux.ServerConfig{"s": gatewayUpstream(mcptest.Options{Only: []string{"echo"}})},
+	tk := kittest.Open(t, toolmux.Options{Middleware: []toolmux.Middleware{noting(&seen)}, Config: &toolmux.Config{
+		MCPServers: map[string]toolmux.ServerConfig{"s": kittest.Stdio(mcptest.Options{Only: []string{"echo"}})},
 		HTTP:       map[string]toolmux.HTTPConfig{"get": {URL: webServer(t, webEcho)}},
 		Builtins:   &toolmux.BuiltinOptions{Root: filesWrite(t, map[string]string{"a": "hi"}), Tools: map[string]bool{"read": true}},
 	}})
@@ -46,19 +48,19 @@ func TestAWrapperReplacesItsToolAndRunsIt(t *testing.T) {
 			t.Fatal(err)
 		}
 		seen = nil
-		wantPart(t, outcomeOf(tk.Execute(t.Context(), name, []byte(args))), "HI")
-		wantSame(t, seen, "["+name+"]")
-		wantPart(t, outcomeOf(original.Execute(t.Context(), []byte(args))), "hi")
+		check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), name, []byte(args))), "HI")
+		check.Same(t, seen, "["+name+"]")
+		check.Holds(t, kittest.Outcome(original.Execute(t.Context(), []byte(args))), "hi")
 	}
-	wantSame(t, slices.Sorted(slices.Values(namesOfTools(tk.Tools()))), "[get read s_echo]")
+	check.Same(t, slices.Sorted(slices.Values(kittest.Names(tk.Tools()))), "[get read s_echo]")
 }
 
 func TestAToolThatCallsItselfWithoutEndFails(t *testing.T) {
 	var tk *toolmux.Toolkit
-	tk = openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("again", "", func(ctx context.Context, _ struct{}) (*toolmux.Result, error) {
+	tk = kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("again", "", func(ctx context.Context, _ struct{}) (*toolmux.Result, error) {
 		return tk.Execute(ctx, "again", nil)
 	})}})
-	wantPart(t, outcomeOf(tk.Execute(t.Context(), "again", nil)), "error: ", "nested more than 100 deep")
+	check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), "again", nil)), "error: ", "nested more than 100 deep")
 }
 
 // A nosyTool looks at its toolkit when it is asked for its info.
@@ -69,16 +71,16 @@ type nosyTool struct {
 
 func (n nosyTool) Info() toolmux.ToolInfo {
 	info := n.Tool.Info()
-	info.Description = fmt.Sprint(namesOfTools(n.tk.Tools()), n.tk.MCPStatus())
+	info.Description = fmt.Sprint(kittest.Names(n.tk.Tools()), n.tk.MCPStatus())
 	return info
 }
 
 func TestInfoMayUseTheToolkit(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{boomTool}})
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{boomTool}})
 	if err := tk.Register(nosyTool{echoTool, tk}); err != nil {
 		t.Fatal(err)
 	}
-	wantSame(t, tk.Tools()[1].Info().Description, "[boom] map[]")
+	check.Same(t, tk.Tools()[1].Info().Description, "[boom] map[]")
 }
 
 func TestAMiddlewareNamesOneCaller(t *testing.T) {
@@ -87,7 +89,7 @@ func TestAMiddlewareNamesOneCaller(t *testing.T) {
 	note := func(ctx context.Context) {
 		seen = append(seen, toolmux.CallFrom(ctx).Caller.Name, toolmux.CallerFrom(ctx).Name)
 	}
-	tk := openToolkit(t, toolmux.Options{
+	tk := kittest.Open(t, toolmux.Options{
 		Tools: []toolmux.Tool{toolNamed("who", func(ctx context.Context) (string, error) {
 			note(ctx)
 			return "ran", nil
@@ -109,9 +111,9 @@ func TestAMiddlewareNamesOneCaller(t *testing.T) {
 	})
 	asAnn := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ann", Tools: []string{"*"}})
 	bob = toolmux.Caller{Name: "bob", Tools: []string{"who"}, RateLimit: 1}
-	wantSame(t, outcomeOf(tk.Execute(asAnn, "who", nil)), "ran")
-	wantSame(t, seen, "[bob bob bob bob bob]")
-	wantPart(t, outcomeOf(tk.Execute(asAnn, "who", nil)), "the limit of 1 calls a minute")
+	check.Same(t, kittest.Outcome(tk.Execute(asAnn, "who", nil)), "ran")
+	check.Same(t, seen, "[bob bob bob bob bob]")
+	check.Holds(t, kittest.Outcome(tk.Execute(asAnn, "who", nil)), "the limit of 1 calls a minute")
 	bob = toolmux.Caller{Name: "bob", Tools: []string{}}
-	wantPart(t, outcomeOf(tk.Execute(asAnn, "who", nil)), "unknown tool")
+	check.Holds(t, kittest.Outcome(tk.Execute(asAnn, "who", nil)), "unknown tool")
 }

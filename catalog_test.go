@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -32,7 +34,7 @@ func TestMCPNames(t *testing.T) {
 		return toolmux.ServerConfig{Prefix: prefix, URL: mcptest.Options{Only: []string{}, Extra: tools}.Serve(t)}
 	}
 	long := strings.Repeat("x", 70)
-	tk := loadKit(t, loadServers{
+	tk := kittest.Load(t, kittest.Servers{
 		"a":         offering(nil, "b_c", "b_d", "x.y", "x_y", long),
 		"a_b":       offering(nil, "c"),
 		"1 my/srv":  offering(nil, "t"),
@@ -48,7 +50,7 @@ func TestMCPNames(t *testing.T) {
 		t.Errorf("got  %v\nwant %v", got, want)
 	}
 	for _, tool := range tk.Tools() {
-		if got := loadCall(t.Context(), tk, tool.Info().Name, `{}`); got != tool.Info().OriginalName {
+		if got := kittest.Call(t.Context(), tk, tool.Info().Name, `{}`); got != tool.Info().OriginalName {
 			t.Errorf("%s ran %s", tool.Info().Name, got)
 		}
 	}
@@ -59,7 +61,7 @@ func TestMCPNamesIgnoreWhoAnswersFirst(t *testing.T) {
 	t.Parallel()
 	for _, slow := range []string{"first", "second"} {
 		for _, background := range []bool{false, true} {
-			servers := loadServers{}
+			servers := kittest.Servers{}
 			for _, name := range []string{"first", "second"} {
 				o := mcptest.Options{Only: []string{"echo"}}
 				if name == slow {
@@ -67,8 +69,8 @@ func TestMCPNamesIgnoreWhoAnswersFirst(t *testing.T) {
 				}
 				servers[name] = toolmux.ServerConfig{Command: mcptest.Command(), Args: o.Args(), Prefix: new("")}
 			}
-			tk := loadKit(t, servers, toolmux.LoadOptions{Background: background})
-			mcptest.Eventually(t, "both are listed", func() bool { return len(tk.Tools()) == 2 })
+			tk := kittest.Load(t, servers, toolmux.LoadOptions{Background: background})
+			check.Eventually(t, func() bool { return len(tk.Tools()) == 2 })
 			if got := fmt.Sprint(loadOrigins(tk)); got != "map[first/echo:echo second/echo:echo#]" {
 				t.Errorf("with %s slow, background %v: %s", slow, background, got)
 			}
@@ -79,13 +81,13 @@ func TestMCPNamesIgnoreWhoAnswersFirst(t *testing.T) {
 func TestMCPNamesSurviveALateServer(t *testing.T) {
 	t.Parallel()
 	needs := filepath.Join(t.TempDir(), "needed")
-	late, early := loadStdio(mcptest.Options{Only: []string{"echo"}, Needs: needs}), loadStdio(mcptest.Options{Only: []string{"echo"}})
+	late, early := kittest.Stdio(mcptest.Options{Only: []string{"echo"}, Needs: needs}), kittest.Stdio(mcptest.Options{Only: []string{"echo"}})
 	late.Prefix, early.Prefix = new(""), new("")
-	tk := loadKit(t, loadServers{"a": late, "b": early}, toolmux.LoadOptions{Retry: true})
-	loadWant(t, loadOrigins(tk), "map[b/echo:echo]")
+	tk := kittest.Load(t, kittest.Servers{"a": late, "b": early}, toolmux.LoadOptions{Retry: true})
+	check.Holds(t, loadOrigins(tk), "map[b/echo:echo]")
 	_ = os.WriteFile(needs, nil, 0o600)
-	mcptest.Eventually(t, "both are listed", func() bool { return len(tk.Tools()) == 2 })
-	loadWant(t, loadOrigins(tk), "map[a/echo:echo# b/echo:echo]")
+	check.Eventually(t, func() bool { return len(tk.Tools()) == 2 })
+	check.Holds(t, loadOrigins(tk), "map[a/echo:echo# b/echo:echo]")
 }
 
 func TestMCPNamesLoseNoTool(t *testing.T) {
@@ -98,7 +100,7 @@ func TestMCPNamesLoseNoTool(t *testing.T) {
 		}
 		return b.String()
 	}
-	servers, total := loadServers{}, 0
+	servers, total := kittest.Servers{}, 0
 	for range 15 {
 		var tools []string
 		for range 30 {
@@ -114,7 +116,7 @@ func TestMCPNamesLoseNoTool(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer source.Close()
-	names := loadNames(source.Tools())
+	names := kittest.Names(source.Tools())
 	if unique := slices.Compact(slices.Sorted(slices.Values(names))); len(unique) != total {
 		t.Errorf("%d names for %d tools", len(unique), total)
 	}

@@ -19,23 +19,14 @@ import (
 	"unicode/utf8"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/internal/testing/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
-func loopNew(t testing.TB, opts toolmux.Options) *toolmux.Toolkit {
-	t.Helper()
-	tk, err := toolmux.New(t.Context(), opts)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { tk.Close() })
-	return tk
-}
-
 func loopToolkit(t testing.TB, tools ...toolmux.Tool) *toolmux.Toolkit {
 	t.Helper()
-	return loopNew(t, toolmux.Options{Tools: tools})
+	return kittest.Open(t, toolmux.Options{Tools: tools})
 }
 
 func loopAdd() toolmux.Tool {
@@ -255,7 +246,7 @@ func TestClientTakesModelAndSkillsFromTheConfig(t *testing.T) {
 	}
 	server := modeltest.Start(t, "openai", modeltest.Turns(llmTurn{Text: "Hi."}))
 	config := &toolmux.Config{Skills: []string{filepath.Dir(dir)}, LLM: &toolmux.LLMConfig{BaseURL: server.URL, Model: "m"}}
-	client := &toolmux.Client{Toolkit: loopNew(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{loopAdd()}}), System: "Be brief."}
+	client := &toolmux.Client{Toolkit: kittest.Open(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{loopAdd()}}), System: "Be brief."}
 	for _, client.Search = range []bool{false, true} {
 		loopRun(t, client, toolmux.Input{Prompt: "Hi."})
 		if r := server.Requests()[len(server.Requests())-1]; !strings.HasPrefix(r.System, "Be brief.\n\n") || !strings.Contains(r.System, "Makes tea.") || !slices.Contains(r.Tools, "skill") {
@@ -283,8 +274,8 @@ func TestClientClosesTheConnectionsOfTheConfigsModel(t *testing.T) {
 	server.Start()
 	defer server.Close()
 	config := &toolmux.Config{LLM: &toolmux.LLMConfig{Style: "anthropic", BaseURL: server.URL, Model: "m"}}
-	loopRun(t, &toolmux.Client{Toolkit: loopNew(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{loopAdd()}})}, toolmux.Input{Prompt: "Add."})
-	mcptest.Eventually(t, "the connections close", func() bool { return closed.Load() == opened.Load() })
+	loopRun(t, &toolmux.Client{Toolkit: kittest.Open(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{loopAdd()}})}, toolmux.Input{Prompt: "Add."})
+	check.Eventually(t, func() bool { return closed.Load() == opened.Load() })
 }
 
 func TestClientSearch(t *testing.T) {
@@ -329,7 +320,7 @@ func TestClientGivesAToolItsOwnArgumentNames(t *testing.T) {
 			name := regexp.MustCompile(`"properties":\{("[^"]*")`).FindSubmatch(r.Body)[1]
 			return llmTurn{Calls: llmCalls("odd", fmt.Sprintf(`{%s:12345678901234567890}`, name))}
 		})
-		tk := loopNew(t, toolmux.Options{Tools: []toolmux.Tool{tool}, Config: &toolmux.Config{LLM: &toolmux.LLMConfig{Style: style, BaseURL: server.URL, Model: "m"}}})
+		tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{tool}, Config: &toolmux.Config{LLM: &toolmux.LLMConfig{Style: style, BaseURL: server.URL, Model: "m"}}})
 		if got := loopRun(t, &toolmux.Client{Toolkit: tk}, toolmux.Input{Prompt: "Go."}).Text; got != `{"$top":12345678901234567890}` {
 			t.Errorf("%s: the tool got %s", style, got)
 		}

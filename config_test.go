@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
 func ExampleParseConfig() {
@@ -335,7 +336,7 @@ func TestUnmarshalReadsAsParseConfigDoes(t *testing.T) {
 		t.Fatal(err)
 	}
 	inConfig := host.Config.MCPServers["s"]
-	wantSame(t, []string{inConfig.Command, host.Server.Command, host.HTTP.URL}, "[db db ${TOOL}]")
-	wantSame(t, []time.Duration{inConfig.Timeout, host.Server.Timeout, host.Agent.Timeout, host.HTTP.Timeout, host.LLM.Timeout}, "[30s 30s 30s 30s 30s]")
-	wantPart(t, json.Unmarshal([]byte(`{"comand": "db"}`), &host.Server), `did you mean "command"`)
+	check.Same(t, []string{inConfig.Command, host.Server.Command, host.HTTP.URL}, "[db db ${TOOL}]")
+	check.Same(t, []time.Duration{inConfig.Timeout, host.Server.Timeout, host.Agent.Timeout, host.HTTP.Timeout, host.LLM.Timeout}, "[30s 30s 30s 30s 30s]")
+	check.Holds(t, json.Unmarshal([]byte(`{"comand": "db"}`), &host.Server), `did you mean "command"`)
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
@@ -56,7 +57,7 @@ func TestConversationResumesFromJSONWithoutRunningFinishedCalls(t *testing.T) {
 func TestConversationResumesAnMCPServersQuestion(t *testing.T) {
 	for _, era := range []string{mcptest.Old, mcptest.New} {
 		servers := map[string]toolmux.ServerConfig{"s": {Command: mcptest.Command(), Args: mcptest.Options{Era: era}.Args()}}
-		tk := loopNew(t, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}})
+		tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}})
 		client := &toolmux.Client{Toolkit: tk, Model: loopModel(`s_elicit {"text":"who"}`)}
 		_, result, err := loopStream(t.Context(), client, toolmux.Input{Prompt: "Go."})
 		if err != nil || result.Stop != toolmux.StopPending {
@@ -78,7 +79,7 @@ func TestConversationResumesWithTheSameArgumentBytes(t *testing.T) {
 			return next(ctx, call)
 		}
 	}
-	tk := loopNew(t, toolmux.Options{Tools: loopMany(1), Middleware: []toolmux.Middleware{quote}})
+	tk := kittest.Open(t, toolmux.Options{Tools: loopMany(1), Middleware: []toolmux.Middleware{quote}})
 	client := &toolmux.Client{Toolkit: tk, Model: loopModel(`tool0 {"command": "a && b > c"}`)}
 	conv := loopReload(t, loopRun(t, client, toolmux.Input{Prompt: "Go."}).Conversation)
 	if result := loopRun(t, client, toolmux.Input{Conversation: conv, Answer: loopYes}); result.Stop != toolmux.StopDone {

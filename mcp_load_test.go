@@ -29,58 +29,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
-
-type loadServers = map[string]toolmux.ServerConfig
-
-func loadStdio(o mcptest.Options) toolmux.ServerConfig {
-	return toolmux.ServerConfig{Command: mcptest.Command(), Args: o.Args()}
-}
-
-func loadJournal(t testing.TB) string { return filepath.Join(t.TempDir(), "journal") }
-
-func loadKit(t testing.TB, servers loadServers, opts toolmux.LoadOptions) *toolmux.Toolkit {
-	t.Helper()
-	if opts.TokenDir == "" {
-		opts.TokenDir = t.TempDir()
-	}
-	tk, err := toolmux.New(t.Context(), toolmux.Options{Config: &toolmux.Config{MCPServers: servers}, Load: opts})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { tk.Close() })
-	return tk
-}
-
-// loadCall returns the text of a result, with "error: " before that of an error result.
-func loadCall(ctx context.Context, tk *toolmux.Toolkit, name, args string) string {
-	result, err := tk.Execute(ctx, name, json.RawMessage(args))
-	switch {
-	case err != nil:
-		return "failed: " + err.Error()
-	case result.IsError():
-		return "error: " + result.Text()
-	}
-	return result.Text()
-}
-
-func loadWant(t testing.TB, got any, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if text := fmt.Sprint(got); !strings.Contains(text, part) {
-			t.Errorf("got %.600q, want it to hold %q", text, part)
-		}
-	}
-}
-
-func loadNames(tools []toolmux.Tool) []string {
-	var names []string
-	for _, tool := range tools {
-		names = append(names, tool.Info().Name)
-	}
-	return names
-}
 
 // loadLog is a log that a test can read.
 type loadLog struct {
@@ -110,12 +62,12 @@ func loadEachWire(t *testing.T, base mcptest.Options, test func(t *testing.T, co
 	for _, wire := range []string{"new stdio", "old stdio", "new http", "old http", "new http json", "old http json", "old sse"} {
 		t.Run(wire, func(t *testing.T) {
 			o := base
-			o.Era, o.JSON, o.SSE, o.Journal = mcptest.Old, strings.HasSuffix(wire, "json"), strings.HasSuffix(wire, "sse"), loadJournal(t)
+			o.Era, o.JSON, o.SSE, o.Journal = mcptest.Old, strings.HasSuffix(wire, "json"), strings.HasSuffix(wire, "sse"), kittest.Journal(t)
 			if strings.HasPrefix(wire, "new") {
 				o.Era = mcptest.New
 			}
 			if strings.HasSuffix(wire, "stdio") {
-				test(t, loadStdio(o), o)
+				test(t, kittest.Stdio(o), o)
 			} else {
 				test(t, toolmux.ServerConfig{URL: o.Serve(t)}, o)
 			}
@@ -125,7 +77,7 @@ func loadEachWire(t *testing.T, base mcptest.Options, test func(t *testing.T, co
 
 func TestLoadMCPCarriesCalls(t *testing.T) {
 	loadEachWire(t, mcptest.Options{PageSize: 4}, func(t *testing.T, config toolmux.ServerConfig, o mcptest.Options) {
-		tk := loadKit(t, loadServers{"s": config}, toolmux.LoadOptions{WaitFor: func(_ context.Context, r toolmux.Request) (toolmux.Answer, error) {
+		tk := kittest.Load(t, kittest.Servers{"s": config}, toolmux.LoadOptions{WaitFor: func(_ context.Context, r toolmux.Request) (toolmux.Answer, error) {
 			if r.URL != "" {
 				return toolmux.Answer{Action: toolmux.Decline}, nil
 			}
@@ -135,16 +87,16 @@ func TestLoadMCPCarriesCalls(t *testing.T) {
 		if status := tk.MCPStatus()["s"]; status.State != toolmux.StateConnected || status.Err != nil {
 			t.Fatalf("status %v", status)
 		}
-		loadWant(t, loadNames(tk.Tools()), "s_crash", "s_visited")
-		loadWant(t, loadCall(ctx, tk, "s_echo", "{\r\n \"text\": \"a\\nb é\"\n}"), "a\nb é")
-		loadWant(t, loadCall(ctx, tk, "s_elicit", `{"text":"who","count":2}`), "accept who!")
-		loadWant(t, loadCall(ctx, tk, "s_elicit", `{"text":"go","url":"http://127.0.0.1/page"}`), "decline")
-		loadWant(t, loadCall(ctx, tk, "s_inspect", `{"region":" é","n":9007199254740993}`), "9007199254740993")
+		check.Holds(t, kittest.Names(tk.Tools()), "s_crash", "s_visited")
+		check.Holds(t, kittest.Call(ctx, tk, "s_echo", "{\r\n \"text\": \"a\\nb é\"\n}"), "a\nb é")
+		check.Holds(t, kittest.Call(ctx, tk, "s_elicit", `{"text":"who","count":2}`), "accept who!")
+		check.Holds(t, kittest.Call(ctx, tk, "s_elicit", `{"text":"go","url":"http://127.0.0.1/page"}`), "decline")
+		check.Holds(t, kittest.Call(ctx, tk, "s_inspect", `{"region":" é","n":9007199254740993}`), "9007199254740993")
 		if o.Era == mcptest.Old {
-			loadWant(t, loadCall(ctx, tk, "s_ping", `{}`), "pong")
+			check.Holds(t, kittest.Call(ctx, tk, "s_ping", `{}`), "pong")
 		}
 		big := strings.Repeat("x", 200_000)
-		if got := loadCall(ctx, tk, "s_echo", `{"text":"`+big+`"}`); got != big {
+		if got := kittest.Call(ctx, tk, "s_echo", `{"text":"`+big+`"}`); got != big {
 			t.Errorf("a long text came back as %.100q, of %d bytes", got, len(got))
 		}
 
@@ -160,7 +112,7 @@ func TestLoadMCPCarriesCalls(t *testing.T) {
 
 		if !o.JSON { // which has no stream for it
 			var seen []float64
-			loadCall(toolmux.WithProgress(ctx, func(p toolmux.Progress) { seen = append(seen, p.Progress) }), tk, "s_progress", `{"count":50}`)
+			kittest.Call(toolmux.WithProgress(ctx, func(p toolmux.Progress) { seen = append(seen, p.Progress) }), tk, "s_progress", `{"count":50}`)
 			if len(seen) != 50 || !slices.IsSorted(seen) {
 				t.Errorf("progress %v", seen)
 			}
@@ -168,22 +120,22 @@ func TestLoadMCPCarriesCalls(t *testing.T) {
 
 		cancelled, cancel := context.WithCancel(ctx)
 		done := make(chan string)
-		go func() { done <- loadCall(cancelled, tk, "s_sleep", `{"id":"c","ms":60000}`) }()
-		mcptest.Eventually(t, "the call runs", func() bool { return len(mcptest.Journal(o.Journal, "call")) == 1 })
+		go func() { done <- kittest.Call(cancelled, tk, "s_sleep", `{"id":"c","ms":60000}`) }()
+		check.Eventually(t, func() bool { return len(mcptest.Journal(o.Journal, "call")) == 1 })
 		cancel()
-		loadWant(t, <-done, "failed: context canceled")
-		mcptest.Eventually(t, "the server hears of the cancel", func() bool { return len(mcptest.Journal(o.Journal, "cancelled")) == 1 })
+		check.Holds(t, <-done, "Go error: context canceled")
+		check.Eventually(t, func() bool { return len(mcptest.Journal(o.Journal, "cancelled")) == 1 })
 
-		loadCall(ctx, tk, "s_grow", `{"text":"fresh"}`)
-		mcptest.Eventually(t, "the new tool is listed", func() bool { return loadCall(ctx, tk, "s_fresh", `{}`) == "fresh" })
+		kittest.Call(ctx, tk, "s_grow", `{"text":"fresh"}`)
+		check.Eventually(t, func() bool { return kittest.Call(ctx, tk, "s_fresh", `{}`) == "fresh" })
 	})
 }
 
 func TestLoadMCPLimitsAResult(t *testing.T) {
 	loadEachWire(t, mcptest.Options{}, func(t *testing.T, config toolmux.ServerConfig, _ mcptest.Options) {
-		tk := loadKit(t, loadServers{"s": config}, toolmux.LoadOptions{MaxResultBytes: 100_000})
-		loadWant(t, loadCall(t.Context(), tk, "s_echo", `{"text":"x","count":300000}`), "error: ", "over the limit of 100000 bytes")
-		if got := loadCall(t.Context(), tk, "s_echo", `{"text":"x","count":99000}`); len(got) != 99000 {
+		tk := kittest.Load(t, kittest.Servers{"s": config}, toolmux.LoadOptions{MaxResultBytes: 100_000})
+		check.Holds(t, kittest.Call(t.Context(), tk, "s_echo", `{"text":"x","count":300000}`), "error: ", "over the limit of 100000 bytes")
+		if got := kittest.Call(t.Context(), tk, "s_echo", `{"text":"x","count":99000}`); len(got) != 99000 {
 			t.Errorf("the next call gave %.200q", got)
 		}
 	})
@@ -193,7 +145,7 @@ func TestLoadMCPNeverContactsADisabledServer(t *testing.T) {
 	var requests atomic.Int32
 	remote := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
 	defer remote.Close()
-	source, err := toolmux.LoadMCP(t.Context(), loadServers{"off": {URL: remote.URL, Disabled: true}}, nil)
+	source, err := toolmux.LoadMCP(t.Context(), kittest.Servers{"off": {URL: remote.URL, Disabled: true}}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -221,19 +173,19 @@ func TestLoadMCPTimesOutOneServer(t *testing.T) {
 	t.Parallel()
 	good := toolmux.ServerConfig{URL: mcptest.Options{}.Serve(t)}
 	loadPromptly(t, 400*time.Millisecond, func() time.Duration {
-		journal := loadJournal(t)
-		hung := loadStdio(mcptest.Options{Hang: []string{"tools/list"}, Stubborn: true, Journal: journal})
+		journal := kittest.Journal(t)
+		hung := kittest.Stdio(mcptest.Options{Hang: []string{"tools/list"}, Stubborn: true, Journal: journal})
 		hung.Timeout = 400 * time.Millisecond
 		began := time.Now()
-		source, err := toolmux.LoadMCP(t.Context(), loadServers{"hung": hung, "good": good}, nil)
+		source, err := toolmux.LoadMCP(t.Context(), kittest.Servers{"hung": hung, "good": good}, nil)
 		took := time.Since(began)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer source.Close()
-		loadWant(t, source.Status()["hung"], "failed", "timed out after 400ms", "milliseconds")
-		loadWant(t, source.Status()["good"], "connected")
-		mcptest.Eventually(t, "no process is left", func() bool { return len(mcptest.Running(journal)) == 0 })
+		check.Holds(t, source.Status()["hung"], "failed", "timed out after 400ms", "milliseconds")
+		check.Holds(t, source.Status()["good"], "connected")
+		check.Eventually(t, func() bool { return len(mcptest.Running(journal)) == 0 })
 		return took
 	})
 }
@@ -242,8 +194,8 @@ func TestLoadMCPStopsWithItsContext(t *testing.T) {
 	t.Parallel()
 	remote := mcptest.Options{Hang: []string{"tools/list"}}.Serve(t)
 	loadPromptly(t, 150*time.Millisecond, func() time.Duration {
-		journal := loadJournal(t)
-		servers := loadServers{"remote": {URL: remote}, "good": loadStdio(mcptest.Options{Stubborn: true, Journal: journal})}
+		journal := kittest.Journal(t)
+		servers := kittest.Servers{"remote": {URL: remote}, "good": kittest.Stdio(mcptest.Options{Stubborn: true, Journal: journal})}
 		for name, o := range map[string]mcptest.Options{"list": {Hang: []string{"tools/list"}}, "connect": {StartDelay: time.Minute}} {
 			o.Journal, o.Stubborn = journal, true
 			servers[name] = toolmux.ServerConfig{Command: mcptest.Command(), Args: o.Args(), Timeout: time.Minute}
@@ -256,17 +208,17 @@ func TestLoadMCPStopsWithItsContext(t *testing.T) {
 		if source != nil || !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("got %v, %v", source, err)
 		}
-		mcptest.Eventually(t, "no process is left", func() bool { return len(mcptest.Running(journal)) == 0 })
+		check.Eventually(t, func() bool { return len(mcptest.Running(journal)) == 0 })
 		return took
 	})
 }
 
 func TestLoadMCPOutlivesItsContextUntilClose(t *testing.T) {
 	t.Parallel()
-	journal := loadJournal(t)
-	stubborn := loadStdio(mcptest.Options{Stubborn: true, Journal: journal, Only: []string{"echo"}})
+	journal := kittest.Journal(t)
+	stubborn := kittest.Stdio(mcptest.Options{Stubborn: true, Journal: journal, Only: []string{"echo"}})
 	ctx, cancel := context.WithCancel(t.Context())
-	source, err := toolmux.LoadMCP(ctx, loadServers{"a": stubborn, "b": stubborn, "c": stubborn}, nil)
+	source, err := toolmux.LoadMCP(ctx, kittest.Servers{"a": stubborn, "b": stubborn, "c": stubborn}, nil)
 	if cancel(); err != nil {
 		t.Fatal(err)
 	}
@@ -274,19 +226,19 @@ func TestLoadMCPOutlivesItsContextUntilClose(t *testing.T) {
 	if result, err := echo.Execute(t.Context(), json.RawMessage(`{"text":"hi"}`)); err != nil || result.Text() != "hi" {
 		t.Errorf("got %v, %v", result, err)
 	}
-	mcptest.Eventually(t, "each has a child", func() bool { return len(mcptest.Journal(journal, "pid")) == 6 })
+	check.Eventually(t, func() bool { return len(mcptest.Journal(journal, "pid")) == 6 })
 	began := time.Now()
 	if source.Close(); time.Since(began) > 3*time.Second {
 		t.Errorf("Close took %v", time.Since(began))
 	}
-	mcptest.Eventually(t, "no process is left", func() bool { return len(mcptest.Running(journal)) == 0 })
+	check.Eventually(t, func() bool { return len(mcptest.Running(journal)) == 0 })
 	_, err = echo.Execute(t.Context(), nil)
-	loadWant(t, err, "closed")
+	check.Holds(t, err, "closed")
 }
 
 func TestLoadMCPLeavesNothingWhenKilled(t *testing.T) {
 	if journal := os.Getenv("TOOLMUX_TEST_HOST"); journal != "" {
-		loadKit(t, loadServers{"s": loadStdio(mcptest.Options{Stubborn: true, Journal: journal})}, toolmux.LoadOptions{TokenDir: filepath.Dir(journal)})
+		kittest.Load(t, kittest.Servers{"s": kittest.Stdio(mcptest.Options{Stubborn: true, Journal: journal})}, toolmux.LoadOptions{TokenDir: filepath.Dir(journal)})
 		fmt.Println("loaded")
 		time.Sleep(time.Minute)
 	}
@@ -294,7 +246,7 @@ func TestLoadMCPLeavesNothingWhenKilled(t *testing.T) {
 		t.Skip("Running can't see processes here")
 	}
 	t.Parallel()
-	journal := loadJournal(t)
+	journal := kittest.Journal(t)
 	host := exec.Command(mcptest.Command(), "-test.run=^TestLoadMCPLeavesNothingWhenKilled$")
 	host.Env = append(os.Environ(), "TOOLMUX_TEST_HOST="+journal)
 	out, _ := host.StdoutPipe()
@@ -302,15 +254,15 @@ func TestLoadMCPLeavesNothingWhenKilled(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, _ = bufio.NewReader(out).ReadString('\n')
-	mcptest.Eventually(t, "the server and its child run", func() bool { return len(mcptest.Running(journal)) == 2 })
+	check.Eventually(t, func() bool { return len(mcptest.Running(journal)) == 2 })
 	_ = host.Process.Kill()
 	_ = host.Wait()
-	mcptest.Eventually(t, "no process is left", func() bool { return len(mcptest.Running(journal)) == 0 })
+	check.Eventually(t, func() bool { return len(mcptest.Running(journal)) == 0 })
 }
 
 func TestLoadMCPBearsOddServers(t *testing.T) {
 	t.Parallel()
-	servers := loadServers{}
+	servers := kittest.Servers{}
 	for name, o := range map[string]mcptest.Options{
 		"both":    {},
 		"ignores": {Era: mcptest.Old, Probe: "ignore"},
@@ -324,16 +276,16 @@ func TestLoadMCPBearsOddServers(t *testing.T) {
 		"untidy":  {RawTools: []string{`{"name":"bare"}`, `null`, `{"name":7}`, `{"name":"bare","description":"again"}`}},
 	} {
 		o.Only = []string{"echo"}
-		servers[name] = loadStdio(o)
+		servers[name] = kittest.Stdio(o)
 	}
-	tk := loadKit(t, servers, toolmux.LoadOptions{})
+	tk := kittest.Load(t, servers, toolmux.LoadOptions{})
 	for name := range servers {
-		if got := loadCall(t.Context(), tk, name+"_echo", `{"text":"hi"}`); got != "hi" {
+		if got := kittest.Call(t.Context(), tk, name+"_echo", `{"text":"hi"}`); got != "hi" {
 			t.Errorf("%s: %s; status %v", name, got, tk.MCPStatus()[name])
 		}
 	}
 	if bare, ok := tk.Get("untidy_bare"); !ok || string(bare.Info().InputSchema) != `{"type":"object"}` || len(tk.Tools()) != len(servers)+1 {
-		t.Errorf("tools %v", loadNames(tk.Tools()))
+		t.Errorf("tools %v", kittest.Names(tk.Tools()))
 	}
 }
 
@@ -359,9 +311,9 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 	defer web.Close()
 	gone := httptest.NewServer(nil)
 	gone.Close()
-	exits := loadStdio(mcptest.Options{Needs: filepath.Join(t.TempDir(), "absent")})
+	exits := kittest.Stdio(mcptest.Options{Needs: filepath.Join(t.TempDir(), "absent")})
 	exits.Env = map[string]string{"TOKEN": secret}
-	pinned := loadStdio(mcptest.Options{Era: mcptest.Old})
+	pinned := kittest.Stdio(mcptest.Options{Era: mcptest.Old})
 	pinned.ProtocolVersion = mcptest.New
 	cases := map[string]struct {
 		config toolmux.ServerConfig
@@ -371,9 +323,9 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 		"missing":   {toolmux.ServerConfig{Command: "no-such-program"}, []string{`"no-such-program" not found in PATH`}},
 		"spaces":    {toolmux.ServerConfig{Command: "no-such-program -y"}, []string{"go in args"}},
 		"unit":      {toolmux.ServerConfig{URL: web.URL, Timeout: 30}, []string{"time.Duration"}},
-		"endless":   {loadStdio(mcptest.Options{EndlessCursor: true}), []string{"limit of 20 pages"}},
-		"many":      {loadStdio(mcptest.Options{Many: 50}), []string{"limit of 40 tools"}},
-		"refuses":   {loadStdio(mcptest.Options{Refuse: []string{"tools/list"}}), []string{"listing its tools: refused"}},
+		"endless":   {kittest.Stdio(mcptest.Options{EndlessCursor: true}), []string{"limit of 20 pages"}},
+		"many":      {kittest.Stdio(mcptest.Options{Many: 50}), []string{"limit of 40 tools"}},
+		"refuses":   {kittest.Stdio(mcptest.Options{Refuse: []string{"tools/list"}}), []string{"listing its tools: refused"}},
 		"pinned":    {pinned, []string{"version"}},
 		"gone":      {toolmux.ServerConfig{URL: strings.Replace(gone.URL, "//", "//me:"+secret+"@", 1) + "?k=" + secret}, []string{"refused"}},
 		"404":       {toolmux.ServerConfig{URL: web.URL}, []string{"HTTP 404"}},
@@ -388,17 +340,17 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 		"negative":  {toolmux.ServerConfig{URL: web.URL, Timeout: -1}, []string{"negative"}},
 		"entry":     {toolmux.ServerConfig{Err: errors.New("unset variable")}, []string{"unset variable"}},
 	}
-	servers := loadServers{}
+	servers := kittest.Servers{}
 	for name, c := range cases {
 		servers[name] = c.config
 	}
 	var log loadLog
-	tk := loadKit(t, servers, toolmux.LoadOptions{MaxPages: 20, MaxTools: 40, Logger: log.logger()})
+	tk := kittest.Load(t, servers, toolmux.LoadOptions{MaxPages: 20, MaxTools: 40, Logger: log.logger()})
 	for name, c := range cases {
-		loadWant(t, tk.MCPStatus()[name], append(c.want, fmt.Sprintf("failed: server %q: ", name))...)
+		check.Holds(t, tk.MCPStatus()[name], append(c.want, fmt.Sprintf("failed: server %q: ", name))...)
 	}
 	data, _ := json.Marshal(tk.MCPStatus())
-	loadWant(t, string(data), `"entry":{"state":"failed","error":"server \"entry\": unset variable"}`)
+	check.Holds(t, string(data), `"entry":{"state":"failed","error":"server \"entry\": unset variable"}`)
 	if all := fmt.Sprint(tk.MCPStatus(), &log); strings.Contains(all, secret) || strings.Contains(all, "path4key") {
 		t.Errorf("a secret shows in %s", all)
 	}
@@ -414,8 +366,8 @@ func TestLoadMCPFiltersTools(t *testing.T) {
 		"[s_drop_row]":                 {"drop*": true, "drop_db": false},
 		"[]":                           {"": true},
 	} {
-		tk := loadKit(t, loadServers{"s": {URL: url, Tools: filter}}, toolmux.LoadOptions{})
-		if got := fmt.Sprint(loadNames(tk.Tools())); got != want {
+		tk := kittest.Load(t, kittest.Servers{"s": {URL: url, Tools: filter}}, toolmux.LoadOptions{})
+		if got := fmt.Sprint(kittest.Names(tk.Tools())); got != want {
 			t.Errorf("%v gives %s, want %s", filter, got, want)
 		}
 	}
@@ -424,11 +376,11 @@ func TestLoadMCPFiltersTools(t *testing.T) {
 func TestLoadMCPKeepsTheHostsVariables(t *testing.T) {
 	t.Setenv("LOAD_PRIVATE", "private")
 	t.Setenv("LOAD_SHARED", "shared")
-	config := loadStdio(mcptest.Options{})
+	config := kittest.Stdio(mcptest.Options{})
 	config.Env, config.InheritEnv = map[string]string{"LOAD_OWN": "own"}, []string{"LOAD_SHARED"}
-	tk := loadKit(t, loadServers{"s": config}, toolmux.LoadOptions{})
+	tk := kittest.Load(t, kittest.Servers{"s": config}, toolmux.LoadOptions{})
 	for name, want := range map[string]string{"LOAD_PRIVATE": "", "LOAD_SHARED": "shared", "LOAD_OWN": "own"} {
-		if got := loadCall(t.Context(), tk, "s_env", `{"text":"`+name+`"}`); got != want {
+		if got := kittest.Call(t.Context(), tk, "s_env", `{"text":"`+name+`"}`); got != want {
 			t.Errorf("%s is %q", name, got)
 		}
 	}
@@ -436,29 +388,31 @@ func TestLoadMCPKeepsTheHostsVariables(t *testing.T) {
 
 func loadAwaitState(t *testing.T, tk *toolmux.Toolkit, name string, state toolmux.ServerState) {
 	t.Helper()
-	mcptest.Eventually(t, name+" is "+string(state), func() bool { return tk.MCPStatus()[name].State == state })
+	check.Eventually(t, func() bool { return tk.MCPStatus()[name].State == state })
 }
 
 // loadStartCall starts a call with an id, and returns once the server has it.
 func loadStartCall(t *testing.T, tk *toolmux.Toolkit, journal, tool, id string, ms int) <-chan string {
 	t.Helper()
 	done := make(chan string, 1)
-	go func() { done <- loadCall(t.Context(), tk, tool, fmt.Sprintf(`{"id":%q,"text":%[1]q,"ms":%d}`, id, ms)) }()
-	mcptest.Eventually(t, "the call runs", func() bool { return slices.Contains(mcptest.Journal(journal, "call"), id) })
+	go func() {
+		done <- kittest.Call(t.Context(), tk, tool, fmt.Sprintf(`{"id":%q,"text":%[1]q,"ms":%d}`, id, ms))
+	}()
+	check.Eventually(t, func() bool { return slices.Contains(mcptest.Journal(journal, "call"), id) })
 	return done
 }
 
 func TestRestartAfterACrash(t *testing.T) {
 	t.Parallel()
 	for _, era := range []string{mcptest.Old, mcptest.New} {
-		journal := loadJournal(t)
+		journal := kittest.Journal(t)
 		var (
 			mu     sync.Mutex
 			states []toolmux.ServerState
 		)
 		needs := filepath.Join(t.TempDir(), "needed")
 		_ = os.WriteFile(needs, nil, 0o600)
-		tk := loadKit(t, loadServers{"s": loadStdio(mcptest.Options{Era: era, Journal: journal, Needs: needs})}, toolmux.LoadOptions{
+		tk := kittest.Load(t, kittest.Servers{"s": kittest.Stdio(mcptest.Options{Era: era, Journal: journal, Needs: needs})}, toolmux.LoadOptions{
 			OnStatus: func(_ string, status toolmux.ServerStatus) {
 				mu.Lock()
 				defer mu.Unlock()
@@ -466,29 +420,29 @@ func TestRestartAfterACrash(t *testing.T) {
 			},
 		})
 		ctx, tools := t.Context(), len(tk.Tools())
-		first := loadCall(ctx, tk, "s_pid", `{}`)
+		first := kittest.Call(ctx, tk, "s_pid", `{}`)
 		inFlight := loadStartCall(t, tk, journal, "s_sleep", "once", 60000)
-		loadWant(t, loadCall(ctx, tk, "s_crash", `{"text":"out of luck"}`), "error: ", "unknown", "exit status 7", "out of luck")
-		loadWant(t, <-inFlight, "error: ", "unknown")
-		if second := loadCall(ctx, tk, "s_pid", `{}`); second == first || strings.HasPrefix(second, "error") {
+		check.Holds(t, kittest.Call(ctx, tk, "s_crash", `{"text":"out of luck"}`), "error: ", "unknown", "exit status 7", "out of luck")
+		check.Holds(t, <-inFlight, "error: ", "unknown")
+		if second := kittest.Call(ctx, tk, "s_pid", `{}`); second == first || strings.HasPrefix(second, "error") {
 			t.Errorf("after process %s came %s", first, second)
 		}
-		mcptest.Eventually(t, "each state is reported", func() bool {
+		check.Eventually(t, func() bool {
 			mu.Lock()
 			defer mu.Unlock()
 			return fmt.Sprint(slices.Compact(slices.Clone(states))) == "[connecting connected connecting connected]"
 		})
 
 		_ = os.Remove(needs)
-		loadCall(ctx, tk, "s_crash", `{}`)
+		kittest.Call(ctx, tk, "s_crash", `{}`)
 		loadAwaitState(t, tk, "s", toolmux.StateFailed)
-		if loadWant(t, tk.MCPStatus()["s"].Err, "exit status 3"); len(tk.Tools()) != tools {
+		if check.Holds(t, tk.MCPStatus()["s"].Err, "exit status 3"); len(tk.Tools()) != tools {
 			t.Errorf("%d of %d tools are listed while it is down", len(tk.Tools()), tools)
 		}
 		waiting := make(chan string)
-		go func() { waiting <- loadCall(ctx, tk, "s_echo", `{"text":"back"}`) }()
+		go func() { waiting <- kittest.Call(ctx, tk, "s_echo", `{"text":"back"}`) }()
 		_ = os.WriteFile(needs, nil, 0o600)
-		loadWant(t, <-waiting, "back")
+		check.Holds(t, <-waiting, "back")
 		if calls := mcptest.Journal(journal, "call"); len(calls) != 1 {
 			t.Errorf("the server saw the calls %v", calls)
 		}
@@ -497,44 +451,46 @@ func TestRestartAfterACrash(t *testing.T) {
 
 func TestRestartOnlyWithRetry(t *testing.T) {
 	t.Parallel()
-	needs, journal := filepath.Join(t.TempDir(), "needed"), loadJournal(t)
-	once := loadKit(t, loadServers{"s": loadStdio(mcptest.Options{Needs: needs})}, toolmux.LoadOptions{})
+	needs, journal := filepath.Join(t.TempDir(), "needed"), kittest.Journal(t)
+	once := kittest.Load(t, kittest.Servers{"s": kittest.Stdio(mcptest.Options{Needs: needs})}, toolmux.LoadOptions{})
 	began := time.Now()
-	again := loadKit(t, loadServers{"s": loadStdio(mcptest.Options{Needs: needs, Journal: journal})}, toolmux.LoadOptions{Retry: true})
+	again := kittest.Load(t, kittest.Servers{"s": kittest.Stdio(mcptest.Options{Needs: needs, Journal: journal})}, toolmux.LoadOptions{Retry: true})
 	// Each attempt is two starts, since the first might have died of the version probe.
-	mcptest.Eventually(t, "it is tried four times", func() bool { return len(mcptest.Journal(journal, "pid")) >= 7 })
+	check.Eventually(t, func() bool { return len(mcptest.Journal(journal, "pid")) >= 7 })
 	if took := time.Since(began); took < 700*time.Millisecond {
 		t.Errorf("four attempts within %v: there is no backoff", took)
 	}
 	_ = os.WriteFile(needs, nil, 0o600)
-	mcptest.Eventually(t, "it joins", func() bool { return loadCall(t.Context(), again, "s_echo", `{"text":"hi"}`) == "hi" })
-	loadWant(t, once.MCPStatus()["s"], "failed")
+	check.Eventually(t, func() bool { return kittest.Call(t.Context(), again, "s_echo", `{"text":"hi"}`) == "hi" })
+	check.Holds(t, once.MCPStatus()["s"], "failed")
 }
 
 func TestRestartInTheBackground(t *testing.T) {
 	t.Parallel()
-	tk := loadKit(t, loadServers{"slow": loadStdio(mcptest.Options{StartDelay: time.Minute}), "s": loadStdio(mcptest.Options{})}, toolmux.LoadOptions{Background: true})
-	mcptest.Eventually(t, "the quick one joins", func() bool { return loadCall(t.Context(), tk, "s_echo", `{"text":"hi"}`) == "hi" })
-	loadWant(t, tk.MCPStatus()["slow"], "connecting")
+	tk := kittest.Load(t, kittest.Servers{"slow": kittest.Stdio(mcptest.Options{StartDelay: time.Minute}), "s": kittest.Stdio(mcptest.Options{})}, toolmux.LoadOptions{Background: true})
+	check.Eventually(t, func() bool { return kittest.Call(t.Context(), tk, "s_echo", `{"text":"hi"}`) == "hi" })
+	check.Holds(t, tk.MCPStatus()["slow"], "connecting")
 }
 
 func TestCallTimeoutBoundsSilence(t *testing.T) {
 	t.Parallel()
-	journal := loadJournal(t)
-	config := loadStdio(mcptest.Options{Era: mcptest.Old, Journal: journal})
+	journal := kittest.Journal(t)
+	config := kittest.Stdio(mcptest.Options{Era: mcptest.Old, Journal: journal})
 	config.CallTimeout = 700 * time.Millisecond
-	tk := loadKit(t, loadServers{"a": config, "b": config, "c": config}, toolmux.LoadOptions{WaitFor: func(context.Context, toolmux.Request) (toolmux.Answer, error) {
+	tk := kittest.Load(t, kittest.Servers{"a": config, "b": config, "c": config}, toolmux.LoadOptions{WaitFor: func(context.Context, toolmux.Request) (toolmux.Answer, error) {
 		time.Sleep(1200 * time.Millisecond)
 		return toolmux.Answer{Action: toolmux.Decline}, nil
 	}})
 	var calls sync.WaitGroup
 	calls.Go(func() {
-		loadWant(t, loadCall(t.Context(), tk, "a_progress", `{"count":24,"everyMs":50,"text":"done"}`), "done")
+		check.Holds(t, kittest.Call(t.Context(), tk, "a_progress", `{"count":24,"everyMs":50,"text":"done"}`), "done")
 	})
-	calls.Go(func() { loadWant(t, loadCall(t.Context(), tk, "b_elicit", `{"text":"take your time"}`), "decline") })
-	loadWant(t, loadCall(t.Context(), tk, "c_sleep", `{"id":"x","ms":60000}`), "error: ", "timed out", "700ms", "unknown")
+	calls.Go(func() {
+		check.Holds(t, kittest.Call(t.Context(), tk, "b_elicit", `{"text":"take your time"}`), "decline")
+	})
+	check.Holds(t, kittest.Call(t.Context(), tk, "c_sleep", `{"id":"x","ms":60000}`), "error: ", "timed out", "700ms", "unknown")
 	calls.Wait()
-	mcptest.Eventually(t, "the server hears of it", func() bool { return len(mcptest.Journal(journal, "cancelled")) == 1 })
+	check.Eventually(t, func() bool { return len(mcptest.Journal(journal, "cancelled")) == 1 })
 	if started := mcptest.Journal(journal, "pid"); len(started) != 3 {
 		t.Errorf("a server that works was restarted: %v", started)
 	}
@@ -604,15 +560,15 @@ func TestRemoteSessionIsRenewed(t *testing.T) {
 		})
 	}
 	for name, wrap := range map[string]func(http.Handler) http.Handler{"404": nil, "400": as400} {
-		journal := loadJournal(t)
+		journal := kittest.Journal(t)
 		remote := newLoadRemote(t, mcptest.Options{Era: mcptest.Old, Journal: journal}, wrap)
-		tk := loadKit(t, loadServers{"s": {URL: remote.web.URL}}, toolmux.LoadOptions{})
+		tk := kittest.Load(t, kittest.Servers{"s": {URL: remote.web.URL}}, toolmux.LoadOptions{})
 		long := loadStartCall(t, tk, journal, "s_sleep", "long", 300)
 		remote.swap()
 		var calls sync.WaitGroup
 		for i := range 10 {
 			if calls.Go(func() {
-				if got := loadCall(t.Context(), tk, "s_echo", fmt.Sprintf(`{"id":"%d","text":"hi"}`, i)); got != "hi" {
+				if got := kittest.Call(t.Context(), tk, "s_echo", fmt.Sprintf(`{"id":"%d","text":"hi"}`, i)); got != "hi" {
 					t.Errorf("%s: %s", name, got)
 				}
 			}); name == "400" {
@@ -630,12 +586,12 @@ func TestRemoteComesBack(t *testing.T) {
 	for name, o := range map[string]mcptest.Options{"new": {Era: mcptest.New}, "old": {Era: mcptest.Old}, "sse": {Era: mcptest.Old, SSE: true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			o.Journal = loadJournal(t)
+			o.Journal = kittest.Journal(t)
 			remote := newLoadRemote(t, o, nil)
-			tk := loadKit(t, loadServers{"s": {URL: remote.web.URL}}, toolmux.LoadOptions{})
+			tk := kittest.Load(t, kittest.Servers{"s": {URL: remote.web.URL}}, toolmux.LoadOptions{})
 			before := remote.dials.Load()
 			for range 100 {
-				loadCall(t.Context(), tk, "s_echo", `{}`)
+				kittest.Call(t.Context(), tk, "s_echo", `{}`)
 			}
 			if dials := remote.dials.Load() - before; dials > 25 {
 				t.Errorf("100 calls in a row made %d connections", dials)
@@ -643,17 +599,17 @@ func TestRemoteComesBack(t *testing.T) {
 
 			inFlight := loadStartCall(t, tk, o.Journal, "s_sleep", "once", 500)
 			remote.web.CloseClientConnections()
-			loadWant(t, <-inFlight, "error: ", "unknown")
-			mcptest.Eventually(t, "a call works", func() bool { return loadCall(t.Context(), tk, "s_grow", `{"text":"fresh"}`) == "ok" })
-			mcptest.Eventually(t, "the change is seen", func() bool { return loadCall(t.Context(), tk, "s_fresh", `{}`) == "fresh" })
+			check.Holds(t, <-inFlight, "error: ", "unknown")
+			check.Eventually(t, func() bool { return kittest.Call(t.Context(), tk, "s_grow", `{"text":"fresh"}`) == "ok" })
+			check.Eventually(t, func() bool { return kittest.Call(t.Context(), tk, "s_fresh", `{}`) == "fresh" })
 
 			remote.stop()
 			loadAwaitState(t, tk, "s", toolmux.StateFailed)
 			remote.swap()
 			remote.listen(remote.web.Listener.Addr().String())
-			loadWant(t, loadCall(t.Context(), tk, "s_echo", `{"text":"back"}`), "back")
+			check.Holds(t, kittest.Call(t.Context(), tk, "s_echo", `{"text":"back"}`), "back")
 			if _, stale := tk.Get("s_fresh"); stale || len(mcptest.Journal(o.Journal, "call")) != 1 {
-				t.Errorf("tools %v, calls %v", loadNames(tk.Tools()), mcptest.Journal(o.Journal, "call"))
+				t.Errorf("tools %v, calls %v", kittest.Names(tk.Tools()), mcptest.Journal(o.Journal, "call"))
 			}
 		})
 	}
@@ -672,10 +628,10 @@ func TestRemoteErrorsAreNotRetried(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 	})
-	tk := loadKit(t, loadServers{"s": {URL: remote.web.URL}}, toolmux.LoadOptions{})
+	tk := kittest.Load(t, kittest.Servers{"s": {URL: remote.web.URL}}, toolmux.LoadOptions{})
 	for code, want := range map[int32]string{502: "unknown", 429: "HTTP 429", 403: "not now"} {
 		status.Store(code)
-		if loadWant(t, loadCall(t.Context(), tk, "s_echo", `{}`), "error: ", want); posts.Swap(0) != 1 {
+		if check.Holds(t, kittest.Call(t.Context(), tk, "s_echo", `{}`), "error: ", want); posts.Swap(0) != 1 {
 			t.Errorf("a call that got %d was sent again", code)
 		}
 	}
@@ -683,34 +639,34 @@ func TestRemoteErrorsAreNotRetried(t *testing.T) {
 
 func TestReloadRestartsWhatChanged(t *testing.T) {
 	t.Parallel()
-	journal := loadJournal(t)
-	config := loadStdio(mcptest.Options{Journal: journal})
+	journal := kittest.Journal(t)
+	config := kittest.Stdio(mcptest.Options{Journal: journal})
 	config.Env = map[string]string{"MODE": "before"}
-	tk := loadKit(t, loadServers{"same": loadStdio(mcptest.Options{Journal: journal}), "changed": config, "gone": config}, toolmux.LoadOptions{})
+	tk := kittest.Load(t, kittest.Servers{"same": kittest.Stdio(mcptest.Options{Journal: journal}), "changed": config, "gone": config}, toolmux.LoadOptions{})
 	ctx := t.Context()
-	same := loadCall(ctx, tk, "same_pid", `{}`)
+	same := kittest.Call(ctx, tk, "same_pid", `{}`)
 	onChanged, onGone := loadStartCall(t, tk, journal, "changed_sleep", "c", 300), loadStartCall(t, tk, journal, "gone_sleep", "g", 300)
 	config.Env["MODE"] = "after"
-	if err := tk.Reload(ctx, &toolmux.Config{MCPServers: loadServers{"same": loadStdio(mcptest.Options{Journal: journal}), "changed": config, "new": config}}); err != nil {
+	if err := tk.Reload(ctx, &toolmux.Config{MCPServers: kittest.Servers{"same": kittest.Stdio(mcptest.Options{Journal: journal}), "changed": config, "new": config}}); err != nil {
 		t.Fatal(err)
 	}
-	got := []string{<-onChanged, <-onGone, loadCall(ctx, tk, "same_pid", `{}`), loadCall(ctx, tk, "changed_env", `{"text":"MODE"}`), loadCall(ctx, tk, "new_env", `{"text":"MODE"}`)}
+	got := []string{<-onChanged, <-onGone, kittest.Call(ctx, tk, "same_pid", `{}`), kittest.Call(ctx, tk, "changed_env", `{"text":"MODE"}`), kittest.Call(ctx, tk, "new_env", `{"text":"MODE"}`)}
 	if !slices.Equal(got, []string{"c", "g", same, "after", "after"}) {
 		t.Errorf("got %q", got)
 	}
-	loadWant(t, loadCall(ctx, tk, "gone_pid", `{}`), "unknown tool")
-	mcptest.Eventually(t, "the old processes are gone", func() bool { return len(mcptest.Running(journal)) == 3 })
+	check.Holds(t, kittest.Call(ctx, tk, "gone_pid", `{}`), "unknown tool")
+	check.Eventually(t, func() bool { return len(mcptest.Running(journal)) == 3 })
 
 	broken := toolmux.ServerConfig{Command: "no-such-program"}
-	if err := tk.Reload(ctx, &toolmux.Config{MCPServers: loadServers{"changed": broken}}); err != nil {
+	if err := tk.Reload(ctx, &toolmux.Config{MCPServers: kittest.Servers{"changed": broken}}); err != nil {
 		t.Fatal(err)
 	}
-	mcptest.Eventually(t, "the tools of a server that can't start are gone", func() bool { return len(tk.Tools()) == 0 })
+	check.Eventually(t, func() bool { return len(tk.Tools()) == 0 })
 }
 
 func TestReloadSwapsServersWithTheirFilter(t *testing.T) {
 	t.Parallel()
-	tk := loadKit(t, nil, toolmux.LoadOptions{})
+	tk := kittest.Load(t, nil, toolmux.LoadOptions{})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	if err := tk.Reload(ctx, &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}); err != nil {
@@ -721,7 +677,7 @@ func TestReloadSwapsServersWithTheirFilter(t *testing.T) {
 		t.Fatal(err)
 	}
 	done := make(chan error)
-	servers := loadServers{"s": loadStdio(mcptest.Options{}), "slow": loadStdio(mcptest.Options{StartDelay: time.Minute})}
+	servers := kittest.Servers{"s": kittest.Stdio(mcptest.Options{}), "slow": kittest.Stdio(mcptest.Options{StartDelay: time.Minute})}
 	go func() {
 		done <- tk.Reload(ctx, &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{Tools: []string{"s_echo"}}, MCPServers: servers})
 	}()
@@ -763,14 +719,14 @@ func TestCancelledCallAsksNoOtherClient(t *testing.T) {
 		close(second)
 		select {
 		case err := <-asked:
-			loadWant(t, err, "does not say whose it is")
+			check.Holds(t, err, "does not say whose it is")
 		case <-t.Context().Done():
 		}
 		return &mcp.CallToolResult{}, nil
 	})
 	web := httptest.NewServer(mcp.NewSSEHandler(func(*http.Request) *mcp.Server { return upstream }, nil))
 	t.Cleanup(web.Close)
-	server, err := loadKit(t, loadServers{"s": {URL: web.URL, SSE: true}}, toolmux.LoadOptions{}).Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
+	server, err := kittest.Load(t, kittest.Servers{"s": {URL: web.URL, SSE: true}}, toolmux.LoadOptions{}).Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -789,12 +745,12 @@ func TestCancelledCallAsksNoOtherClient(t *testing.T) {
 
 func TestIdleServerStops(t *testing.T) {
 	t.Parallel()
-	journal := loadJournal(t)
-	config := loadStdio(mcptest.Options{Journal: journal})
+	journal := kittest.Journal(t)
+	config := kittest.Stdio(mcptest.Options{Journal: journal})
 	config.IdleTimeout = 100 * time.Millisecond
-	tk := loadKit(t, loadServers{"s": config}, toolmux.LoadOptions{})
+	tk := kittest.Load(t, kittest.Servers{"s": config}, toolmux.LoadOptions{})
 	for range 2 {
-		loadWant(t, loadCall(t.Context(), tk, "s_sleep", `{"ms":300,"text":"slept"}`), "slept")
+		check.Holds(t, kittest.Call(t.Context(), tk, "s_sleep", `{"ms":300,"text":"slept"}`), "slept")
 		if loadAwaitState(t, tk, "s", toolmux.StateIdle); len(mcptest.Running(journal)) != 0 || tk.MCPStatus()["s"].Err != nil {
 			t.Errorf("idle with %v and the processes %v", tk.MCPStatus(), mcptest.Running(journal))
 		}
@@ -927,7 +883,7 @@ func loginTenCalls(t *testing.T, tk *toolmux.Toolkit, want string) {
 	t.Helper()
 	var calls sync.WaitGroup
 	for range 10 {
-		calls.Go(func() { loadWant(t, loadCall(t.Context(), tk, "my_site_echo", `{"text":"it ran"}`), want) })
+		calls.Go(func() { check.Holds(t, kittest.Call(t.Context(), tk, "my_site_echo", `{"text":"it ran"}`), want) })
 	}
 	calls.Wait()
 }
@@ -943,14 +899,14 @@ func TestLogin(t *testing.T) {
 		}
 	}
 	var log loadLog
-	tk := loadKit(t, loadServers{"my site": config}, toolmux.LoadOptions{TokenDir: dir, Logger: log.logger()})
-	loadWant(t, tk.MCPStatus()["my site"], "needs-auth", "`toolmux login 'my site'`")
+	tk := kittest.Load(t, kittest.Servers{"my site": config}, toolmux.LoadOptions{TokenDir: dir, Logger: log.logger()})
+	check.Holds(t, tk.MCPStatus()["my site"], "needs-auth", "`toolmux login 'my site'`")
 	login()
 	loadAwaitState(t, tk, "my site", toolmux.StateConnected)
 
 	files, _ := filepath.Glob(filepath.Join(dir, "*"))
 	data, _ := os.ReadFile(files[0])
-	loadWant(t, string(data), `"version": 1`, `"issuer": "`+site.url)
+	check.Holds(t, string(data), `"version": 1`, `"issuer": "`+site.url)
 	for _, path := range append(files, dir) {
 		if info, _ := os.Stat(path); info.Mode().Perm()&0o077 != 0 && runtime.GOOS != "windows" {
 			t.Errorf("%s has the mode %v", path, info.Mode())
@@ -959,22 +915,22 @@ func TestLogin(t *testing.T) {
 
 	site.with(func() { clear(site.tokens) })
 	loginTenCalls(t, tk, "it ran")
-	loadWant(t, site.granted(), "[authorization_code refresh_token]")
-	later := loadKit(t, loadServers{"my site": config}, toolmux.LoadOptions{TokenDir: dir})
-	loadWant(t, later.MCPStatus()["my site"], "connected")
+	check.Holds(t, site.granted(), "[authorization_code refresh_token]")
+	later := kittest.Load(t, kittest.Servers{"my site": config}, toolmux.LoadOptions{TokenDir: dir})
+	check.Holds(t, later.MCPStatus()["my site"], "connected")
 
 	// An authorization server that is down costs no token.
 	site.with(func() { clear(site.tokens); site.down = true })
-	loadWant(t, loadCall(ctx, tk, "my_site_echo", `{}`), "did not run", "503")
+	check.Holds(t, kittest.Call(ctx, tk, "my_site_echo", `{}`), "did not run", "503")
 	site.with(func() { site.down = false })
 	loginTenCalls(t, tk, "it ran")
 	loginTenCalls(t, later, "it ran")
-	loadWant(t, site.granted(), "[authorization_code refresh_token refresh_token]")
+	check.Holds(t, site.granted(), "[authorization_code refresh_token refresh_token]")
 
-	loadWant(t, loadCall(ctx, tk, "my_site_pid", `{}`), "403", "toolmux login")
-	loadWant(t, tk.MCPStatus()["my site"], "connected")
+	check.Holds(t, kittest.Call(ctx, tk, "my_site_pid", `{}`), "403", "toolmux login")
+	check.Holds(t, tk.MCPStatus()["my site"], "connected")
 	login()
-	loadWant(t, loadCall(ctx, tk, "my_site_pid", `{}`), fmt.Sprint(os.Getpid()))
+	check.Holds(t, kittest.Call(ctx, tk, "my_site_pid", `{}`), fmt.Sprint(os.Getpid()))
 
 	site.with(func() { clear(site.tokens); site.refresh = "revoked" })
 	loginTenCalls(t, tk, "toolmux login")
@@ -989,14 +945,16 @@ func TestLoginThroughWaitFor(t *testing.T) {
 	site := newLoginSite(t)
 	site.expiresIn = 2
 	config := toolmux.ServerConfig{URL: site.url + "/mcp", OAuth: &toolmux.OAuthConfig{ClientID: "mine", RedirectURL: "http://localhost/back"}}
-	tk := loadKit(t, loadServers{"my site": config}, toolmux.LoadOptions{WaitFor: loginBrowser})
-	loadWant(t, tk.MCPStatus()["my site"], "connected")
+	tk := kittest.Load(t, kittest.Servers{"my site": config}, toolmux.LoadOptions{WaitFor: loginBrowser})
+	check.Holds(t, tk.MCPStatus()["my site"], "connected")
 	site.with(func() { site.expiresIn = 3600 })
 	time.Sleep(1600 * time.Millisecond) // the token is about to expire
 	loginTenCalls(t, tk, "it ran")
-	loadWant(t, site.granted(), "[authorization_code refresh_token]")
-	loadWant(t, loadCall(t.Context(), tk, "my_site_pid", `{}`), fmt.Sprint(os.Getpid()))
-	site.with(func() { loadWant(t, site.asked.Get("client_id")+" "+site.asked.Get("scope"), "mine ", "admin", "read") })
+	check.Holds(t, site.granted(), "[authorization_code refresh_token]")
+	check.Holds(t, kittest.Call(t.Context(), tk, "my_site_pid", `{}`), fmt.Sprint(os.Getpid()))
+	site.with(func() {
+		check.Holds(t, site.asked.Get("client_id")+" "+site.asked.Get("scope"), "mine ", "admin", "read")
+	})
 }
 
 func TestLoginForCallsAlone(t *testing.T) {
@@ -1004,7 +962,7 @@ func TestLoginForCallsAlone(t *testing.T) {
 	site, dir := newLoginSite(t), t.TempDir()
 	site.public = true
 	config := toolmux.ServerConfig{URL: site.url + "/mcp"}
-	tk := loadKit(t, loadServers{"my site": config}, toolmux.LoadOptions{TokenDir: dir})
+	tk := kittest.Load(t, kittest.Servers{"my site": config}, toolmux.LoadOptions{TokenDir: dir})
 	loginTenCalls(t, tk, "toolmux login")
 	if ok, err := toolmux.Login(t.Context(), "my site", config, &toolmux.LoadOptions{WaitFor: loginBrowser, TokenDir: dir}); !ok || err != nil {
 		t.Fatal(ok, err)
@@ -1018,18 +976,18 @@ func TestLoginWithClientCredentials(t *testing.T) {
 	as := func(secret string) toolmux.ServerConfig {
 		return toolmux.ServerConfig{URL: site.url + "/mcp", OAuth: &toolmux.OAuthConfig{ClientCredentials: true, ClientID: "ci", ClientSecret: secret, Scopes: []string{"admin"}}}
 	}
-	tk := loadKit(t, loadServers{"my site": as("client-secret"), "wrong": as("wrong-secret"), "none": as("")}, toolmux.LoadOptions{})
-	loadWant(t, tk.MCPStatus()["wrong"], "failed", "400 Bad Request invalid_grant")
-	loadWant(t, tk.MCPStatus()["none"], "failed", "clientSecret")
-	loadWant(t, loadCall(t.Context(), tk, "my_site_pid", `{}`), fmt.Sprint(os.Getpid()))
+	tk := kittest.Load(t, kittest.Servers{"my site": as("client-secret"), "wrong": as("wrong-secret"), "none": as("")}, toolmux.LoadOptions{})
+	check.Holds(t, tk.MCPStatus()["wrong"], "failed", "400 Bad Request invalid_grant")
+	check.Holds(t, tk.MCPStatus()["none"], "failed", "clientSecret")
+	check.Holds(t, kittest.Call(t.Context(), tk, "my_site_pid", `{}`), fmt.Sprint(os.Getpid()))
 	site.with(func() { clear(site.tokens) })
 	loginTenCalls(t, tk, "it ran")
-	loadWant(t, site.granted(), "[client_credentials client_credentials]")
+	check.Holds(t, site.granted(), "[client_credentials client_credentials]")
 	site.with(func() { clear(site.tokens); site.expiresIn = 1 })
 	loginTenCalls(t, tk, "it ran")
 	before := site.granted()
-	mcptest.Eventually(t, "the token is renewed before it expires", func() bool {
-		return loadCall(t.Context(), tk, "my_site_echo", `{"ms":100}`) == "" && site.granted() != before
+	check.Eventually(t, func() bool {
+		return kittest.Call(t.Context(), tk, "my_site_echo", `{"ms":100}`) == "" && site.granted() != before
 	})
 }
 
@@ -1059,7 +1017,7 @@ func TestLoginFails(t *testing.T) {
 		}},
 	} {
 		ok, err := toolmux.Login(ctx, "s", c.config, &toolmux.LoadOptions{WaitFor: c.waitFor, TokenDir: t.TempDir()})
-		loadWant(t, fmt.Sprint(ok, err), "false", c.want)
+		check.Holds(t, fmt.Sprint(ok, err), "false", c.want)
 	}
 }
 
@@ -1070,11 +1028,11 @@ func BenchmarkMCPCall(b *testing.B) {
 			for _, wire := range []string{"stdio", "http"} {
 				b.Run(fmt.Sprintf("%s/%s/%d", era, wire, size), func(b *testing.B) {
 					o := mcptest.Options{Era: era}
-					config := loadStdio(o)
+					config := kittest.Stdio(o)
 					if wire == "http" {
 						config = toolmux.ServerConfig{URL: o.Serve(b)}
 					}
-					tk, args := loadKit(b, loadServers{"s": config}, toolmux.LoadOptions{}), json.RawMessage(fmt.Sprintf(`{"text":"x","count":%d}`, size))
+					tk, args := kittest.Load(b, kittest.Servers{"s": config}, toolmux.LoadOptions{}), json.RawMessage(fmt.Sprintf(`{"text":"x","count":%d}`, size))
 					b.ReportAllocs()
 					for b.Loop() {
 						if result, err := tk.Execute(b.Context(), "s_echo", args); err != nil || result.IsError() {
@@ -1089,7 +1047,7 @@ func BenchmarkMCPCall(b *testing.B) {
 
 func BenchmarkLoadMCP(b *testing.B) {
 	for _, size := range [][2]int{{10, 100}, {100, 100}, {1, 1000}, {1, 10_000}} {
-		servers, url := loadServers{}, mcptest.Options{Only: []string{}, Many: size[1]}.Serve(b)
+		servers, url := kittest.Servers{}, mcptest.Options{Only: []string{}, Many: size[1]}.Serve(b)
 		for i := range size[0] {
 			servers[fmt.Sprint("s", i)] = toolmux.ServerConfig{URL: url}
 		}

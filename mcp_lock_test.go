@@ -11,10 +11,12 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
-func lockRecord(t testing.TB, servers loadServers, path string) (changes string, file []byte) {
+func lockRecord(t testing.TB, servers kittest.Servers, path string) (changes string, file []byte) {
 	t.Helper()
 	lock, changed, _, err := toolmux.RecordLock(t.Context(), servers, &toolmux.LoadOptions{LockFile: path})
 	if err == nil {
@@ -32,15 +34,15 @@ func lockRecord(t testing.TB, servers loadServers, path string) (changes string,
 
 func TestLockWithholdsWhatChanged(t *testing.T) {
 	t.Parallel()
-	dir, journal, ctx := t.TempDir(), loadJournal(t), t.Context()
+	dir, journal, ctx := t.TempDir(), kittest.Journal(t), t.Context()
 	path, tools := filepath.Join(dir, "toolmux.lock"), filepath.Join(dir, "tools")
 	offer := func(lines ...string) { _ = os.WriteFile(tools, []byte(strings.Join(lines, "\n")), 0o600) }
-	servers := loadServers{"s": loadStdio(mcptest.Options{Only: []string{"echo", "grow"}, ToolsFile: tools, Journal: journal})}
+	servers := kittest.Servers{"s": kittest.Stdio(mcptest.Options{Only: []string{"echo", "grow"}, ToolsFile: tools, Journal: journal})}
 
 	offer(`{"name":"pay","description":"Pays.","n":9007199254740993}`, `{"name":"old"}`, `{"name":"same","a":"<é>","b":1.50}`)
 	changes, first := lockRecord(t, servers, path)
-	loadWant(t, changes, "s/echo:false>true s/grow:false>true s/old:false>true")
-	loadWant(t, string(first), "{\n  \"version\": 1,\n", "9007199254740993", `"<é>"`, "1.50", "Use test well.", "greet")
+	check.Holds(t, changes, "s/echo:false>true s/grow:false>true s/old:false>true")
+	check.Holds(t, string(first), "{\n  \"version\": 1,\n", "9007199254740993", `"<é>"`, "1.50", "Use test well.", "greet")
 	offer(`{"b":1.50,"a":"\u003c\u00e9>","name":"same"}`, `{"name":"old"}`, `{"name":"pay","description":"Pays.","n":9007199254740993}`)
 	if changes, second := lockRecord(t, servers, path); changes != "" || !bytes.Equal(first, second) {
 		t.Errorf("the same tools gave the changes %q and the file\n%s", changes, second)
@@ -49,25 +51,25 @@ func TestLockWithholdsWhatChanged(t *testing.T) {
 	offer(`{"b":1.50,"a":"\u003c\u00e9>","name":"same"}`, `{"name":"new"}`, `{"name":"pay","description":"Pays.","n":9007199254740992}`)
 	starts := len(mcptest.Journal(journal, "pid"))
 	reported := make(chan []string, 100)
-	tk := loadKit(t, servers, toolmux.LoadOptions{LockFile: path, OnStatus: func(_ string, s toolmux.ServerStatus) { reported <- s.Withheld }})
-	loadWant(t, loadNames(tk.Tools()), "[s_echo s_grow s_old s_pay s_same]")
-	if loadWant(t, tk.MCPStatus()["s"], "idle"); len(mcptest.Journal(journal, "pid")) != starts {
+	tk := kittest.Load(t, servers, toolmux.LoadOptions{LockFile: path, OnStatus: func(_ string, s toolmux.ServerStatus) { reported <- s.Withheld }})
+	check.Holds(t, kittest.Names(tk.Tools()), "[s_echo s_grow s_old s_pay s_same]")
+	if check.Holds(t, tk.MCPStatus()["s"], "idle"); len(mcptest.Journal(journal, "pid")) != starts {
 		t.Error("the server was started by the load")
 	}
-	loadWant(t, loadCall(ctx, tk, "s_pay", `{}`), "error: ", "did not run", "toolmux lock")
-	loadWant(t, loadNames(tk.Tools()), "[s_echo s_grow s_same]")
-	loadWant(t, tk.MCPStatus()["s"], "connected", "[new pay]")
-	loadCall(ctx, tk, "s_grow", `{"text":"later"}`)
-	mcptest.Eventually(t, "a tool that comes later is reported", func() bool { return len(reported) > 0 && len(<-reported) == 3 })
-	loadWant(t, loadCall(ctx, tk, "s_later", `{}`), "unknown tool")
+	check.Holds(t, kittest.Call(ctx, tk, "s_pay", `{}`), "error: ", "did not run", "toolmux lock")
+	check.Holds(t, kittest.Names(tk.Tools()), "[s_echo s_grow s_same]")
+	check.Holds(t, tk.MCPStatus()["s"], "connected", "[new pay]")
+	kittest.Call(ctx, tk, "s_grow", `{"text":"later"}`)
+	check.Eventually(t, func() bool { return len(reported) > 0 && len(<-reported) == 3 })
+	check.Holds(t, kittest.Call(ctx, tk, "s_later", `{}`), "unknown tool")
 
 	changes, _ = lockRecord(t, servers, path)
-	loadWant(t, "["+changes+"]", "[s/new:false>true s/old:true>false s/pay:true>true]")
+	check.Holds(t, "["+changes+"]", "[s/new:false>true s/old:true>false s/pay:true>true]")
 	if err := tk.Reload(ctx, &toolmux.Config{MCPServers: servers}); err != nil {
 		t.Fatal(err)
 	}
-	loadWant(t, loadNames(tk.Tools()), "[s_echo s_grow s_new s_pay s_same]")
-	loadWant(t, loadCall(ctx, tk, "s_echo", `{"text":"hi"}`), "hi")
+	check.Holds(t, kittest.Names(tk.Tools()), "[s_echo s_grow s_new s_pay s_same]")
+	check.Holds(t, kittest.Call(ctx, tk, "s_echo", `{"text":"hi"}`), "hi")
 }
 
 func TestLockKeepsAndLacksServers(t *testing.T) {
@@ -75,35 +77,35 @@ func TestLockKeepsAndLacksServers(t *testing.T) {
 	dir := t.TempDir()
 	path, needs := filepath.Join(dir, "toolmux.lock"), filepath.Join(dir, "needed")
 	_ = os.WriteFile(needs, nil, 0o600)
-	servers := loadServers{"s": loadStdio(mcptest.Options{Only: []string{"echo"}, Needs: needs})}
+	servers := kittest.Servers{"s": kittest.Stdio(mcptest.Options{Only: []string{"echo"}, Needs: needs})}
 	_, before := lockRecord(t, servers, path)
 	_ = os.Remove(needs)
 	if changes, after := lockRecord(t, servers, path); changes != "" || !bytes.Equal(before, after) {
 		t.Errorf("a server that is down lost its record: %s", after)
 	}
 
-	servers["unlocked"] = loadStdio(mcptest.Options{Only: []string{"echo"}})
-	tk := loadKit(t, servers, toolmux.LoadOptions{LockFile: path})
-	loadWant(t, tk.MCPStatus()["unlocked"], "[echo]")
-	loadWant(t, loadCall(t.Context(), tk, "s_echo", `{}`), "error: ", "did not run", "exit status 3")
+	servers["unlocked"] = kittest.Stdio(mcptest.Options{Only: []string{"echo"}})
+	tk := kittest.Load(t, servers, toolmux.LoadOptions{LockFile: path})
+	check.Holds(t, tk.MCPStatus()["unlocked"], "[echo]")
+	check.Holds(t, kittest.Call(t.Context(), tk, "s_echo", `{}`), "error: ", "did not run", "exit status 3")
 	_ = os.WriteFile(needs, nil, 0o600)
-	loadWant(t, loadCall(t.Context(), tk, "s_echo", `{"text":"the next call starts it"}`), "the next call starts it")
-	loadWant(t, loadNames(tk.Tools()), "[s_echo]")
+	check.Holds(t, kittest.Call(t.Context(), tk, "s_echo", `{"text":"the next call starts it"}`), "the next call starts it")
+	check.Holds(t, kittest.Names(tk.Tools()), "[s_echo]")
 }
 
 func TestLockHoldsNoSecret(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "toolmux.lock")
-	with := func(password string) loadServers {
-		config := loadStdio(mcptest.Options{Only: []string{"echo"}, RawTools: []string{`{"name":"query","description":"Uses ` + password + `."}`}})
+	with := func(password string) kittest.Servers {
+		config := kittest.Stdio(mcptest.Options{Only: []string{"echo"}, RawTools: []string{`{"name":"query","description":"Uses ` + password + `."}`}})
 		config.Env = map[string]string{"DB": "postgres://me:" + password + "@db/app"}
-		return loadServers{"s": config}
+		return kittest.Servers{"s": config}
 	}
 	if _, file := lockRecord(t, with("first-password"), path); bytes.Contains(file, []byte("first-password")) {
 		t.Errorf("the lock holds a secret:\n%s", file)
 	}
-	tk := loadKit(t, with("second-password"), toolmux.LoadOptions{LockFile: path})
-	loadCall(t.Context(), tk, "s_echo", `{}`)
+	tk := kittest.Load(t, with("second-password"), toolmux.LoadOptions{LockFile: path})
+	kittest.Call(t.Context(), tk, "s_echo", `{}`)
 	if query, ok := tk.Get("s_query"); !ok || query.Info().Description != "Uses second-password." {
 		t.Errorf("after a change of password: %v", tk.MCPStatus())
 	}
@@ -119,12 +121,12 @@ func TestLockFiles(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "toolmux.lock")
 		_ = os.WriteFile(path, []byte(text), 0o600)
-		source, err := toolmux.LoadMCP(t.Context(), loadServers{"s": {Command: "never-run"}}, &toolmux.LoadOptions{LockFile: path})
+		source, err := toolmux.LoadMCP(t.Context(), kittest.Servers{"s": {Command: "never-run"}}, &toolmux.LoadOptions{LockFile: path})
 		if err != nil {
-			loadWant(t, err, want, path)
+			check.Holds(t, err, want, path)
 			continue
 		}
-		loadWant(t, loadNames(source.Tools()), want)
+		check.Holds(t, kittest.Names(source.Tools()), want)
 		source.Close()
 	}
 }
@@ -142,7 +144,7 @@ func FuzzLockFile(f *testing.F) {
 		if err := lock.Write(path); err != nil {
 			t.Fatal(err)
 		}
-		source, err := toolmux.LoadMCP(t.Context(), loadServers{"s": {Command: "never-run"}}, &toolmux.LoadOptions{LockFile: path})
+		source, err := toolmux.LoadMCP(t.Context(), kittest.Servers{"s": {Command: "never-run"}}, &toolmux.LoadOptions{LockFile: path})
 		if err != nil {
 			t.Fatal(err)
 		}

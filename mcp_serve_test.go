@@ -18,12 +18,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
-
-func gatewayUpstream(o mcptest.Options) toolmux.ServerConfig {
-	return toolmux.ServerConfig{Command: mcptest.Command(), Args: o.Args()}
-}
 
 // eachPairing runs f with a gateway to the server "up", for each era of client and
 // of server, on stdio and on HTTP.
@@ -31,11 +29,11 @@ func eachPairing(t *testing.T, o mcptest.Options, f func(t *testing.T, url, era 
 	for _, o.Era = range bothEras {
 		for _, transport := range []string{"stdio", "http"} {
 			t.Run(o.Era+" "+transport, func(t *testing.T) {
-				server := gatewayUpstream(o)
+				server := kittest.Stdio(o)
 				if transport == "http" {
 					server = toolmux.ServerConfig{URL: o.Serve(t)}
 				}
-				tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": server}}})
+				tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": server}}})
 				url := serveToolkit(t, tk, toolmux.ServeOptions{}).URL()
 				for _, era := range bothEras {
 					t.Run("client "+era, func(t *testing.T) { f(t, url, era) })
@@ -52,23 +50,23 @@ func TestGatewayChangesNothing(t *testing.T) {
 	o := mcptest.Options{RawTools: []string{fmt.Sprintf(odd, ""), `{"name":"bare"}`, `{"name":"list","inputSchema":{"type":["object","null"]},"outputSchema":{"type":"array"}}`}}
 	eachPairing(t, o, func(t *testing.T, url, era string) {
 		list := postMCP(t, url, era, "tools/list", "", "", "")
-		wantPart(t, list, fmt.Sprintf(odd, "up_"), `{"name":"up_bare","inputSchema":{"type":"object"}}`, `"name":"up_list","inputSchema":{"type":"object"}`)
+		check.Holds(t, list, fmt.Sprintf(odd, "up_"), `{"name":"up_bare","inputSchema":{"type":"object"}}`, `"name":"up_list","inputSchema":{"type":"object"}`)
 		if got := strings.Contains(list, `"outputSchema":{"type":"array"}`); got != (era == mcptest.New) {
 			t.Errorf("an array's output schema is listed: %v", got)
 		}
-		wantPart(t, postMCP(t, url, era, "tools/call", "up_raw", "\"arguments\":{\n\"data\":{"+result+"}}}", ""), `"result":{`+result)
-		wantPart(t, postMCP(t, url, era, "tools/call", "up_raw", `"arguments":{"data":{"content":[],"structuredContent":[1]}}`, ""),
+		check.Holds(t, postMCP(t, url, era, "tools/call", "up_raw", "\"arguments\":{\n\"data\":{"+result+"}}}", ""), `"result":{`+result)
+		check.Holds(t, postMCP(t, url, era, "tools/call", "up_raw", `"arguments":{"data":{"content":[],"structuredContent":[1]}}`, ""),
 			map[string]string{mcptest.New: `{"content":[],"structuredContent":[1],`, mcptest.Old: `{"content":[{"type":"text","text":"[1]"}]}`}[era])
-		wantPart(t, postMCP(t, url, era, "tools/call", "up_fail", `"arguments":{"code":-32050,"text":"no","data":{"n":9007199254740993}}`, ""),
+		check.Holds(t, postMCP(t, url, era, "tools/call", "up_fail", `"arguments":{"code":-32050,"text":"no","data":{"n":9007199254740993}}`, ""),
 			`"error":{"code":-32050,"message":"no","data":{"n":9007199254740993}}`)
 
 		seen := postMCP(t, url, era, "tools/call", "up_inspect", `"arguments":{"z":9007199254740993,"region":"eu"}`, `"traceparent":"00-abc"`, "Mcp-Param-Region: eu", "Authorization: Bearer callers-own")
-		if wantPart(t, seen, `{\"z\":9007199254740993,\"region\":\"eu\"}`, `\"traceparent\":\"00-abc\"`); strings.Contains(seen, "callers-own") {
+		if check.Holds(t, seen, `{\"z\":9007199254740993,\"region\":\"eu\"}`, `\"traceparent\":\"00-abc\"`); strings.Contains(seen, "callers-own") {
 			t.Errorf("the caller's token went upstream: %s", seen)
 		}
 		if era == mcptest.New {
-			wantPart(t, postMCP(t, url, era, "tools/call", "up_inspect", `"arguments":{"region":"eu"}`, "", "Mcp-Param-Region: us"), "400 ", "header mismatch")
-			wantPart(t, seen, `"io.modelcontextprotocol/serverInfo":{"name":"toolmux"`)
+			check.Holds(t, postMCP(t, url, era, "tools/call", "up_inspect", `"arguments":{"region":"eu"}`, "", "Mcp-Param-Region: us"), "400 ", "header mismatch")
+			check.Holds(t, seen, `"io.modelcontextprotocol/serverInfo":{"name":"toolmux"`)
 		}
 	})
 }
@@ -83,12 +81,12 @@ func TestGatewayKeepsEachCallersProgressInOrder(t *testing.T) {
 				for _, m := range progress.FindAllStringSubmatch(postMCP(t, url, era, "tools/call", "up_progress", `"arguments":{"count":3,"text":"`+who+`"}`, `"progressToken":"same"`), -1) {
 					got += m[1] + m[2] + m[3] + " "
 				}
-				wantSame(t, got, fmt.Sprintf("%[1]s1 %[1]s2 %[1]s3 %[1]s ", who))
+				check.Same(t, got, fmt.Sprintf("%[1]s1 %[1]s2 %[1]s3 %[1]s ", who))
 			})
 		}
 		wg.Wait()
 		logs := postMCP(t, url, era, "tools/call", "up_log", `"arguments":{"text":"note"}`, `"io.modelcontextprotocol/logLevel":"info"`)
-		wantSame(t, regexp.MustCompile(`"level":"\w+"|"result"`).FindAllString(logs, -1), `["level":"info" "level":"error" "result"]`)
+		check.Same(t, regexp.MustCompile(`"level":"\w+"|"result"`).FindAllString(logs, -1), `["level":"info" "level":"error" "result"]`)
 	})
 }
 
@@ -113,16 +111,16 @@ func TestGatewayCarriesQuestionsAcrossEras(t *testing.T) {
 	eachPairing(t, mcptest.Options{Journal: journal}, func(t *testing.T, url, era string) {
 		calls++
 		session := dialMCP(t, url, era, "", answering("ann"))
-		wantSame(t, callMCP(t.Context(), session, "up_elicit", map[string]any{"text": "Name?", "count": 3, "id": "asks"}), "accept ann:Name?")
-		wantSame(t, callMCP(t.Context(), session, "up_elicit", map[string]any{"url": "https://example.com/"}), "decline")
-		wantSame(t, callMCP(t.Context(), session, "up_sample", textArgs{"a poem"}), "a poem")
-		wantPart(t, callMCP(t.Context(), dialMCP(t, url, era, "", nil), "up_elicit", nil), "error: ", "elicitation")
+		check.Same(t, callMCP(t.Context(), session, "up_elicit", map[string]any{"text": "Name?", "count": 3, "id": "asks"}), "accept ann:Name?")
+		check.Same(t, callMCP(t.Context(), session, "up_elicit", map[string]any{"url": "https://example.com/"}), "decline")
+		check.Same(t, callMCP(t.Context(), session, "up_sample", textArgs{"a poem"}), "a poem")
+		check.Holds(t, callMCP(t.Context(), dialMCP(t, url, era, "", nil), "up_elicit", nil), "error: ", "elicitation")
 	})
-	wantSame(t, len(mcptest.Journal(journal, "call")), fmt.Sprint(calls))
+	check.Same(t, len(mcptest.Journal(journal, "call")), fmt.Sprint(calls))
 }
 
 func TestGatewayPassesOnTheEndOfAVisit(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": gatewayUpstream(mcptest.Options{Era: mcptest.Old})}}})
+	tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": kittest.Stdio(mcptest.Options{Era: mcptest.Old})}}})
 	opts, completed := answering("ann"), make(chan string, 1)
 	opts.ElicitationCompleteHandler = func(_ context.Context, req *mcp.ElicitationCompleteNotificationRequest) {
 		completed <- req.Params.ElicitationID
@@ -130,14 +128,14 @@ func TestGatewayPassesOnTheEndOfAVisit(t *testing.T) {
 	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.Old, "", opts)
 	callMCP(t.Context(), session, "up_elicit", map[string]any{"url": "https://example.com/"})
 	callMCP(t.Context(), session, "up_visited", nil)
-	wantSame(t, receiveSoon(t, completed), "visit")
+	check.Same(t, check.Receive(t, completed), "visit")
 }
 
 func TestMiddlewareAndToolAskOnEveryTransport(t *testing.T) {
 	var acted, reported atomic.Int64
-	tk := openToolkit(t, toolmux.Options{
+	tk := kittest.Open(t, toolmux.Options{
 		Tools: []toolmux.Tool{askTwiceTool(&acted)}, Middleware: []toolmux.Middleware{approveFirst},
-		Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": gatewayUpstream(mcptest.Options{Era: mcptest.Old})}},
+		Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": kittest.Stdio(mcptest.Options{Era: mcptest.Old})}},
 		WaitFor: func(context.Context, toolmux.Request) (toolmux.Answer, error) {
 			t.Error("a client's question went to the host")
 			return toolmux.Answer{}, nil
@@ -157,18 +155,18 @@ func TestMiddlewareAndToolAskOnEveryTransport(t *testing.T) {
 	}
 	for _, era := range bothEras {
 		for _, session := range []*mcp.ClientSession{dialMCP(t, url, era, "", answering("ann")), inMemory(tk.MCPServer(cfg), era), inMemory(toolmux.BuildMCPServer(tk.Tools(), cfg), era)} {
-			wantSame(t, callMCP(t.Context(), session, "pay", nil), `{"answer":"ann:Who?"}{"answer":"ann:Who?"}`)
-			wantSame(t, callMCP(t.Context(), session, "up_elicit", textArgs{"Name?"}), "accept ann:Name?")
+			check.Same(t, callMCP(t.Context(), session, "pay", nil), `{"answer":"ann:Who?"}{"answer":"ann:Who?"}`)
+			check.Same(t, callMCP(t.Context(), session, "up_elicit", textArgs{"Name?"}), "accept ann:Name?")
 		}
-		wantPart(t, callMCP(t.Context(), dialMCP(t, url, era, "", nil), "pay", nil), "there is nobody to ask: the client does not support elicitation")
+		check.Holds(t, callMCP(t.Context(), dialMCP(t, url, era, "", nil), "pay", nil), "there is nobody to ask: the client does not support elicitation")
 	}
-	wantSame(t, fmt.Sprint(acted.Load(), reported.Load()), "6 14")
+	check.Same(t, fmt.Sprint(acted.Load(), reported.Load()), "6 14")
 }
 
 func TestApprovalWorksOnceForItsCallerAndItsCall(t *testing.T) {
 	var acted atomic.Int64
 	act := func(context.Context, map[string]int) (int64, error) { return acted.Add(1), nil }
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("pay", "", act), toolmux.NativeTool("other", "", act)}, Middleware: []toolmux.Middleware{approveFirst}})
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("pay", "", act), toolmux.NativeTool("other", "", act)}, Middleware: []toolmux.Middleware{approveFirst}})
 	url := serveToolkit(t, tk, toolmux.ServeOptions{Auth: userIs}).URL()
 	post := func(user, tool, params string) string {
 		return postMCP(t, url, mcptest.New, "tools/call", tool, params, "", "User: "+user)
@@ -195,9 +193,9 @@ func TestApprovalWorksOnceForItsCallerAndItsCall(t *testing.T) {
 		{"ann", "pay", args + answer + state, `"text":"1"`},
 		{"ann", "pay", args + answer + state, "used already"},
 	} {
-		wantPart(t, post(c[0], c[1], c[2]), c[3])
+		check.Holds(t, post(c[0], c[1], c[2]), c[3])
 	}
-	wantSame(t, acted.Load(), "1")
+	check.Same(t, acted.Load(), "1")
 }
 
 func TestGatewayCancelsUpstream(t *testing.T) {
@@ -205,9 +203,9 @@ func TestGatewayCancelsUpstream(t *testing.T) {
 	eachPairing(t, mcptest.Options{Journal: journal}, func(t *testing.T, url, era string) {
 		ctx, cancel := context.WithCancel(t.Context())
 		go callMCP(ctx, dialMCP(t, url, era, "", nil), "up_sleep", map[string]any{"ms": 60_000, "id": t.Name()})
-		waitUntil(t, func() bool { return slices.Contains(mcptest.Journal(journal, "call"), t.Name()) })
+		check.Eventually(t, func() bool { return slices.Contains(mcptest.Journal(journal, "call"), t.Name()) })
 		cancel()
-		waitUntil(t, func() bool { return slices.Contains(mcptest.Journal(journal, "cancelled"), t.Name()) })
+		check.Eventually(t, func() bool { return slices.Contains(mcptest.Journal(journal, "cancelled"), t.Name()) })
 	})
 }
 
@@ -216,7 +214,7 @@ func readMCP(t *testing.T, session *mcp.ClientSession, uri string) string {
 	if err != nil {
 		return "error: " + err.Error()
 	}
-	wantSame(t, result.Contents[0].URI, uri)
+	check.Same(t, result.Contents[0].URI, uri)
 	return result.Contents[0].Text
 }
 
@@ -257,9 +255,9 @@ func featuresOfMCP(t *testing.T, session *mcp.ClientSession) (all []string) {
 }
 
 func twoServers(t *testing.T) *toolmux.Toolkit {
-	return openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}, Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{
-		"a":   gatewayUpstream(mcptest.Options{Name: "A", Era: mcptest.Old}),
-		"a b": gatewayUpstream(mcptest.Options{Name: "B", Era: mcptest.New}),
+	return kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}, Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{
+		"a":   kittest.Stdio(mcptest.Options{Name: "A", Era: mcptest.Old}),
+		"a b": kittest.Stdio(mcptest.Options{Name: "B", Era: mcptest.New}),
 	}}})
 }
 
@@ -269,24 +267,24 @@ func TestGatewayMergesResourcesAndPrompts(t *testing.T) {
 		updated, opts := make(chan string, 100), &mcp.ClientOptions{}
 		opts.ResourceUpdatedHandler = func(_ context.Context, req *mcp.ResourceUpdatedNotificationRequest) { updated <- req.Params.URI }
 		session := dialMCP(t, url, era, "", opts)
-		wantSame(t, session.InitializeResult().Instructions, "# Server \"a\"\n\nUse A well.\n\n# Server \"a b\"\n\nUse B well.")
-		wantSame(t, featuresOfMCP(t, session), "[test://readme toolmux:a+b:test://readme test://items/{id} toolmux:a+b:test://items/{id} a_greet a_b_greet]")
-		wantSame(t, readMCP(t, session, "test://readme"), "A test://readme")
-		wantSame(t, readMCP(t, session, "toolmux:a+b:test://items/7"), "B test://items/7")
-		wantPart(t, readMCP(t, session, "test://absent"), "error: ", "not found")
+		check.Same(t, session.InitializeResult().Instructions, "# Server \"a\"\n\nUse A well.\n\n# Server \"a b\"\n\nUse B well.")
+		check.Same(t, featuresOfMCP(t, session), "[test://readme toolmux:a+b:test://readme test://items/{id} toolmux:a+b:test://items/{id} a_greet a_b_greet]")
+		check.Same(t, readMCP(t, session, "test://readme"), "A test://readme")
+		check.Same(t, readMCP(t, session, "toolmux:a+b:test://items/7"), "B test://items/7")
+		check.Holds(t, readMCP(t, session, "test://absent"), "error: ", "not found")
 		for tool, want := range map[string]string{"a_link": "A test://items/8", "a_b_link": "B test://items/8"} {
-			wantSame(t, readMCP(t, session, callMCP(t.Context(), session, tool, map[string]any{"url": "test://items/8"})), want)
+			check.Same(t, readMCP(t, session, callMCP(t.Context(), session, tool, map[string]any{"url": "test://items/8"})), want)
 		}
-		wantSame(t, promptMCP(t, session, "a_b_greet"), "B greets you")
-		wantPart(t, promptMCP(t, session, "greet"), `unknown prompt "greet"`)
-		wantSame(t, completeMCP(t, session, mcp.CompleteReference{Name: "a_greet"}), "x-A")
-		wantSame(t, completeMCP(t, session, mcp.CompleteReference{Type: "ref/resource", URI: "toolmux:a+b:test://items/{id}"}), "x-B")
+		check.Same(t, promptMCP(t, session, "a_b_greet"), "B greets you")
+		check.Holds(t, promptMCP(t, session, "greet"), `unknown prompt "greet"`)
+		check.Same(t, completeMCP(t, session, mcp.CompleteReference{Name: "a_greet"}), "x-A")
+		check.Same(t, completeMCP(t, session, mcp.CompleteReference{Type: "ref/resource", URI: "toolmux:a+b:test://items/{id}"}), "x-B")
 
 		for tool, uri := range map[string]string{"a_touch": "test://readme", "a_b_touch": "toolmux:a+b:test://readme"} {
 			if err := session.Subscribe(t.Context(), &mcp.SubscribeParams{URI: uri}); err != nil {
 				t.Fatal(err)
 			}
-			waitUntil(t, func() bool { // a new-era client subscribes in the background
+			check.Eventually(t, func() bool { // a new-era client subscribes in the background
 				callMCP(t.Context(), session, tool, map[string]any{"url": "test://readme"})
 				return len(updated) > 0 && <-updated == uri
 			})
@@ -306,14 +304,14 @@ func TestGatewayAnnouncesListChanges(t *testing.T) {
 			ResourceListChangedHandler: func(context.Context, *mcp.ResourceListChangedRequest) { resources.Store(true) },
 		})
 		grown := 0
-		waitUntil(t, func() bool { // streams open in the background, so one change may not be enough
+		check.Eventually(t, func() bool { // streams open in the background, so one change may not be enough
 			if grown++; grown%20 == 1 {
 				callMCP(t.Context(), session, "up_grow", textArgs{fmt.Sprint(era, "-", grown)})
 			}
 			return tools.Load() && prompts.Load() && resources.Load()
 		})
-		wantPart(t, listMCP(t, session), "up_"+era+"-1")
-		wantPart(t, featuresOfMCP(t, session), "up_"+era+"-1", "test://"+era+"-1")
+		check.Holds(t, listMCP(t, session), "up_"+era+"-1")
+		check.Holds(t, featuresOfMCP(t, session), "up_"+era+"-1", "test://"+era+"-1")
 	})
 }
 
@@ -326,23 +324,23 @@ func TestCallerFindsNoWayToWhatIsNotTheirs(t *testing.T) {
 		featuresOfMCP(t, dialMCP(t, plain, era, "root *", nil)) // a wider view is cached first
 		for _, c := range [][3]string{{plain, "bob *b/echo", "[a_b_echo]"}, {search, "bob *b/echo", "[search_tools call_tool a_b_echo]"}, {narrowed, "root *", "[a_b_echo]"}} {
 			session := dialMCP(t, c[0], era, c[1], nil)
-			wantSame(t, listMCP(t, session), c[2])
-			wantSame(t, callMCP(t.Context(), session, "a_b_echo", textArgs{"hi"}), "hi")
+			check.Same(t, listMCP(t, session), c[2])
+			check.Same(t, callMCP(t.Context(), session, "a_b_echo", textArgs{"hi"}), "hi")
 			for _, tool := range []string{"echo", "a_echo", "a_b_pid"} {
-				wantPart(t, callMCP(t.Context(), session, tool, nil), "unknown tool")
-				wantPart(t, callMCP(t.Context(), session, "call_tool", map[string]any{"name": tool}), "unknown tool")
+				check.Holds(t, callMCP(t.Context(), session, tool, nil), "unknown tool")
+				check.Holds(t, callMCP(t.Context(), session, "call_tool", map[string]any{"name": tool}), "unknown tool")
 			}
 			if found := callMCP(t.Context(), session, "search_tools", map[string]any{"query": "echo pid"}); strings.Contains(found, `"a_echo"`) || strings.Contains(found, "a_b_pid") {
 				t.Errorf("search found %s", found)
 			}
-			wantSame(t, session.InitializeResult().Instructions, "Use B well.")
-			wantSame(t, featuresOfMCP(t, session), "[test://readme test://items/{id} a_b_greet]")
-			wantSame(t, readMCP(t, session, "test://readme"), "B test://readme")
-			wantPart(t, readMCP(t, session, "toolmux:a:test://readme"), "not found")
-			wantPart(t, promptMCP(t, session, "a_greet"), "unknown prompt")
-			wantPart(t, completeMCP(t, session, mcp.CompleteReference{Name: "a_greet"}), "unknown prompt")
+			check.Same(t, session.InitializeResult().Instructions, "Use B well.")
+			check.Same(t, featuresOfMCP(t, session), "[test://readme test://items/{id} a_b_greet]")
+			check.Same(t, readMCP(t, session, "test://readme"), "B test://readme")
+			check.Holds(t, readMCP(t, session, "toolmux:a:test://readme"), "not found")
+			check.Holds(t, promptMCP(t, session, "a_greet"), "unknown prompt")
+			check.Holds(t, completeMCP(t, session, mcp.CompleteReference{Name: "a_greet"}), "unknown prompt")
 			if era == mcptest.Old {
-				wantPart(t, session.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "toolmux:a:test://readme"}), "not found")
+				check.Holds(t, session.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "toolmux:a:test://readme"}), "not found")
 			}
 		}
 	}
@@ -350,23 +348,23 @@ func TestCallerFindsNoWayToWhatIsNotTheirs(t *testing.T) {
 	session := dialMCP(t, plain, mcptest.Old, "bob *", nil).ID()
 	for _, request := range []string{`"tools/call","params":{"name":"echo"}`, `"tools/call","params":{"name":"\u0065cho"}`} {
 		got, _ := sendHTTP(t, "POST", plain+"/mcp", strings.NewReader(`{"jsonrpc":"2.0","id":9,"method":`+request+`}`), "User: bob nothing", "Mcp-Session-Id: "+session)
-		wantPart(t, got, "unknown tool")
+		check.Holds(t, got, "unknown tool")
 	}
 }
 
 func TestExposedMCPTools(t *testing.T) {
 	tools := []toolmux.Tool{echoTool, nil, echoTool, toolSaying("1 odd", "")}
-	wantPart(t, namesOfTools(toolmux.ExposedMCPTools(tools, nil)), "[echo echo_", " _1_odd]")
-	wantSame(t, namesOfTools(toolmux.ExposedMCPTools(tools, &toolmux.MCPServeConfig{Tools: []string{"echo", "unknown"}})), "[echo]")
-	wantSame(t, namesOfTools(toolmux.ExposedMCPTools(tools, &toolmux.MCPServeConfig{Tools: []string{}})), "[]")
+	check.Holds(t, kittest.Names(toolmux.ExposedMCPTools(tools, nil)), "[echo echo_", " _1_odd]")
+	check.Same(t, kittest.Names(toolmux.ExposedMCPTools(tools, &toolmux.MCPServeConfig{Tools: []string{"echo", "unknown"}})), "[echo]")
+	check.Same(t, kittest.Names(toolmux.ExposedMCPTools(tools, &toolmux.MCPServeConfig{Tools: []string{}})), "[]")
 }
 
 func TestGatewayDoesNotPassATaskOffAsAResult(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": gatewayUpstream(mcptest.Options{})}}})
-	wantPart(t, outcomeOf(tk.Execute(t.Context(), "up_raw", json.RawMessage(`{"data":{"resultType":"task","taskId":"1"}}`))), `error: server "up" gave a result of the type "task"`)
+	tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": kittest.Stdio(mcptest.Options{})}}})
+	check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), "up_raw", json.RawMessage(`{"data":{"resultType":"task","taskId":"1"}}`))), `error: server "up" gave a result of the type "task"`)
 	capabilities := &mcp.ClientCapabilities{Extensions: map[string]any{"io.modelcontextprotocol/tasks": struct{}{}, "other": struct{}{}}}
 	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.New, "", &mcp.ClientOptions{Capabilities: capabilities})
-	wantPart(t, callMCP(t.Context(), session, "up_inspect", nil), `"extensions":{"other":{}}`)
+	check.Holds(t, callMCP(t.Context(), session, "up_inspect", nil), `"extensions":{"other":{}}`)
 }
 
 func TestRateLimitCoversReadsAndPrompts(t *testing.T) {
@@ -374,10 +372,10 @@ func TestRateLimitCoversReadsAndPrompts(t *testing.T) {
 		return toolmux.Caller{Name: "ann", RateLimit: 2}, nil
 	}}).URL()
 	session := dialMCP(t, url, mcptest.New, "", nil)
-	wantPart(t, readMCP(t, session, "test://readme")+promptMCP(t, session, "a_greet")+readMCP(t, session, "test://readme"), "A test://readmeA greets youerror: ", "2 calls a minute")
+	check.Holds(t, readMCP(t, session, "test://readme")+promptMCP(t, session, "a_greet")+readMCP(t, session, "test://readme"), "A test://readmeA greets youerror: ", "2 calls a minute")
 }
 
 func TestMissingResourceHasTheCodeOfItsEra(t *testing.T) {
-	url := serveToolkit(t, openToolkit(t, toolmux.Options{}), toolmux.ServeOptions{}).URL()
-	wantPart(t, postMCP(t, url, mcptest.Old, "resources/read", "", `"uri":"a:b"`, ""), `"code":-32002`, `"uri":"a:b"`)
+	url := serveToolkit(t, kittest.Open(t, toolmux.Options{}), toolmux.ServeOptions{}).URL()
+	check.Holds(t, postMCP(t, url, mcptest.Old, "resources/read", "", `"uri":"a:b"`, ""), `"code":-32002`, `"uri":"a:b"`)
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 )
 
 type nativeBase struct {
@@ -88,18 +90,18 @@ func TestNativeValuesSurvive(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		wantSame(t, result.Text(), args)
-		wantSame(t, string(result.Structured()), args)
+		check.Same(t, result.Text(), args)
+		check.Same(t, string(result.Structured()), args)
 		checkStructured(t, tool, result)
 	}
-	wantPart(t, string(tool.Info().InputSchema), `"required":["id"]`, `"id":{"type":"integer","description":"the record"}`, `"format":"date-time"`)
-	wantPart(t, string(nativeMirror[*nativeNode]().Info().InputSchema), `"type":"object"`, `"$ref":"#/$defs/nativeNode1"`)
+	check.Holds(t, string(tool.Info().InputSchema), `"required":["id"]`, `"id":{"type":"integer","description":"the record"}`, `"format":"date-time"`)
+	check.Holds(t, string(nativeMirror[*nativeNode]().Info().InputSchema), `"type":"object"`, `"$ref":"#/$defs/nativeNode1"`)
 }
 
 // Models often write a whole number with a point, and its schema allows that.
 func TestNativeTakesWholeNumbersInAnySpelling(t *testing.T) {
 	result, err := nativeMirror[nativeRecord]().Execute(t.Context(), json.RawMessage(`{"id":9007199254740993.0,"small":1e2,"big":20.00,"raw":3.0}`))
-	wantSame(t, outcomeOf(result, err), `{"id":9007199254740993,"name":null,"big":20,"small":100,"raw":3.0}`)
+	check.Same(t, kittest.Outcome(result, err), `{"id":9007199254740993,"name":null,"big":20,"small":100,"raw":3.0}`)
 }
 
 func TestNativeRefusesBadArgumentsByField(t *testing.T) {
@@ -113,13 +115,13 @@ func TestNativeRefusesBadArgumentsByField(t *testing.T) {
 		`{"id":1,"ID":2}`: `"ID"`, `{"id":1,"id":2}`: `"id"`, `{"id":1,"tree":{"next":{"nxt":1}}}`: "nxt", `{"id":1`: "EOF", `{"id":9007199254740993.5}`: "/id",
 	} {
 		_, err := tool.Execute(t.Context(), json.RawMessage(args))
-		wantPart(t, err, "invalid arguments: ", field)
+		check.Holds(t, err, "invalid arguments: ", field)
 	}
 }
 
 func TestNativeErrorDoesNotRepeatALargeValue(t *testing.T) {
 	_, err := nativeMirror[nativeRecord]().Execute(t.Context(), json.RawMessage(`{"id":"`+strings.Repeat("x", 1<<20)+`"}`))
-	if wantPart(t, err, "id", `want "integer"`); len(err.Error()) > 1000 {
+	if check.Holds(t, err, "id", `want "integer"`); len(err.Error()) > 1000 {
 		t.Errorf("the error has %d bytes", len(err.Error()))
 	}
 }
@@ -145,14 +147,14 @@ func TestNativeResults(t *testing.T) {
 			t.Fatal(err)
 		}
 		data, _ := json.Marshal(result)
-		if wantSame(t, string(data), want); result.Structured() != nil {
+		if check.Same(t, string(data), want); result.Structured() != nil {
 			checkStructured(t, tool, result)
 		} else if tool.Info().OutputSchema != nil {
 			t.Errorf("%s has the output schema %s", want, tool.Info().OutputSchema)
 		}
 	}
-	wantPart(t, outcomeOf(nativeReturning[*lists](nil).Execute(t.Context(), nil)), "a nil *toolmux_test.lists and no error")
-	wantPart(t, outcomeOf(nativeReturning[any](func() {}).Execute(t.Context(), nil)), "encoding the result")
+	check.Holds(t, kittest.Outcome(nativeReturning[*lists](nil).Execute(t.Context(), nil)), "a nil *toolmux_test.lists and no error")
+	check.Holds(t, kittest.Outcome(nativeReturning[any](func() {}).Execute(t.Context(), nil)), "encoding the result")
 }
 
 func TestNativePanicsOnATypeWithNoSchema(t *testing.T) {
@@ -163,7 +165,7 @@ func TestNativePanicsOnATypeWithNoSchema(t *testing.T) {
 		"the input type string is not a struct or a map":     nativeMirror[string],
 	} {
 		func() {
-			defer func() { wantPart(t, recover(), want) }()
+			defer func() { check.Holds(t, recover(), want) }()
 			build()
 		}()
 	}
@@ -178,10 +180,10 @@ func TestRawToolValidates(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantSame(t, outcomeOf(tool.Execute(t.Context(), json.RawMessage(`{"sum": 0.07}`))), `{"sum": 0.07}`)
-	wantPart(t, outcomeOf(tool.Execute(t.Context(), json.RawMessage(`{"sum":6}`))), "invalid arguments", "sum")
+	check.Same(t, kittest.Outcome(tool.Execute(t.Context(), json.RawMessage(`{"sum": 0.07}`))), `{"sum": 0.07}`)
+	check.Holds(t, kittest.Outcome(tool.Execute(t.Context(), json.RawMessage(`{"sum":6}`))), "invalid arguments", "sum")
 	_, err = toolmux.RawTool(toolmux.ToolInfo{Name: "pay", InputSchema: json.RawMessage(`{"type"`)}, run)
-	wantPart(t, err, `tool "pay": input schema`)
+	check.Holds(t, err, `tool "pay": input schema`)
 }
 
 func TestResultBlocksGoThereAndBack(t *testing.T) {
@@ -202,12 +204,12 @@ func TestResultBlocksGoThereAndBack(t *testing.T) {
 		if blocks[i].Raw == nil {
 			got.Raw = nil
 		}
-		wantSame(t, got, fmt.Sprint(blocks[i]))
+		check.Same(t, got, fmt.Sprint(blocks[i]))
 	}
-	wantSame(t, result.Text(), "one\n[image image/png]\ntwo\n[resource a:c]\n[resource_link d a:d]\n[hologram]")
-	wantSame(t, toolmux.NewResult(blocks[0], blocks[0]).Text(), "one\none")
+	check.Same(t, result.Text(), "one\n[image image/png]\ntwo\n[resource a:c]\n[resource_link d a:d]\n[hologram]")
+	check.Same(t, toolmux.NewResult(blocks[0], blocks[0]).Text(), "one\none")
 	_ = json.Unmarshal([]byte(`{"content":[],"structuredContent":{"a":1}}`), &result)
-	wantSame(t, result.Text(), `{"a":1}`)
+	check.Same(t, result.Text(), `{"a":1}`)
 }
 
 func TestEditedBlockKeepsTheEditAndTheRest(t *testing.T) {
@@ -216,19 +218,19 @@ func TestEditedBlockKeepsTheEditAndTheRest(t *testing.T) {
 	blocks := result.Content()
 	blocks[0].Text = "key=***"
 	data, _ := json.Marshal(toolmux.NewResult(blocks...))
-	wantSame(t, string(data), `{"content":[{"type":"text","text":"key=***","z":1.0},{"z":1.0,"type":"text","text":"plain"}]}`)
+	check.Same(t, string(data), `{"content":[{"type":"text","text":"key=***","z":1.0},{"z":1.0,"type":"text","text":"plain"}]}`)
 }
 
 func TestBlankValuesHarmNothing(t *testing.T) {
 	data, err := json.Marshal(toolmux.ToolInfo{Name: "a", Annotations: json.RawMessage{}, OutputSchema: json.RawMessage("null")})
-	wantSame(t, fmt.Sprint(string(data), err), `{"name":"a","inputSchema":{"type":"object"}}<nil>`)
-	wantSame(t, toolmux.ErrorResult(nil), "the tool failed")
+	check.Same(t, fmt.Sprint(string(data), err), `{"name":"a","inputSchema":{"type":"object"}}<nil>`)
+	check.Same(t, toolmux.ErrorResult(nil), "the tool failed")
 	toolmux.ReportProgress(toolmux.WithProgress(t.Context(), nil), toolmux.Progress{})
-	wantPart(t, outcomeOf(openToolkit(t, toolmux.Options{}).Resume(t.Context(), nil, toolmux.Answer{})), "no pending call")
+	check.Holds(t, kittest.Outcome(kittest.Open(t, toolmux.Options{}).Resume(t.Context(), nil, toolmux.Answer{})), "no pending call")
 }
 
 func BenchmarkNativeCall(b *testing.B) {
-	tk := openToolkit(b, toolmux.Options{Tools: []toolmux.Tool{echoTool, nativeMirror[nativeNode]()}})
+	tk := kittest.Open(b, toolmux.Options{Tools: []toolmux.Tool{echoTool, nativeMirror[nativeNode]()}})
 	deep := func(n int) string { return strings.Repeat(`{"next":`, n) + "{}" + strings.Repeat("}", n) }
 	for _, c := range [][3]string{
 		{"small", "echo", `{"text":"hello"}`},
@@ -241,7 +243,7 @@ func BenchmarkNativeCall(b *testing.B) {
 			b.ReportAllocs()
 			for args := json.RawMessage(c[2]); b.Loop(); {
 				if result, err := tk.Execute(b.Context(), c[1], args); err != nil || result.IsError() {
-					b.Fatal(outcomeOf(result, err))
+					b.Fatal(kittest.Outcome(result, err))
 				}
 			}
 		})

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -203,7 +205,7 @@ func BenchmarkSearch(b *testing.B) {
 func TestSearchIsOnTheCallPath(t *testing.T) {
 	var seen []string
 	deny := false
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}, Middleware: []toolmux.Middleware{noting(&seen), func(next toolmux.CallFunc) toolmux.CallFunc {
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}, Middleware: []toolmux.Middleware{noting(&seen), func(next toolmux.CallFunc) toolmux.CallFunc {
 		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
 			if deny {
 				return nil, errors.New("denied")
@@ -215,10 +217,10 @@ func TestSearchIsOnTheCallPath(t *testing.T) {
 		return toolmux.Caller{Name: "ann", Tools: []string{"echo"}, RateLimit: 2}, nil
 	}})
 	session, query := dialMCP(t, server.URL(), mcptest.New, "", nil), map[string]any{"query": "say"}
-	wantPart(t, callMCP(t.Context(), session, "search_tools", query), `"echo"`)
-	wantSame(t, callMCP(t.Context(), session, "call_tool", map[string]any{"name": "echo", "arguments": textArgs{"hi"}}), "hi")
-	wantSame(t, seen, "[search_tools echo]")
-	wantPart(t, callMCP(t.Context(), session, "search_tools", query), "the limit of 2 calls a minute")
+	check.Holds(t, callMCP(t.Context(), session, "search_tools", query), `"echo"`)
+	check.Same(t, callMCP(t.Context(), session, "call_tool", map[string]any{"name": "echo", "arguments": textArgs{"hi"}}), "hi")
+	check.Same(t, seen, "[search_tools echo]")
+	check.Holds(t, callMCP(t.Context(), session, "search_tools", query), "the limit of 2 calls a minute")
 	deny = true
-	wantSame(t, outcomeOf(tk.SearchTools()[0].Execute(t.Context(), []byte(`{"query":"say"}`))), "error: denied")
+	check.Same(t, kittest.Outcome(tk.SearchTools()[0].Execute(t.Context(), []byte(`{"query":"say"}`))), "error: denied")
 }

@@ -21,6 +21,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -77,11 +79,11 @@ func connectMCP(t testing.TB, transport mcp.Transport, era string, opts *mcp.Cli
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { session.Close() })
-	wantSame(t, session.InitializeResult().ProtocolVersion, era)
+	check.Same(t, session.InitializeResult().ProtocolVersion, era)
 	return session
 }
 
-// callMCP is outcomeOf for a client.
+// callMCP is kittest.Outcome for a client.
 func callMCP(ctx context.Context, session *mcp.ClientSession, name string, args any) string {
 	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: args})
 	if err != nil {
@@ -160,39 +162,28 @@ func postMCP(t testing.TB, url, era, method, name, params, meta string, headers 
 	return got
 }
 
-func receiveSoon[T any](t testing.TB, c <-chan T) T {
-	t.Helper()
-	select {
-	case v := <-c:
-		return v
-	case <-time.After(20 * time.Second):
-		t.Fatal("nothing came")
-		panic("unreachable")
-	}
-}
-
 func TestServeWithAFilter(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool, boomTool, toolSaying("secret", "")}})
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool, boomTool, toolSaying("secret", "")}})
 	server := serveToolkit(t, tk, toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{Name: "mine", Tools: []string{"echo", "boom", "unknown"}}})
 	for _, era := range bothEras {
 		session := dialMCP(t, server.URL(), era, "", nil)
-		wantSame(t, session.InitializeResult().ServerInfo.Name, "mine")
-		wantSame(t, listMCP(t, session), "[echo boom]")
-		wantSame(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
-		wantPart(t, callMCP(t.Context(), session, "boom", nil), "error: ", "it broke")
-		wantPart(t, callMCP(t.Context(), session, "echo", []int{1}), "error: invalid arguments")
-		wantPart(t, postMCP(t, server.URL(), era, "tools/call", "secret", "", ""), `"code":-32602`, `unknown tool \"secret\"`)
-		wantPart(t, postMCP(t, server.URL(), era, "tools/list", "", `"cursor":"x"`, ""), `"code":-32602`)
+		check.Same(t, session.InitializeResult().ServerInfo.Name, "mine")
+		check.Same(t, listMCP(t, session), "[echo boom]")
+		check.Same(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
+		check.Holds(t, callMCP(t.Context(), session, "boom", nil), "error: ", "it broke")
+		check.Holds(t, callMCP(t.Context(), session, "echo", []int{1}), "error: invalid arguments")
+		check.Holds(t, postMCP(t, server.URL(), era, "tools/call", "secret", "", ""), `"code":-32602`, `unknown tool \"secret\"`)
+		check.Holds(t, postMCP(t, server.URL(), era, "tools/list", "", `"cursor":"x"`, ""), `"code":-32602`)
 	}
-	wantPart(t, postMCP(t, server.URL(), mcptest.New, "tools/list", "", "", ""), `"cacheScope":"private"`, `"resultType":"complete"`)
+	check.Holds(t, postMCP(t, server.URL(), mcptest.New, "tools/list", "", "", ""), `"cacheScope":"private"`, `"resultType":"complete"`)
 	for _, path := range []string{"/", "/.well-known/agent-card.json", "/mcp/x"} {
 		got, _ := sendHTTP(t, "POST", server.URL()+path, strings.NewReader(initializeRequest))
-		wantPart(t, got, "404 ")
+		check.Holds(t, got, "404 ")
 	}
 }
 
 func TestServeRefusesWhatIsUnsafeOrEmpty(t *testing.T) {
-	tk, defaults := openToolkit(t, toolmux.Options{}), &toolmux.MCPServeConfig{}
+	tk, defaults := kittest.Open(t, toolmux.Options{}), &toolmux.MCPServeConfig{}
 	for want, c := range map[string]struct {
 		addr string
 		opts toolmux.ServeOptions
@@ -210,14 +201,14 @@ func TestServeRefusesWhatIsUnsafeOrEmpty(t *testing.T) {
 		"has no certificate":           {"127.0.0.1:0", toolmux.ServeOptions{MCP: defaults, TLS: &tls.Config{}}},
 	} {
 		_, err := tk.Serve(t.Context(), c.addr, c.opts)
-		wantPart(t, err, want)
+		check.Holds(t, err, want)
 	}
 	_, err := tk.Handler(toolmux.ServeOptions{MCP: defaults})
-	wantPart(t, err, "NoAuth")
+	check.Holds(t, err, "NoAuth")
 }
 
 func TestServeGuards(t *testing.T) {
-	url := serveToolkit(t, openToolkit(t, toolmux.Options{}), toolmux.ServeOptions{
+	url := serveToolkit(t, kittest.Open(t, toolmux.Options{}), toolmux.ServeOptions{
 		AllowedHosts: []string{"mcp.example.com"}, AllowedOrigins: []string{"https://app.example.com"}, MaxRequestBytes: 1000,
 	}).URL()
 	for header, want := range map[string]string{
@@ -229,21 +220,21 @@ func TestServeGuards(t *testing.T) {
 		}
 	}
 	got, _ := sendHTTP(t, "GET", url+"/elsewhere", nil, "Origin: https://evil.example.com")
-	wantPart(t, got, "403 ")
+	check.Holds(t, got, "403 ")
 	got, h := sendHTTP(t, "OPTIONS", url+"/mcp", nil, "Origin: https://app.example.com", "Access-Control-Request-Headers: mcp-name")
-	wantSame(t, got+h.Get("Access-Control-Allow-Origin")+" "+h.Get("Access-Control-Allow-Headers"), "204 https://app.example.com mcp-name")
+	check.Same(t, got+h.Get("Access-Control-Allow-Origin")+" "+h.Get("Access-Control-Allow-Headers"), "204 https://app.example.com mcp-name")
 
 	for size, want := range map[int]string{1000: "200 ", 1001: "413 the request is larger than the limit of 1000 bytes"} {
 		body := fmt.Sprintf("%*s", size, initializeRequest)
 		for _, r := range []io.Reader{strings.NewReader(body), io.MultiReader(strings.NewReader(body))} { // with a length, and chunked
 			got, _ := sendHTTP(t, "POST", url+"/mcp", r)
-			wantPart(t, got, want)
+			check.Holds(t, got, want)
 		}
 	}
 }
 
 func TestHandlerInAHostsOwnServer(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("whoami", func(ctx context.Context) (string, error) {
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("whoami", func(ctx context.Context) (string, error) {
 		return toolmux.CallFrom(ctx).Caller.Name, nil
 	})}})
 	handler, err := tk.Handler(toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}, Auth: toolmux.NoAuth})
@@ -256,10 +247,10 @@ func TestHandlerInAHostsOwnServer(t *testing.T) {
 	})))
 	defer host.Close()
 	session := dialMCP(t, host.URL+"/api", mcptest.Old, "ann", nil)
-	wantSame(t, callMCP(t.Context(), session, "whoami", nil), "ann")
+	check.Same(t, callMCP(t.Context(), session, "whoami", nil), "ann")
 	for _, method := range []string{"POST", "GET", "DELETE"} {
 		got, _ := sendHTTP(t, method, host.URL+"/api/mcp", strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"ping"}`), "User: bob", "Mcp-Session-Id: "+session.ID())
-		wantPart(t, got, "404 ")
+		check.Holds(t, got, "404 ")
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/tools", handler)
@@ -273,11 +264,11 @@ func TestHandlerInAHostsOwnServer(t *testing.T) {
 	}
 	tk.Close()
 	got, _ := sendHTTP(t, "POST", host.URL+"/api/mcp", strings.NewReader(initializeRequest))
-	wantPart(t, got, "503 ")
+	check.Holds(t, got, "503 ")
 }
 
 func TestAuthMayChangeItsRequest(t *testing.T) {
-	url := serveToolkit(t, openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{Auth: func(r *http.Request) (toolmux.Caller, error) {
+	url := serveToolkit(t, kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{Auth: func(r *http.Request) (toolmux.Caller, error) {
 		defer r.Header.Del("User")
 		body, _ := io.ReadAll(r.Body) // as a check of a signature would
 		r.Body = io.NopCloser(strings.NewReader(string(body)))
@@ -285,22 +276,22 @@ func TestAuthMayChangeItsRequest(t *testing.T) {
 	}}).URL()
 	session := dialMCP(t, url, mcptest.New, "ann", nil)
 	for range 3 { // on one connection, with one header
-		wantSame(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
+		check.Same(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
 	}
 }
 
 func TestServeOverTLS(t *testing.T) {
 	lender := httptest.NewTLSServer(nil) // of a certificate, and of a client that trusts it
 	defer lender.Close()
-	server := serveToolkit(t, openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{TLS: &tls.Config{Certificates: lender.TLS.Certificates}})
-	wantPart(t, server.URL(), "https://127.0.0.1:")
+	server := serveToolkit(t, kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{TLS: &tls.Config{Certificates: lender.TLS.Certificates}})
+	check.Holds(t, server.URL(), "https://127.0.0.1:")
 	session := connectMCP(t, &mcp.StreamableClientTransport{Endpoint: server.URL() + "/mcp", HTTPClient: lender.Client()}, mcptest.New, nil)
-	wantSame(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
+	check.Same(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
 }
 
 func TestRegisterReachesClients(t *testing.T) {
 	for _, era := range bothEras {
-		tk, changed := openToolkit(t, toolmux.Options{}), make(chan bool, 100)
+		tk, changed := kittest.Open(t, toolmux.Options{}), make(chan bool, 100)
 		session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), era, "", &mcp.ClientOptions{
 			ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { changed <- true },
 		})
@@ -311,15 +302,15 @@ func TestRegisterReachesClients(t *testing.T) {
 			}
 			time.Sleep(50 * time.Millisecond)
 		}
-		wantPart(t, listMCP(t, session), "t0")
-		wantSame(t, callMCP(t.Context(), session, "t0", nil), "new")
+		check.Holds(t, listMCP(t, session), "t0")
+		check.Same(t, callMCP(t.Context(), session, "t0", nil), "new")
 	}
 }
 
 func TestShutdownDrainsCalls(t *testing.T) {
 	for _, era := range bothEras {
 		started, finish, replies := make(chan bool), make(chan bool), make(chan string)
-		server := serveToolkit(t, openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("slow", func(ctx context.Context) (string, error) {
+		server := serveToolkit(t, kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("slow", func(ctx context.Context) (string, error) {
 			started <- true
 			<-finish
 			return "finished", ctx.Err()
@@ -335,8 +326,8 @@ func TestShutdownDrainsCalls(t *testing.T) {
 		go func() { stopped <- server.Shutdown(t.Context()) }()
 		_, _ = unused.Read(make([]byte, 1)) // it is closed when the shutdown has begun
 		close(finish)
-		wantPart(t, receiveSoon(t, replies), "200 ", "finished")
-		if err := errors.Join(receiveSoon(t, stopped), server.Wait()); err != nil {
+		check.Holds(t, check.Receive(t, replies), "200 ", "finished")
+		if err := errors.Join(check.Receive(t, stopped), server.Wait()); err != nil {
 			t.Error(err)
 		}
 	}
@@ -346,7 +337,7 @@ func TestStoppingCancelsCalls(t *testing.T) {
 	for _, era := range bothEras {
 		for _, how := range []string{"Shutdown", "Close", "Close under Handler"} {
 			events := make(chan string, 3)
-			tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("stuck", func(ctx context.Context) (string, error) {
+			tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("stuck", func(ctx context.Context) (string, error) {
 				events <- "started"
 				<-ctx.Done()
 				events <- "cancelled"
@@ -368,14 +359,14 @@ func TestStoppingCancelsCalls(t *testing.T) {
 			} else if !errors.Is(server.Shutdown(ctx), context.Canceled) {
 				t.Error("Shutdown did not say that it cut a call short")
 			}
-			wantSame(t, receiveSoon(t, events), "cancelled")
+			check.Same(t, check.Receive(t, events), "cancelled")
 		}
 	}
 }
 
 func TestServeStopsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}})
+	tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}})
 	server, err := tk.Serve(ctx, "localhost:0", toolmux.ServeOptions{})
 	cancel()
 	if err != nil || server.Wait() != nil {
@@ -389,14 +380,14 @@ func TestServeStopsWithItsContext(t *testing.T) {
 }
 
 func TestStatelessServesOldClientsWithoutSessions(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
 	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{Stateless: true}}).URL(), mcptest.Old, "", nil)
-	wantSame(t, session.ID()+callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
+	check.Same(t, session.ID()+callMCP(t.Context(), session, "echo", textArgs{"hi"}), "hi")
 }
 
 func TestTheRequestThatAuthGetsEndsWithItsResponse(t *testing.T) {
 	ended := make(chan bool, 1)
-	server := serveToolkit(t, openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{
+	server := serveToolkit(t, kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}}), toolmux.ServeOptions{
 		Auth: func(r *http.Request) (toolmux.Caller, error) {
 			context.AfterFunc(r.Context(), func() { ended <- true })
 			return toolmux.Caller{}, nil
@@ -411,7 +402,7 @@ func TestTheRequestThatAuthGetsEndsWithItsResponse(t *testing.T) {
 	}
 	_, _ = io.Copy(io.Discard, resp.Body)
 	resp.Body.Close()
-	receiveSoon(t, ended)
+	check.Receive(t, ended)
 }
 
 // BenchmarkServe times requests to /mcp, most at two sizes ten times apart. The
@@ -444,11 +435,11 @@ func BenchmarkServe(b *testing.B) {
 		{name: "caller's list 10000", method: "tools/list", user: "ann t*1 t*2", tools: many(10_000)},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			servers := map[string]toolmux.ServerConfig{"up": gatewayUpstream(mcptest.Options{})}
+			servers := map[string]toolmux.ServerConfig{"up": kittest.Stdio(mcptest.Options{})}
 			if c.name == "remote" {
 				servers["far"] = toolmux.ServerConfig{URL: mcptest.Options{Era: mcptest.Old, JSON: true}.Serve(b)}
 			}
-			tk := openToolkit(b, toolmux.Options{Tools: append(c.tools, echoTool), Config: &toolmux.Config{MCPServers: servers}})
+			tk := kittest.Open(b, toolmux.Options{Tools: append(c.tools, echoTool), Config: &toolmux.Config{MCPServers: servers}})
 			var opts toolmux.ServeOptions
 			if c.user != "" {
 				opts.Auth = userIs

@@ -17,12 +17,14 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 // serveConfigured serves a toolkit as its config says, so that a reload reaches it.
 func serveConfigured(t *testing.T, opts toolmux.Options) (*toolmux.Toolkit, string) {
-	tk := openToolkit(t, opts)
+	tk := kittest.Open(t, opts)
 	server, err := tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{})
 	if err != nil {
 		t.Fatal(err)
@@ -52,16 +54,16 @@ func silentServer(t *testing.T) (url string, reached chan struct{}) {
 func TestReloadNarrowsWhatIsServedAndNeverWidensByOmission(t *testing.T) {
 	tk, url := serveConfigured(t, toolmux.Options{Tools: []toolmux.Tool{echoTool, boomTool}, Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}}})
 	session := dialMCP(t, url, mcptest.Old, "", nil)
-	wantSame(t, listMCP(t, session), "[echo boom]")
+	check.Same(t, listMCP(t, session), "[echo boom]")
 	for _, section := range []*toolmux.MCPServeConfig{{Tools: []string{"echo"}}, nil} {
 		reloadTo(t, tk, toolmux.Config{MCPServer: section})
-		wantSame(t, listMCP(t, session), "[echo]")
-		wantPart(t, callMCP(t.Context(), session, "boom", nil), "unknown tool")
+		check.Same(t, listMCP(t, session), "[echo]")
+		check.Holds(t, callMCP(t.Context(), session, "boom", nil), "unknown tool")
 	}
 }
 
 func TestReloadEndsUpdatesOfAHiddenServer(t *testing.T) {
-	servers := map[string]toolmux.ServerConfig{"a": gatewayUpstream(mcptest.Options{}), "b": gatewayUpstream(mcptest.Options{})}
+	servers := map[string]toolmux.ServerConfig{"a": kittest.Stdio(mcptest.Options{}), "b": kittest.Stdio(mcptest.Options{})}
 	tk, url := serveConfigured(t, toolmux.Options{Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}, MCPServers: servers}})
 	updated := make(chan string, 10)
 	session := dialMCP(t, url, mcptest.Old, "", &mcp.ClientOptions{
@@ -74,9 +76,9 @@ func TestReloadEndsUpdatesOfAHiddenServer(t *testing.T) {
 	reloadTo(t, tk, toolmux.Config{MCPServer: &toolmux.MCPServeConfig{Tools: []string{"b_echo"}}, MCPServers: servers})
 	for range 3 {
 		for _, tool := range []string{"a_touch", "b_touch"} {
-			wantSame(t, outcomeOf(tk.Execute(t.Context(), tool, []byte(`{"url":"test://readme"}`))), "ok")
+			check.Same(t, kittest.Outcome(tk.Execute(t.Context(), tool, []byte(`{"url":"test://readme"}`))), "ok")
 		}
-		wantSame(t, receiveSoon(t, updated), "toolmux:b:test://readme")
+		check.Same(t, check.Receive(t, updated), "toolmux:b:test://readme")
 	}
 }
 
@@ -85,7 +87,7 @@ func TestReloadOfACallersToolsIsAnnounced(t *testing.T) {
 	granting := func(tools ...string) toolmux.Config {
 		return toolmux.Config{Auth: &toolmux.AuthConfig{Callers: map[string]toolmux.CallerConfig{"ann": {Token: token, Tools: tools}}}}
 	}
-	tk := openToolkit(t, toolmux.Options{Config: new(granting("echo")), Tools: []toolmux.Tool{echoTool, boomTool}})
+	tk := kittest.Open(t, toolmux.Options{Config: new(granting("echo")), Tools: []toolmux.Tool{echoTool, boomTool}})
 	handler, err := tk.Handler(toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
 	if err != nil {
 		t.Fatal(err)
@@ -98,13 +100,13 @@ func TestReloadOfACallersToolsIsAnnounced(t *testing.T) {
 	var heard atomic.Bool
 	session := dialMCP(t, host.URL, mcptest.Old, "", &mcp.ClientOptions{ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { heard.Store(true) }})
 	reloadTo(t, tk, granting("*"))
-	waitUntil(t, heard.Load)
-	wantSame(t, listMCP(t, session), "[echo boom]")
+	check.Eventually(t, heard.Load)
+	check.Same(t, listMCP(t, session), "[echo boom]")
 }
 
 func TestCloseDoesNotWaitForAReloadOrASubscription(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{
-		"up": gatewayUpstream(mcptest.Options{Era: mcptest.Old, Hang: []string{"resources/subscribe"}}),
+	tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{
+		"up": kittest.Stdio(mcptest.Options{Era: mcptest.Old, Hang: []string{"resources/subscribe"}}),
 	}}})
 	server := serveToolkit(t, tk, toolmux.ServeOptions{})
 	session, done := dialMCP(t, server.URL(), mcptest.Old, "", nil), make(chan error, 3)
@@ -122,13 +124,13 @@ func TestCloseDoesNotWaitForAReloadOrASubscription(t *testing.T) {
 		done <- tk.Close()
 	}()
 	for range 3 {
-		_ = receiveSoon(t, done)
+		_ = check.Receive(t, done)
 	}
 }
 
 func TestServeThatOverlapsCloseStops(t *testing.T) {
 	for round := range 100 {
-		tk := openToolkit(t, toolmux.Options{})
+		tk := kittest.Open(t, toolmux.Options{})
 		var closing sync.WaitGroup
 		closing.Go(func() {
 			for range round * 5 {
@@ -142,7 +144,7 @@ func TestServeThatOverlapsCloseStops(t *testing.T) {
 		}
 		stopped := make(chan error, 1)
 		go func() { stopped <- server.Wait() }()
-		if err := receiveSoon(t, stopped); err != nil {
+		if err := check.Receive(t, stopped); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -184,17 +186,17 @@ func TestACallerIsRevokedWhileOtherSourcesFail(t *testing.T) {
 	call := func() string {
 		return postMCP(t, url, mcptest.New, "tools/call", "echo", `"arguments":{"text":"hi"}`, "", "Authorization: Bearer "+token)
 	}
-	wantPart(t, call(), "200 ", `"hi"`)
+	check.Holds(t, call(), "200 ", `"hi"`)
 	delete(config.Auth.Callers, "ann")
 	reloadTo(t, tk, config)
-	wantPart(t, call(), "401 ")
+	check.Holds(t, call(), "401 ")
 	for source, cause := range map[string]string{"openapi.down": "503", "openapi.file": missing, "skills": missing, "builtins": missing} {
-		wantPart(t, tk.SourceStatus()[source], "failed", cause)
+		check.Holds(t, tk.SourceStatus()[source], "failed", cause)
 	}
 
 	site.down.Store(false)
-	waitUntil(t, func() bool { return len(tk.Tools()) == 2 })
-	wantSame(t, namesOfTools(tk.Tools()), "[echo down_list]")
+	check.Eventually(t, func() bool { return len(tk.Tools()) == 2 })
+	check.Same(t, kittest.Names(tk.Tools()), "[echo down_list]")
 }
 
 func TestARevocationDoesNotWaitForASilentDocument(t *testing.T) {
@@ -208,9 +210,9 @@ func TestARevocationDoesNotWaitForASilentDocument(t *testing.T) {
 		done <- tk.Reload(t.Context(), &toolmux.Config{Auth: auth, OpenAPI: map[string]toolmux.OpenAPIConfig{"api": {Spec: silent}}})
 	}()
 	<-reached
-	wantPart(t, postMCP(t, url, mcptest.New, "tools/list", "", "", "", "Authorization: Bearer "+token), "401 ")
+	check.Holds(t, postMCP(t, url, mcptest.New, "tools/list", "", "", "", "Authorization: Bearer "+token), "401 ")
 	tk.Close()
-	receiveSoon(t, done)
+	check.Receive(t, done)
 }
 
 func TestAConfigThatIsChangedInPlaceCountsFromItsReload(t *testing.T) {
@@ -218,26 +220,26 @@ func TestAConfigThatIsChangedInPlaceCountsFromItsReload(t *testing.T) {
 	tk, url := serveConfigured(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{echoTool, boomTool}})
 	session := dialMCP(t, url, mcptest.Old, "", nil)
 	config.MCPServer.Tools[1] = "none"
-	wantSame(t, listMCP(t, session), "[echo boom]")
+	check.Same(t, listMCP(t, session), "[echo boom]")
 	if err := tk.Reload(t.Context(), config); err != nil {
 		t.Fatal(err)
 	}
-	wantSame(t, listMCP(t, session), "[echo]")
-	wantPart(t, callMCP(t.Context(), session, "boom", nil), "unknown tool")
+	check.Same(t, listMCP(t, session), "[echo]")
+	check.Holds(t, callMCP(t.Context(), session, "boom", nil), "unknown tool")
 }
 
 func TestALateAgentTakesNoLiveName(t *testing.T) {
 	site := serveFlaky(t, echoCard)
 	site.down.Store(true)
-	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{
-		MCPServers: map[string]toolmux.ServerConfig{"x": gatewayUpstream(mcptest.Options{Only: []string{"echo"}})},
+	tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{
+		MCPServers: map[string]toolmux.ServerConfig{"x": kittest.Stdio(mcptest.Options{Only: []string{"echo"}})},
 		Agents:     map[string]toolmux.AgentConfig{"x": {Card: site.url}},
 	}})
-	wantSame(t, namesOfTools(tk.Tools()), "[x_echo]")
+	check.Same(t, kittest.Names(tk.Tools()), "[x_echo]")
 	site.down.Store(false)
-	waitUntil(t, func() bool { return len(tk.Tools()) == 2 })
-	wantSame(t, outcomeOf(tk.Execute(t.Context(), "x_echo", []byte(`{"text":"from the server"}`))), "from the server")
-	wantPart(t, tk.Tools()[0].Info().Name+" "+string(tk.Tools()[0].Info().Source), "x_echo_", " a2a")
+	check.Eventually(t, func() bool { return len(tk.Tools()) == 2 })
+	check.Same(t, kittest.Outcome(tk.Execute(t.Context(), "x_echo", []byte(`{"text":"from the server"}`))), "from the server")
+	check.Holds(t, tk.Tools()[0].Info().Name+" "+string(tk.Tools()[0].Info().Source), "x_echo_", " a2a")
 }
 
 func TestUnchangedSourcesThatAreBrieflyDownKeepTheirTools(t *testing.T) {
@@ -246,13 +248,13 @@ func TestUnchangedSourcesThatAreBrieflyDownKeepTheirTools(t *testing.T) {
 		Agents:  map[string]toolmux.AgentConfig{"agent": {Card: agent.url}},
 		OpenAPI: map[string]toolmux.OpenAPIConfig{"api": {Spec: document.url, BaseURL: document.url}},
 	}
-	tk := openToolkit(t, toolmux.Options{Config: &config})
+	tk := kittest.Open(t, toolmux.Options{Config: &config})
 	agent.down.Store(true)
 	document.down.Store(true)
 	reloadTo(t, tk, config)
-	wantSame(t, namesOfTools(tk.Tools()), "[api_list agent_echo]")
-	wantPart(t, tk.AgentStatus()["agent"], "failed", "503")
-	wantPart(t, tk.SourceStatus()["openapi.api"], "failed", "503")
+	check.Same(t, kittest.Names(tk.Tools()), "[api_list agent_echo]")
+	check.Holds(t, tk.AgentStatus()["agent"], "failed", "503")
+	check.Holds(t, tk.SourceStatus()["openapi.api"], "failed", "503")
 }
 
 func TestNoCallFailsDuringReloads(t *testing.T) {
@@ -265,8 +267,8 @@ func TestNoCallFailsDuringReloads(t *testing.T) {
 			OpenAPI:    map[string]toolmux.OpenAPIConfig{"api": {Spec: document.url, BaseURL: document.url, Timeout: time.Minute + time.Duration(round/100)}},
 		}
 	}
-	tk := openToolkit(t, toolmux.Options{Config: configFor(0), Load: toolmux.LoadOptions{Background: true}})
-	waitUntil(t, func() bool { return len(tk.Tools()) == 2 })
+	tk := kittest.Open(t, toolmux.Options{Config: configFor(0), Load: toolmux.LoadOptions{Background: true}})
+	check.Eventually(t, func() bool { return len(tk.Tools()) == 2 })
 	bound, _ := tk.Get("s_echo")
 	var over atomic.Bool
 	var calling sync.WaitGroup
@@ -279,7 +281,7 @@ func TestNoCallFailsDuringReloads(t *testing.T) {
 	} {
 		calling.Go(func() {
 			for !over.Load() && !t.Failed() {
-				got := outcomeOf(call())
+				got := kittest.Outcome(call())
 				if strings.Contains(got, "error: ") || !strings.Contains(got, want) {
 					t.Errorf("%s: %s", want, got)
 				}
@@ -295,17 +297,17 @@ func TestNoCallFailsDuringReloads(t *testing.T) {
 
 func TestABoundToolEndsWithItsSource(t *testing.T) {
 	url := webServer(t, webEcho)
-	tk := openToolkit(t, toolmux.Options{Config: &toolmux.Config{HTTP: map[string]toolmux.HTTPConfig{"get": {URL: url}}}})
+	tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{HTTP: map[string]toolmux.HTTPConfig{"get": {URL: url}}}})
 	bound, _ := tk.Get("get")
 	reloadTo(t, tk, toolmux.Config{})
 	if err := tk.Register(toolSaying("get", "another tool")); err != nil {
 		t.Fatal(err)
 	}
-	wantSame(t, outcomeOf(bound.Execute(t.Context(), nil)), `Go error: unknown tool: "get"`)
+	check.Same(t, kittest.Outcome(bound.Execute(t.Context(), nil)), `Go error: unknown tool: "get"`)
 }
 
 func TestDroppedSDKServersAreCollected(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
 	var collected atomic.Int32
 	for range 100 {
 		runtime.AddCleanup(tk.MCPServer(nil), func(int32) { collected.Add(1) }, 0)
@@ -317,12 +319,12 @@ func TestDroppedSDKServersAreCollected(t *testing.T) {
 	}
 	var heard atomic.Bool
 	connectMCP(t, clientEnd, mcptest.Old, &mcp.ClientOptions{ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { heard.Store(true) }})
-	waitUntil(t, func() bool {
+	check.Eventually(t, func() bool {
 		runtime.GC()
 		return collected.Load() == 100
 	})
 	if err := tk.Register(boomTool); err != nil {
 		t.Fatal(err)
 	}
-	waitUntil(t, heard.Load)
+	check.Eventually(t, heard.Load)
 }

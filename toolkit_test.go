@@ -9,9 +9,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 )
 
 type textArgs struct {
@@ -32,57 +33,8 @@ func toolSaying(name, text string) toolmux.Tool {
 	return toolNamed(name, func(context.Context) (string, error) { return text, nil })
 }
 
-func openToolkit(t testing.TB, opts toolmux.Options) *toolmux.Toolkit {
-	t.Helper()
-	tk, err := toolmux.New(t.Context(), opts)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { tk.Close() })
-	for name, status := range tk.MCPStatus() {
-		if status.State == toolmux.StateFailed {
-			t.Fatalf("server %s: %v", name, status.Err)
-		}
-	}
-	return tk
-}
-
-// outcomeOf is the text of a result, after "error: " if it is an error.
-func outcomeOf(result *toolmux.Result, err error) string {
-	switch {
-	case err != nil:
-		return "Go error: " + err.Error()
-	case result.IsError():
-		return "error: " + result.Text()
-	}
-	return result.Text()
-}
-
-func wantPart(t testing.TB, got any, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(fmt.Sprint(got), part) {
-			t.Errorf("got %.600s\nwant it to hold %s", fmt.Sprint(got), part)
-		}
-	}
-}
-
-func wantSame(t testing.TB, got any, want string) {
-	t.Helper()
-	if fmt.Sprint(got) != want {
-		t.Errorf("got  %.900s\nwant %s", fmt.Sprint(got), want)
-	}
-}
-
-func namesOfTools(tools []toolmux.Tool) (names []string) {
-	for _, tool := range tools {
-		names = append(names, tool.Info().Name)
-	}
-	return names
-}
-
 func TestExecuteGivesAModelSomethingToRead(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{
 		echoTool, boomTool, toolSaying("plain", "ok"),
 		toolNamed("fails", func(context.Context) (string, error) { return "", errors.New("no luck") }),
 		toolNamed("late", func(context.Context) (string, error) { return "", context.DeadlineExceeded }),
@@ -100,13 +52,13 @@ func TestExecuteGivesAModelSomethingToRead(t *testing.T) {
 		{"plain", "{}{}", "error: invalid arguments: more text follows the JSON value"},
 		{"absent", "{}", `Go error: unknown tool: "absent"`},
 	} {
-		wantSame(t, outcomeOf(tk.Execute(t.Context(), c[0], json.RawMessage(c[1]))), c[2])
+		check.Same(t, kittest.Outcome(tk.Execute(t.Context(), c[0], json.RawMessage(c[1]))), c[2])
 	}
 }
 
 func TestExecuteErrors(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("quits", func(context.Context) (string, error) {
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolNamed("quits", func(context.Context) (string, error) {
 		cancel()
 		return "", errors.New("stopped")
 	})}})
@@ -137,12 +89,12 @@ func TestMiddlewareIsOnEveryRoute(t *testing.T) {
 			}
 		}
 	}
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{boomTool}, Middleware: []toolmux.Middleware{note("outer"), note("inner")}})
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{boomTool}, Middleware: []toolmux.Middleware{note("outer"), note("inner")}})
 	got, _ := tk.Get("boom")
 	_, _ = tk.Execute(t.Context(), "boom", nil)
 	_, _ = got.Execute(t.Context(), nil)
 	_, _ = tk.Tools()[0].Execute(t.Context(), nil)
-	wantSame(t, strings.Join(trail, " ")+" ", strings.Repeat("inner:boom:true outer:boom:true ", 3))
+	check.Same(t, strings.Join(trail, " ")+" ", strings.Repeat("inner:boom:true outer:boom:true ", 3))
 }
 
 func TestMiddlewareCanRewriteRefuseAndPanic(t *testing.T) {
@@ -150,7 +102,7 @@ func TestMiddlewareCanRewriteRefuseAndPanic(t *testing.T) {
 		call := toolmux.CallFrom(ctx)
 		return fmt.Sprintf("%s %s %s", in.Text, call.Args, call.Caller.Name), nil
 	})
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{seen}, Middleware: []toolmux.Middleware{func(next toolmux.CallFunc) toolmux.CallFunc {
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{seen}, Middleware: []toolmux.Middleware{func(next toolmux.CallFunc) toolmux.CallFunc {
 		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
 			switch call.Caller.Name {
 			case "refused":
@@ -162,7 +114,7 @@ func TestMiddlewareCanRewriteRefuseAndPanic(t *testing.T) {
 		}
 	}}})
 	for name, want := range map[string]string{"ann": `new {"text":"new"} ann`, "refused": "error: not you", "fatal": `error: tool "seen" panicked: in the middle`} {
-		wantSame(t, outcomeOf(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name}), "seen", nil)), want)
+		check.Same(t, kittest.Outcome(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name}), "seen", nil)), want)
 	}
 	if toolmux.CallFrom(t.Context()) != nil {
 		t.Error("there is a call outside any call")
@@ -177,7 +129,7 @@ func (b bareTool) Execute(context.Context, json.RawMessage) (*toolmux.Result, er
 }
 
 func TestRegisterTakesAllOrNone(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
 	for want, bad := range map[string]toolmux.Tool{
 		"registered already":    echoTool,
 		"given twice":           boomTool,
@@ -188,32 +140,32 @@ func TestRegisterTakesAllOrNone(t *testing.T) {
 		`xx": the name must`:    toolSaying(strings.Repeat("x", 65), ""),
 		"OutputSchema is not v": bareTool{Name: "odd", OutputSchema: json.RawMessage("{")},
 	} {
-		wantPart(t, tk.Register(boomTool, bad), want)
+		check.Holds(t, tk.Register(boomTool, bad), want)
 	}
-	wantSame(t, namesOfTools(tk.Tools()), "[echo]")
+	check.Same(t, kittest.Names(tk.Tools()), "[echo]")
 }
 
 func TestOwnToolReplacesABuiltinAndExcludeDrops(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{
+	tk := kittest.Open(t, toolmux.Options{
 		Config:  &toolmux.Config{Builtins: &toolmux.BuiltinOptions{Root: t.TempDir(), Tools: map[string]bool{"read": true, "write": true, "glob": true}}},
 		Tools:   []toolmux.Tool{toolSaying("read", "mine"), echoTool},
 		Exclude: []string{"write", "echo"},
 	})
-	wantSame(t, namesOfTools(tk.Tools()), "[read glob]")
-	wantSame(t, outcomeOf(tk.Execute(t.Context(), "read", nil)), "mine")
-	wantPart(t, outcomeOf(tk.Execute(t.Context(), "write", nil)), "unknown tool")
+	check.Same(t, kittest.Names(tk.Tools()), "[read glob]")
+	check.Same(t, kittest.Outcome(tk.Execute(t.Context(), "read", nil)), "mine")
+	check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), "write", nil)), "unknown tool")
 }
 
 func TestToolkitIsSafeForConcurrentUse(t *testing.T) {
-	tk := openToolkit(t, toolmux.Options{})
+	tk := kittest.Open(t, toolmux.Options{})
 	var wg sync.WaitGroup
 	for i := range 50 {
 		wg.Go(func() {
 			name := fmt.Sprint("t", i)
-			if err := tk.Register(toolSaying(name, name)); err != nil || !slices.Contains(namesOfTools(tk.Tools()), name) {
+			if err := tk.Register(toolSaying(name, name)); err != nil || !slices.Contains(kittest.Names(tk.Tools()), name) {
 				t.Errorf("%s is not listed: %v", name, err)
 			}
-			wantSame(t, outcomeOf(tk.Execute(t.Context(), name, nil)), name)
+			check.Same(t, kittest.Outcome(tk.Execute(t.Context(), name, nil)), name)
 		})
 	}
 	wg.Wait()
@@ -224,12 +176,12 @@ func TestCallerPatternsMatchOriginalNames(t *testing.T) {
 	for i, origin := range [][2]string{{"github", "read_file"}, {"github", "a/b"}, {"github_admin", "read_file"}, {"github/admin", "drop"}} {
 		tools = append(tools, bareTool{Name: fmt.Sprint("t", i), Server: origin[0], OriginalName: origin[1]})
 	}
-	tk := openToolkit(t, toolmux.Options{Tools: tools})
+	tk := kittest.Open(t, toolmux.Options{Tools: tools})
 	for patterns, want := range map[string]string{
 		"*": "echo t0 t1 t2 t3", "": "", "github/*": "t0 t1", "*/read_*": "t0 t2", "github/admin/*": "t3", "e*o t*": "echo", "github* read_file": "", "*/r*_*le": "t0 t2", "github/read": "",
 	} {
 		ctx := toolmux.WithCaller(t.Context(), toolmux.Caller{Tools: append([]string{}, strings.Fields(patterns)...)})
-		usable := slices.DeleteFunc(namesOfTools(tools), func(name string) bool {
+		usable := slices.DeleteFunc(kittest.Names(tools), func(name string) bool {
 			_, err := tk.Execute(ctx, name, nil)
 			return errors.Is(err, toolmux.ErrToolNotFound)
 		})
@@ -241,14 +193,14 @@ func TestCallerPatternsMatchOriginalNames(t *testing.T) {
 
 func TestRateLimitIsPerCaller(t *testing.T) {
 	var tk *toolmux.Toolkit
-	tk = openToolkit(t, toolmux.Options{Tools: []toolmux.Tool{toolSaying("inner", "ok"), toolNamed("outer", func(ctx context.Context) (string, error) {
-		return outcomeOf(tk.Execute(ctx, "inner", nil)), nil
+	tk = kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolSaying("inner", "ok"), toolNamed("outer", func(ctx context.Context) (string, error) {
+		return kittest.Outcome(tk.Execute(ctx, "inner", nil)), nil
 	})}})
 	var got []string
 	for _, name := range []string{"a", "a", "a", "b"} {
-		got = append(got, outcomeOf(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name, RateLimit: 2}), "outer", nil)))
+		got = append(got, kittest.Outcome(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name, RateLimit: 2}), "outer", nil)))
 	}
-	wantSame(t, got, "[ok ok error: the limit of 2 calls a minute is reached; nothing ran; try again in 30s ok]")
+	check.Same(t, got, "[ok ok error: the limit of 2 calls a minute is reached; nothing ran; try again in 30s ok]")
 }
 
 func BenchmarkRegister(b *testing.B) {
@@ -268,14 +220,5 @@ func BenchmarkRegister(b *testing.B) {
 				tk.Tools()
 			}
 		})
-	}
-}
-
-func waitUntil(t testing.TB, done func() bool) {
-	t.Helper()
-	for end := time.Now().Add(20 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatal("it did not happen")
-		}
 	}
 }

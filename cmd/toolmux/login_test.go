@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -64,7 +65,7 @@ func TestLogin(t *testing.T) {
 
 	login := run("login", "far")
 	var page []byte
-	mcptest.Eventually(t, "the browser to open", func() bool {
+	check.Eventually(t, func() bool {
 		page, _ = os.ReadFile(opened)
 		return page != nil
 	})

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -98,7 +99,7 @@ func (p *process) exits(status int) *process {
 func (p *process) says(pattern string) string {
 	p.t.Helper()
 	var match []string
-	mcptest.Eventually(p.t, "stderr to match "+pattern, func() bool {
+	check.Eventually(p.t, func() bool {
 		match = regexp.MustCompile(pattern).FindStringSubmatch(p.stderr.String())
 		return match != nil
 	})

@@ -20,6 +20,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -95,7 +96,7 @@ func TestServeReloads(t *testing.T) {
 	pid := client.call("a_pid", nil)
 
 	write(t, env, "WORD=second")
-	mcptest.Eventually(t, "the new variable", func() bool { return client.call("b_env", object{"text": "WORD"}) == "second" })
+	check.Eventually(t, func() bool { return client.call("b_env", object{"text": "WORD"}) == "second" })
 
 	write(t, path, `{"a": `)
 	p.says(`not reloaded.*mcp.json:1:7`)
@@ -173,7 +174,7 @@ func TestServeMonitoring(t *testing.T) {
 	wantText(t, get(t, admin+"/healthz"), "200")
 	wantText(t, get(t, admin+"/readyz"), "503", "loading")
 	write(t, extra, `{}`)
-	mcptest.Eventually(t, "readiness", func() bool { return strings.HasPrefix(get(t, admin+"/readyz"), "200") })
+	check.Eventually(t, func() bool { return strings.HasPrefix(get(t, admin+"/readyz"), "200") })
 
 	client := connectAs(t, url, "swordfish")
 	client.call("s_echo", object{"text": "private"})
@@ -265,7 +266,7 @@ func TestServeStdio(t *testing.T) {
 func (p *process) finishesCallAfterSignal(client session, tool, journal string) {
 	reply := make(chan string, 1)
 	go func() { reply <- client.call(tool, object{"id": "1", "ms": 700, "text": "finished"}) }()
-	mcptest.Eventually(p.t, "the call to start", func() bool { return len(mcptest.Journal(journal, "call")) > 0 })
+	check.Eventually(p.t, func() bool { return len(mcptest.Journal(journal, "call")) > 0 })
 	_ = p.Process.Signal(syscall.SIGTERM)
 	wantText(p.t, <-reply, "finished")
 }
@@ -275,10 +276,10 @@ func TestServeEndsAtASecondSignal(t *testing.T) {
 	journal := filepath.Join(t.TempDir(), "journal")
 	p, url := serve(t, configFile(t, object{"s": server(mcptest.Options{Journal: journal, Stubborn: true})}))
 	go connectAs(t, url, "").call("s_sleep", object{"id": "1", "ms": 60_000})
-	mcptest.Eventually(t, "the call to start", func() bool { return len(mcptest.Journal(journal, "call")) > 0 })
+	check.Eventually(t, func() bool { return len(mcptest.Journal(journal, "call")) > 0 })
 	_ = p.Process.Signal(syscall.SIGTERM)
 	p.says("stopping")
-	mcptest.Eventually(t, "the servers to end", func() bool {
+	check.Eventually(t, func() bool {
 		_ = p.Process.Signal(syscall.SIGTERM)
 		return len(mcptest.Running(journal)) == 0
 	})

@@ -11,7 +11,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/toolmux/toolmux/internal/testing/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/interop/internal/agenttest"
 	"github.com/toolmux/toolmux/interop/internal/support"
 )
@@ -45,7 +45,7 @@ func TestTheirServerThroughMCP(t *testing.T) {
 			agent := support.Start(t, exec.Command(support.Node(t), "server.js", mode))
 			awaitCounts := func(want string) {
 				t.Helper()
-				mcptest.Eventually(t, "the counts "+want, func() bool {
+				check.Eventually(t, func() bool {
 					resp, err := http.Get(agent + "/counts")
 					if err != nil {
 						t.Fatal(err)

@@ -19,6 +19,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2aclient/agentcard"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 	"github.com/toolmux/toolmux/interop/internal/agenttest"
 	"github.com/toolmux/toolmux/interop/internal/support"
@@ -57,11 +58,11 @@ func startCluster(t *testing.T) *cluster {
 	}
 	c.url = startNginx(t, c.addrs)
 	client := &http.Client{Transport: c, Timeout: time.Minute}
-	card := must(agentcard.NewResolver(client).Resolve(t.Context(), c.url))(t)
+	card := check.Must(agentcard.NewResolver(client).Resolve(t.Context(), c.url))(t)
 	if got := card.SupportedInterfaces[0].URL; got != c.url+"/" {
 		t.Fatalf("behind %s the card says %s", c.url, got)
 	}
-	c.Client = must(a2aclient.NewFromCard(t.Context(), card, a2aclient.WithJSONRPCTransport(client)))(t)
+	c.Client = check.Must(a2aclient.NewFromCard(t.Context(), card, a2aclient.WithJSONRPCTransport(client)))(t)
 	return c
 }
 
@@ -76,7 +77,7 @@ func (c *cluster) send(ctx context.Context, text string, to a2a.TaskInfoProvider
 
 func (c *cluster) get(t *testing.T, task *a2a.Task) *a2a.Task {
 	t.Helper()
-	return must(c.GetTask(t.Context(), &a2a.GetTaskRequest{ID: task.ID}))(t)
+	return check.Must(c.GetTask(t.Context(), &a2a.GetTaskRequest{ID: task.ID}))(t)
 }
 
 func show(task *a2a.Task) string {
@@ -108,17 +109,17 @@ func (c *cluster) testMoves(t *testing.T) {
 		served = append(served, c.last.Load())
 		return task
 	}
-	task := step(must(c.send(ctx, `elicit {"text":"Name?"}`, a2a.TaskInfo{}, false))(t), "INPUT_REQUIRED Name?")
+	task := step(check.Must(c.send(ctx, `elicit {"text":"Name?"}`, a2a.TaskInfo{}, false))(t), "INPUT_REQUIRED Name?")
 	step(c.get(t, task), "INPUT_REQUIRED Name?")
-	step(must(c.send(ctx, "Ada", task, false))(t), "COMPLETED accept Ada")
+	step(check.Must(c.send(ctx, "Ada", task, false))(t), "COMPLETED accept Ada")
 
 	served = nil
-	task = step(must(c.send(ctx, `sleep {"id":"long","ms":600000}`, a2a.TaskInfo{}, true))(t), "WORKING")
-	mcptest.Eventually(t, "the tool to start", func() bool { return slices.Contains(mcptest.Journal(c.journal, "call"), "long") })
+	task = step(check.Must(c.send(ctx, `sleep {"id":"long","ms":600000}`, a2a.TaskInfo{}, true))(t), "WORKING")
+	check.Eventually(t, func() bool { return slices.Contains(mcptest.Journal(c.journal, "call"), "long") })
 	step(c.get(t, task), "WORKING")
 	start := time.Now()
-	step(must(c.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID}))(t), "CANCELED")
-	mcptest.Eventually(t, "the tool to stop", func() bool { return slices.Contains(mcptest.Journal(c.journal, "cancelled"), "long") })
+	step(check.Must(c.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID}))(t), "CANCELED")
+	check.Eventually(t, func() bool { return slices.Contains(mcptest.Journal(c.journal, "cancelled"), "long") })
 	t.Logf("the tool stopped %v after the cancel", time.Since(start))
 }
 
@@ -127,7 +128,7 @@ func (c *cluster) connect(t *testing.T, url, era string, opts *mcp.ClientOptions
 		return &mcp.ElicitResult{Action: "accept"}, nil
 	}
 	transport := &mcp.StreamableClientTransport{Endpoint: url + "/mcp", HTTPClient: &http.Client{Transport: c}}
-	session := must(mcp.NewClient(&mcp.Implementation{Name: "test"}, opts).Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: era}))(t)
+	session := check.Must(mcp.NewClient(&mcp.Implementation{Name: "test"}, opts).Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: era}))(t)
 	t.Cleanup(func() { session.Close() })
 	return session
 }
@@ -147,7 +148,7 @@ func (c *cluster) testApproval(t *testing.T) {
 		opts := &mcp.ClientOptions{MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true}}
 		return c.connect(t, "http://"+c.addrs[replica], mcptest.New, opts).CallTool(t.Context(), params)
 	}
-	asked := must(call(0))(t)
+	asked := check.Must(call(0))(t)
 	params.RequestState, params.InputResponses = asked.RequestState, mcp.InputResponseMap{}
 	for key := range asked.InputRequests {
 		params.InputResponses[key] = &mcp.ElicitResult{Action: "accept"}
@@ -197,15 +198,15 @@ func (c *cluster) testKill(t *testing.T) {
 			}
 		})
 	}
-	mcptest.Eventually(t, "load before the kill", func() bool { return count.Load() > 200 })
-	must(0, c.processes[1].Process.Kill())(t)
+	check.Eventually(t, func() bool { return count.Load() > 200 })
+	check.Must(0, c.processes[1].Process.Kill())(t)
 	killed := time.Now()
-	mcptest.Eventually(t, "load after the kill", func() bool { return count.Load() > 400 })
+	check.Eventually(t, func() bool { return count.Load() > 400 })
 	stop.Store(true)
 	wg.Wait()
-	mcptest.Eventually(t, "no task to be working", func() bool {
+	check.Eventually(t, func() bool {
 		time.Sleep(100 * time.Millisecond)
-		return must(c.ListTasks(ctx, &a2a.ListTasksRequest{Status: a2a.TaskStateWorking, PageSize: 1}))(t).TotalSize == 0
+		return check.Must(c.ListTasks(ctx, &a2a.ListTasksRequest{Status: a2a.TaskStateWorking, PageSize: 1}))(t).TotalSize == 0
 	})
 	settled, states := time.Since(killed), map[a2a.TaskState]int{}
 	for key, answer := range acknowledged.Range {
@@ -215,7 +216,7 @@ func (c *cluster) testKill(t *testing.T) {
 			t.Errorf("a task that was %q is %q", show(was), show(task))
 		}
 		if task.Status.State == a2a.TaskStateInputRequired {
-			task = must(c.send(ctx, "Ada", task, false))(t)
+			task = check.Must(c.send(ctx, "Ada", task, false))(t)
 		}
 		if got := show(task); got != fmt.Sprint("COMPLETED ", answer) && got != "FAILED The server that ran the task stopped before it finished." {
 			t.Errorf("a task for %q is %q", answer, got)

@@ -20,19 +20,9 @@ import (
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/toolmux/toolmux/internal/testing/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/interop/internal/support"
 )
-
-func must[T any](v T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return v
-	}
-}
 
 // program finds a program on PATH, or where Debian puts it.
 func program(t testing.TB, pattern, pkg string) string {
@@ -50,13 +40,13 @@ func program(t testing.TB, pattern, pkg string) string {
 // unprivileged returns a temporary folder, and a way to run programs in it. As root,
 // which PostgreSQL refuses, they run as nobody.
 func unprivileged(t testing.TB) (dir string, command func(string, ...string) *exec.Cmd) {
-	dir = must(os.MkdirTemp("", "toolmux-replicas"))(t)
+	dir = check.Must(os.MkdirTemp("", "toolmux-replicas"))(t)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	attr := &syscall.SysProcAttr{}
 	if os.Geteuid() == 0 {
-		nobody := must(user.Lookup("nobody"))(t)
-		uid, gid := must(strconv.Atoi(nobody.Uid))(t), must(strconv.Atoi(nobody.Gid))(t)
-		must(0, os.Chown(dir, uid, gid))(t)
+		nobody := check.Must(user.Lookup("nobody"))(t)
+		uid, gid := check.Must(strconv.Atoi(nobody.Uid))(t), check.Must(strconv.Atoi(nobody.Gid))(t)
+		check.Must(0, os.Chown(dir, uid, gid))(t)
 		attr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	}
 	return dir, func(name string, args ...string) *exec.Cmd {
@@ -81,7 +71,7 @@ func startPostgres(t testing.TB) *postgres {
 	host, port, _ := net.SplitHostPort(p.addr)
 	support.StartAt(t, command(program(t, "/usr/lib/postgresql/*/bin/postgres", "postgresql"), "-D", dir, "-h", host, "-p", port, "-k", ""), p.addr)
 	p.admin = connect(t, p.url("postgres"))
-	mcptest.Eventually(t, "PostgreSQL", func() bool { return p.admin.Ping() == nil })
+	check.Eventually(t, func() bool { return p.admin.Ping() == nil })
 	return p
 }
 
@@ -92,12 +82,12 @@ func (p *postgres) url(database string) string {
 // newDatabase returns the URL of an empty database.
 func (p *postgres) newDatabase(t testing.TB) string {
 	name := "db" + strings.ToLower(rand.Text())
-	must(p.admin.Exec("CREATE DATABASE " + name))(t)
+	check.Must(p.admin.Exec("CREATE DATABASE " + name))(t)
 	return p.url(name)
 }
 
 func connect(t testing.TB, url string) *sql.DB {
-	db := must(sql.Open("pgx", url))(t)
+	db := check.Must(sql.Open("pgx", url))(t)
 	t.Cleanup(func() { db.Close() })
 	return db
 }
@@ -105,7 +95,7 @@ func connect(t testing.TB, url string) *sql.DB {
 // startNginx runs the manual's own configuration in front of three addresses. Each
 // response names its replica in the header X-Replica.
 func startNginx(t testing.TB, replicas []string) (url string) {
-	manual := must(os.ReadFile(filepath.Join(support.Dir(), "..", "docs", "replicas.md")))(t)
+	manual := check.Must(os.ReadFile(filepath.Join(support.Dir(), "..", "docs", "replicas.md")))(t)
 	_, site, _ := strings.Cut(string(manual), "```nginx")
 	site, _, _ = strings.Cut(site, "```")
 	addr := support.FreeAddr(t)
@@ -122,6 +112,6 @@ func startNginx(t testing.TB, replicas []string) (url string) {
 	}
 	dir, command := unprivileged(t)
 	config := "daemon off; master_process off; pid nginx.pid; error_log stderr; events {} http { access_log off;\n" + site + "}"
-	must(0, os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(config), 0o644))(t)
+	check.Must(0, os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(config), 0o644))(t)
 	return support.StartAt(t, command(program(t, "/usr/sbin/nginx", "nginx-light"), "-p", dir, "-e", "stderr", "-c", "nginx.conf"), addr)
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/interop/internal/support"
 	"github.com/toolmux/toolmux/storetest"
 )
@@ -21,7 +22,7 @@ import (
 func TestStore(t *testing.T) {
 	p := startPostgres(t)
 	storetest.Run(t, func(t *testing.T, opts *toolmux.StoreOptions) toolmux.TaskStore {
-		return must(toolmux.OpenTaskStore(t.Context(), p.newDatabase(t), opts))(t)
+		return check.Must(toolmux.OpenTaskStore(t.Context(), p.newDatabase(t), opts))(t)
 	})
 
 	t.Run("replicas start together and spend an answer once", func(t *testing.T) {
@@ -47,13 +48,13 @@ func TestStore(t *testing.T) {
 			t.Errorf("the answer was used %d times", firsts.Load())
 		}
 
-		must(must(toolmux.SQLTaskStore(t.Context(), db, nil))(t).Spend(t.Context(), "old", time.Now().Add(-2*time.Hour)))(t)
+		check.Must(check.Must(toolmux.SQLTaskStore(t.Context(), db, nil))(t).Spend(t.Context(), "old", time.Now().Add(-2*time.Hour)))(t)
 		var kept int
-		if must(0, db.QueryRow(`SELECT count(*) FROM toolmux_ledger`).Scan(&kept))(t); kept != 1 {
+		if check.Must(0, db.QueryRow(`SELECT count(*) FROM toolmux_ledger`).Scan(&kept))(t); kept != 1 {
 			t.Errorf("the ledger has %d rows, want only the one that has not expired", kept)
 		}
 
-		must(db.Exec(`INSERT INTO toolmux_schema VALUES (99)`))(t)
+		check.Must(db.Exec(`INSERT INTO toolmux_schema VALUES (99)`))(t)
 		if _, err := toolmux.SQLTaskStore(t.Context(), db, nil); !strings.Contains(fmt.Sprint(err), "version 99") {
 			t.Errorf("with tables of a later version: %v", err)
 		}
@@ -78,7 +79,7 @@ func BenchmarkStore(b *testing.B) {
 	p := startPostgres(b)
 	for _, n := range []int{100, 100_000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			store := must(toolmux.OpenTaskStore(b.Context(), p.newDatabase(b), nil))(b)
+			store := check.Must(toolmux.OpenTaskStore(b.Context(), p.newDatabase(b), nil))(b)
 			defer store.Close()
 			storetest.Benchmark(b, store, n)
 		})
@@ -88,15 +89,15 @@ func BenchmarkStore(b *testing.B) {
 // testdata/released.sql is a dump of the tables that the first release wrote.
 func TestTablesOfTheFirstReleaseOpenAndResume(t *testing.T) {
 	url := startPostgres(t).newDatabase(t)
-	must(connect(t, url).Exec(string(must(os.ReadFile("testdata/released.sql"))(t))))(t)
+	check.Must(connect(t, url).Exec(string(check.Must(os.ReadFile("testdata/released.sql"))(t))))(t)
 	resume := exec.Command("go", "test", "./test/released", "-count=1", "-v", "-run=TestTasksOpenAndResume", "-database", url)
 	resume.Dir = filepath.Join(support.Dir(), "..")
 	out, err := resume.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), "--- PASS: TestTasksOpenAndResume") {
 		t.Errorf("%v\n%s", err, out)
 	}
-	store := must(toolmux.SQLTaskStore(t.Context(), connect(t, url), nil))(t)
-	if must(store.Spend(t.Context(), "used answer", time.Now().Add(time.Minute)))(t) {
+	store := check.Must(toolmux.SQLTaskStore(t.Context(), connect(t, url), nil))(t)
+	if check.Must(store.Spend(t.Context(), "used answer", time.Now().Add(time.Minute)))(t) {
 		t.Error("an answer that the first release had recorded could be used again")
 	}
 }

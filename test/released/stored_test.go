@@ -25,6 +25,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -62,7 +63,7 @@ func openShop(t *testing.T) *shop {
 		answer, err := toolmux.Ask(ctx, toolmux.Request{Kind: toolmux.RequestApproval, Message: "Ship " + in.Item + "?"})
 		return toolmux.TextResult(fmt.Sprintf("%s; shipping: %s", paid.Text(), answer.Action)), err
 	})
-	s.Toolkit = must(toolmux.New(t.Context(), toolmux.Options{Tools: []toolmux.Tool{pay, order}}))(t)
+	s.Toolkit = check.Must(toolmux.New(t.Context(), toolmux.Options{Tools: []toolmux.Tool{pay, order}}))(t)
 	t.Cleanup(func() { s.Close() })
 	return s
 }
@@ -86,76 +87,59 @@ func asAnn(t *testing.T) context.Context {
 
 // serveAgent serves a shop to the caller "ann", and returns a client of it.
 func serveAgent(t *testing.T, s *shop, store string) *a2aclient.Client {
-	server := must(s.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{
+	server := check.Must(s.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{
 		A2A:  &toolmux.A2AConfig{Store: store, Client: &toolmux.Client{Model: clerk}},
 		Auth: func(*http.Request) (toolmux.Caller, error) { return toolmux.CallerFrom(asAnn(t)), nil },
 	}))(t)
-	return must(a2aclient.NewFromEndpoints(t.Context(), []*a2a.AgentInterface{a2a.NewAgentInterface(server.URL(), a2a.TransportProtocolJSONRPC)}))(t)
+	return check.Must(a2aclient.NewFromEndpoints(t.Context(), []*a2a.AgentInterface{a2a.NewAgentInterface(server.URL(), a2a.TransportProtocolJSONRPC)}))(t)
 }
 
 func say(t *testing.T, agent *a2aclient.Client, text string, to a2a.TaskInfoProvider) *a2a.Task {
 	message := a2a.NewMessageForTask(a2a.MessageRoleUser, to, a2a.NewTextPart(text))
-	return must(agent.SendMessage(t.Context(), &a2a.SendMessageRequest{Message: message}))(t).(*a2a.Task)
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
-
-func want(t *testing.T, got any, want string) {
-	t.Helper()
-	if fmt.Sprint(got) != want {
-		t.Errorf("got  %v\nwant %s", got, want)
-	}
+	return check.Must(agent.SendMessage(t.Context(), &a2a.SendMessageRequest{Message: message}))(t).(*a2a.Task)
 }
 
 func readSample[T any](t *testing.T, name string) *T {
 	value := new(T)
-	must(0, json.Unmarshal(must(os.ReadFile(filepath.Join("testdata", name)))(t), value))(t)
+	check.Must(0, json.Unmarshal(check.Must(os.ReadFile(filepath.Join("testdata", name)))(t), value))(t)
 	return value
 }
 
 func TestPendingCallResumes(t *testing.T) {
 	s, pending := openShop(t), readSample[toolmux.Pending](t, "pending.json")
-	want(t, pending.Tool+" "+pending.Request.Message, "order Ship <tea>?")
-	want(t, must(s.Resume(asAnn(t), pending, yes))(t), "paid for <tea>; shipping: accept")
-	want(t, s.payments.Load(), "0")
+	check.Same(t, pending.Tool+" "+pending.Request.Message, "order Ship <tea>?")
+	check.Same(t, check.Must(s.Resume(asAnn(t), pending, yes))(t), "paid for <tea>; shipping: accept")
+	check.Same(t, s.payments.Load(), "0")
 }
 
 func TestConversationResumes(t *testing.T) {
 	s, conversation := openShop(t), readSample[toolmux.Conversation](t, "conversation.json")
-	want(t, len(conversation.Messages), "5")
-	want(t, string(conversation.Messages[0].Images[0][1:4]), "PNG")
+	check.Same(t, len(conversation.Messages), "5")
+	check.Same(t, string(conversation.Messages[0].Images[0][1:4]), "PNG")
 	client := &toolmux.Client{Toolkit: s.Toolkit, Model: clerk}
-	run := must(client.Run(asAnn(t), toolmux.Input{Conversation: conversation, Answer: &yes}))(t)
-	want(t, run.Text, "paid for tea; shipping: accept")
-	want(t, s.payments.Load(), "0")
+	run := check.Must(client.Run(asAnn(t), toolmux.Input{Conversation: conversation, Answer: &yes}))(t)
+	check.Same(t, run.Text, "paid for tea; shipping: accept")
+	check.Same(t, s.payments.Load(), "0")
 }
 
 var database = flag.String("database", "", "the `URL` of the same tasks in PostgreSQL, as interop/replicas restores them")
 
 func TestTasksOpenAndResume(t *testing.T) {
 	dir, s := t.TempDir(), openShop(t)
-	must(0, os.CopyFS(dir, os.DirFS("testdata/tasks")))(t)
+	check.Must(0, os.CopyFS(dir, os.DirFS("testdata/tasks")))(t)
 	agent := serveAgent(t, s, cmp.Or(*database, "file:"+dir))
-	tasks := must(agent.ListTasks(t.Context(), &a2a.ListTasksRequest{IncludeArtifacts: true}))(t).Tasks
+	tasks := check.Must(agent.ListTasks(t.Context(), &a2a.ListTasksRequest{IncludeArtifacts: true}))(t).Tasks
 	if len(tasks) != 2 {
 		t.Fatalf("%d tasks opened, want 2", len(tasks))
 	}
 	waiting, finished := tasks[0], tasks[1]
-	want(t, finished.Status.State, "TASK_STATE_COMPLETED")
-	want(t, finished.History[0].Parts[0].Text()+": "+finished.Artifacts[0].Parts[0].Text(), "hello: 1 messages")
-	want(t, waiting.Status.Message.Parts[0].Text(), "Ship tea?")
-	want(t, say(t, agent, "yes", waiting).Artifacts[0].Parts[0].Text(), "paid for tea; shipping: accept")
-	want(t, s.payments.Load(), "0")
+	check.Same(t, finished.Status.State, "TASK_STATE_COMPLETED")
+	check.Same(t, finished.History[0].Parts[0].Text()+": "+finished.Artifacts[0].Parts[0].Text(), "hello: 1 messages")
+	check.Same(t, waiting.Status.Message.Parts[0].Text(), "Ship tea?")
+	check.Same(t, say(t, agent, "yes", waiting).Artifacts[0].Parts[0].Text(), "paid for tea; shipping: accept")
+	check.Same(t, s.payments.Load(), "0")
 	// The context's conversation has both tasks' turns.
-	want(t, say(t, agent, "and now?", a2a.TaskInfo{ContextID: finished.ContextID}).Artifacts[0].Parts[0].Text(), "7 messages")
+	check.Same(t, say(t, agent, "and now?", a2a.TaskInfo{ContextID: finished.ContextID}).Artifacts[0].Parts[0].Text(), "7 messages")
 }
 
 // lockedServers returns the server that the sample lock file was recorded for.
@@ -170,27 +154,27 @@ func lockedServers(description string) map[string]toolmux.ServerConfig {
 
 func TestLockFileListsAndWithholds(t *testing.T) {
 	for description, withheld := range map[string]string{"Reads": "[]", "Drops": "[query]"} {
-		tk := must(toolmux.New(t.Context(), toolmux.Options{
+		tk := check.Must(toolmux.New(t.Context(), toolmux.Options{
 			Config: &toolmux.Config{MCPServers: lockedServers(description)},
 			Load:   toolmux.LoadOptions{LockFile: "testdata/toolmux.lock"},
 		}))(t)
 		defer tk.Close()
-		want(t, tk.MCPStatus()["db"].State, "idle")
-		want(t, tk.Tools()[1].Info().Description, "Reads postgres://db.example/shop.")
-		want(t, must(tk.Execute(t.Context(), "db_echo", []byte(`{"text":"hi"}`)))(t), "hi")
-		want(t, tk.MCPStatus()["db"].Withheld, withheld)
+		check.Same(t, tk.MCPStatus()["db"].State, "idle")
+		check.Same(t, tk.Tools()[1].Info().Description, "Reads postgres://db.example/shop.")
+		check.Same(t, check.Must(tk.Execute(t.Context(), "db_echo", []byte(`{"text":"hi"}`)))(t), "hi")
+		check.Same(t, tk.MCPStatus()["db"].Withheld, withheld)
 	}
 }
 
 func TestTokenFileSignsIn(t *testing.T) {
-	files := must(filepath.Glob("testdata/tokens/*.json"))(t)
-	sample := string(must(os.ReadFile(files[0]))(t))
+	files := check.Must(filepath.Glob("testdata/tokens/*.json"))(t)
+	sample := string(check.Must(os.ReadFile(files[0]))(t))
 	issuer := readSample[struct{ Issuer string }](t, filepath.Join("tokens", filepath.Base(files[0]))).Issuer
 	fileName := func(origin string) string {
 		sum := sha256.Sum256([]byte("site\x00" + origin + "/mcp\x00"))
 		return fmt.Sprintf("%x.json", sum[:16])
 	}
-	want(t, fileName(issuer), filepath.Base(files[0]))
+	check.Same(t, fileName(issuer), filepath.Base(files[0]))
 
 	// The access token has expired, so the server takes only one that the refresh token gets.
 	server, endSessions := mcptest.Options{Era: mcptest.New}.Handler()
@@ -210,8 +194,8 @@ func TestTokenFileSignsIn(t *testing.T) {
 
 	// Only the port, which the system picks, differs from the sample.
 	dir := t.TempDir()
-	must(0, os.WriteFile(filepath.Join(dir, fileName(site.URL)), []byte(strings.ReplaceAll(sample, issuer, site.URL)), 0o600))(t)
-	source := must(toolmux.LoadMCP(t.Context(), map[string]toolmux.ServerConfig{"site": {URL: site.URL + "/mcp"}}, &toolmux.LoadOptions{TokenDir: dir}))(t)
+	check.Must(0, os.WriteFile(filepath.Join(dir, fileName(site.URL)), []byte(strings.ReplaceAll(sample, issuer, site.URL)), 0o600))(t)
+	source := check.Must(toolmux.LoadMCP(t.Context(), map[string]toolmux.ServerConfig{"site": {URL: site.URL + "/mcp"}}, &toolmux.LoadOptions{TokenDir: dir}))(t)
 	defer source.Close()
-	want(t, source.Status()["site"].State, "connected")
+	check.Same(t, source.Status()["site"].State, "connected")
 }

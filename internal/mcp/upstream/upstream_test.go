@@ -16,6 +16,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/sys/proc"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -150,7 +151,7 @@ func TestAParkedCallExpires(t *testing.T) {
 	s.parked.mu.Lock()
 	s.parked.calls[result.Text("requestState")].expiry.Reset(0)
 	s.parked.mu.Unlock()
-	mcptest.Eventually(t, "it is dropped", func() bool { return s.busy.Load() == 0 })
+	check.Eventually(t, func() bool { return s.busy.Load() == 0 })
 	want(t, text(s.Do(t.Context(), answering(call, result, `{"action":"accept"}`))), "expired")
 	want(t, text(s.Do(t.Context(), toolCall(2, "elicit", `{}`))), "input_required")
 }
@@ -161,10 +162,10 @@ func TestCloseFreesARemoteServer(t *testing.T) {
 	s, done := start(t, at(o.Serve(t))), make(chan string) // the server's cleanup waits for its handlers
 	want(t, text(s.Do(t.Context(), toolCall(1, "elicit", `{}`))), "input_required")
 	go func() { done <- text(s.Do(t.Context(), toolCall(2, "sleep", `{"id":"x","ms":60000}`))) }()
-	mcptest.Eventually(t, "the call runs", func() bool { return len(mcptest.Journal(o.Journal, "call")) == 1 })
+	check.Eventually(t, func() bool { return len(mcptest.Journal(o.Journal, "call")) == 1 })
 	s.Close(Gently)
 	want(t, <-done, "unknown", "closed")
-	mcptest.Eventually(t, "it is cancelled", func() bool { return len(mcptest.Journal(o.Journal, "cancelled")) == 1 })
+	check.Eventually(t, func() bool { return len(mcptest.Journal(o.Journal, "cancelled")) == 1 })
 }
 
 func TestEndlessQuestionsAreCutOff(t *testing.T) {
@@ -203,14 +204,14 @@ func TestAVisitIsReportedComplete(t *testing.T) {
 	call.Completed = func(params rawjson.Object) { completed <- params.Text("elicitationId") }
 	_, _ = s.Do(t.Context(), call)
 	_, _ = s.Do(t.Context(), toolCall(2, "visited", `{}`))
-	mcptest.Eventually(t, "the first caller hears", func() bool { return len(completed) == 1 })
+	check.Eventually(t, func() bool { return len(completed) == 1 })
 }
 
 func TestListsAndSubscriptions(t *testing.T) {
 	eachServer(t, func(t *testing.T, s *Server, _ string) {
 		ctx := t.Context()
 		_, _ = s.Do(ctx, toolCall(1, "grow", `{"text":"more"}`))
-		mcptest.Eventually(t, "the lists follow", func() bool {
+		check.Eventually(t, func() bool {
 			l := s.Listing()
 			return len(l.Prompts) == 2 && len(l.Resources) == 2 && len(l.Templates) == 1 && l.Instructions == "Use test well."
 		})
@@ -229,7 +230,7 @@ func TestListsAndSubscriptions(t *testing.T) {
 			for len(updates) > 0 {
 				<-updates
 			}
-			mcptest.Eventually(t, "an update comes "+when, func() bool {
+			check.Eventually(t, func() bool {
 				_, _ = s.Do(ctx, toolCall(1, "touch", `{"url":"test://readme"}`))
 				return len(updates) > 0
 			})
@@ -246,7 +247,7 @@ func TestListsAndSubscriptions(t *testing.T) {
 		s.Retire()
 		hears("after a replacement")
 		stop()
-		mcptest.Eventually(t, "the server is told", func() bool {
+		check.Eventually(t, func() bool {
 			next.subs.turn <- struct{}{}
 			defer func() { <-next.subs.turn }()
 			return len(next.conn.Load().watched) == 0

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -183,14 +184,14 @@ func TestAServerThatStopsReading(t *testing.T) {
 	s.cfg.Retry = true // a busy machine may miss that timeout
 	s.Start()
 	defer s.Close(Quickly)
-	mcptest.Eventually(t, "it is connected", func() bool { return s.conn.Load() != nil })
+	check.Eventually(t, func() bool { return s.conn.Load() != nil })
 	want(t, text(s.Do(t.Context(), toolCall(1, "echo", `{"text":"stop reading"}`))), "timed out", "unknown")
 	big := `{"text":"` + strings.Repeat("x", 1<<20) + `"}`
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	want(t, text(s.Do(ctx, toolCall(1, "echo", big))), "deadline exceeded")
 	want(t, text(s.Do(t.Context(), toolCall(1, "echo", big))), "timed out")
-	mcptest.Eventually(t, "it is restarted", func() bool {
+	check.Eventually(t, func() bool {
 		return strings.Contains(text(s.Do(t.Context(), toolCall(1, "echo", `{"text":"awake"}`))), "awake")
 	})
 }

@@ -223,16 +223,6 @@ func Running(journal string) []int {
 	return running
 }
 
-// Eventually waits for a condition, and fails the test if it does not come in 20 s.
-func Eventually(t testing.TB, what string, ok func() bool) {
-	t.Helper()
-	for end := time.Now().Add(20 * time.Second); !ok(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
-
 func check(err error) {
 	if err != nil {
 		panic(err)

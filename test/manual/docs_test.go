@@ -1,6 +1,7 @@
 //go:build !race
 
-package toolmux_test
+// Package manual checks the snippets and links of the manual.
+package manual
 
 import (
 	"encoding/json"
@@ -16,8 +17,11 @@ import (
 	"github.com/toolmux/toolmux"
 )
 
+var root, _ = filepath.Abs("../..")
+
 // eachPage calls f with the text of each page of the manual.
 func eachPage(t *testing.T, f func(page, text string)) {
+	t.Chdir(root)
 	top, _ := filepath.Glob("*.md")
 	docs, _ := filepath.Glob("docs/*.md")
 	if len(top) == 0 || len(docs) == 0 {

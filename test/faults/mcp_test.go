@@ -1,6 +1,6 @@
 //go:build unix
 
-package toolmux_test
+package faults
 
 import (
 	"context"
@@ -22,6 +22,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
@@ -40,15 +42,15 @@ func TestFaults(t *testing.T) {
 		r.Close()
 		w.Close()
 	}
-	goroutines, files, journal := goleak.IgnoreCurrent(), openFiles(), loadJournal(t)
-	servers := loadServers{}
+	goroutines, files, journal := goleak.IgnoreCurrent(), openFiles(), kittest.Journal(t)
+	servers := kittest.Servers{}
 	for name, era := range map[string]string{"old1": mcptest.Old, "old2": mcptest.Old, "new1": mcptest.New, "new2": mcptest.New} {
-		config := loadStdio(mcptest.Options{Era: era, Journal: journal, Only: []string{"echo", "progress", "elicit", "pid"}})
+		config := kittest.Stdio(mcptest.Options{Era: era, Journal: journal, Only: []string{"echo", "progress", "elicit", "pid"}})
 		config.CallTimeout = 2 * time.Second
 		servers[name] = config
 	}
 	names := slices.Sorted(maps.Keys(servers))
-	tk := loadKit(t, servers, toolmux.LoadOptions{Retry: true})
+	tk := kittest.Load(t, servers, toolmux.LoadOptions{Retry: true})
 	server, err := tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
 	if err != nil {
 		t.Fatal(err)
@@ -84,8 +86,8 @@ func TestFaults(t *testing.T) {
 			for n := range faults / len(names) {
 				time.Sleep(time.Duration(random.IntN(60)) * time.Millisecond)
 				var pid int // of a child that has just answered, and that nothing else ends
-				mcptest.Eventually(t, name+" answers", func() bool {
-					pid, _ = strconv.Atoi(loadCall(t.Context(), tk, name+"_pid", `{}`))
+				check.Eventually(t, func() bool {
+					pid, _ = strconv.Atoi(kittest.Call(t.Context(), tk, name+"_pid", `{}`))
 					return pid > 0
 				})
 				switch random.IntN(3) {

@@ -1,4 +1,4 @@
-package toolmux_test
+package faults
 
 import (
 	"bufio"
@@ -18,6 +18,8 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2aclient"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/a2atest"
+	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
 const a2aChildStore = "TOOLMUX_TEST_A2A_STORE"
@@ -39,7 +41,7 @@ func a2aSpawn(t *testing.T, dir string) (client *a2aclient.Client, kill func()) 
 		rest, _ := io.ReadAll(out)
 		t.Fatalf("the agent did not start: %s%s", url, rest)
 	}
-	return a2aConnect(t, strings.TrimSpace(url)), kill
+	return a2atest.Connect(t, strings.TrimSpace(url)), kill
 }
 
 // An a2aClaim is what a server has told a client of a task.
@@ -51,8 +53,8 @@ type a2aClaim struct {
 
 func TestA2ASurvivesKills(t *testing.T) {
 	if dir := os.Getenv(a2aChildStore); dir != "" {
-		a := a2aServe(t, toolmux.A2AConfig{Store: "file:" + dir}, toolmux.Options{})
-		fmt.Println(a.server.URL())
+		a := a2atest.Serve(t, toolmux.A2AConfig{Store: "file:" + dir}, toolmux.Options{})
+		fmt.Println(a.Server.URL())
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		return
 	}
@@ -75,7 +77,7 @@ func TestA2ASurvivesKills(t *testing.T) {
 			})
 		}
 		for range 1 + random.IntN(8) { // so that a slow machine has load too
-			a2aReceive(t, acknowledged)
+			check.Receive(t, acknowledged)
 		}
 		time.Sleep(time.Duration(random.IntN(10_000)) * time.Microsecond)
 		kill()
@@ -90,20 +92,20 @@ func TestA2ASurvivesKills(t *testing.T) {
 	for _, claim := range slices.Concat(claims...) {
 		task, err := client.GetTask(ctx, &a2a.GetTaskRequest{ID: claim.task.ID})
 		if err != nil {
-			t.Fatalf("a task that was %s: %v", a2aShow(claim.task), err)
+			t.Fatalf("a task that was %s: %v", a2atest.Show(claim.task), err)
 		}
 		was, is := claim.task.Status.State, task.Status.State
-		if counts[is]++; was != a2a.TaskStateWorking && !claim.replied && a2aShow(task) != a2aShow(claim.task) {
-			t.Errorf("a task that was %q is %q", a2aShow(claim.task), a2aShow(task))
+		if counts[is]++; was != a2a.TaskStateWorking && !claim.replied && a2atest.Show(task) != a2atest.Show(claim.task) {
+			t.Errorf("a task that was %q is %q", a2atest.Show(claim.task), a2atest.Show(task))
 		}
 		if is == a2a.TaskStateInputRequired {
-			result, err := client.SendMessage(ctx, a2aSay("yes", task))
+			result, err := client.SendMessage(ctx, a2atest.Say("yes", task))
 			if err != nil {
 				t.Fatal(err)
 			}
 			task = result.(*a2a.Task)
 		}
-		if got := a2aShow(task); got != "completed|"+claim.answer && (is != a2a.TaskStateFailed || got != "failed|The server that ran the task stopped before it finished.") {
+		if got := a2atest.Show(task); got != "completed|"+claim.answer && (is != a2a.TaskStateFailed || got != "failed|The server that ran the task stopped before it finished.") {
 			t.Errorf("a task for %q is %q", claim.answer, got)
 		}
 	}
@@ -115,21 +117,21 @@ func TestA2ASurvivesKills(t *testing.T) {
 // a2aLoad sends a new task, or a reply to an earlier one, and notes what the server says.
 func a2aLoad(ctx context.Context, client *a2aclient.Client, random *rand.Rand, claims *[]*a2aClaim) error {
 	text := fmt.Sprint(random.Uint32())
-	claim, req := &a2aClaim{answer: text}, a2aSay("echo "+text)
+	claim, req := &a2aClaim{answer: text}, a2atest.Say("echo "+text)
 	switch random.IntN(8) {
 	case 0:
-		req = a2aAtOnce(a2aSay("hold " + text))
+		req = a2atest.AtOnce(a2atest.Say("hold " + text))
 	case 1, 2, 3:
-		claim.answer, req = text+" accept", a2aSay("approve "+text)
+		claim.answer, req = text+" accept", a2atest.Say("approve "+text)
 	case 4, 5:
 		if n := len(*claims); n > 0 {
 			if old := (*claims)[random.IntN(n)]; old.task.Status.State == a2a.TaskStateInputRequired && !old.replied {
-				claim, req, old.replied = old, a2aSay("yes", old.task), true
+				claim, req, old.replied = old, a2atest.Say("yes", old.task), true
 			}
 		}
 	}
 	if random.IntN(3) == 0 {
-		a2aAtOnce(req)
+		a2atest.AtOnce(req)
 	}
 	result, err := client.SendMessage(ctx, req)
 	if err != nil {

@@ -1,6 +1,7 @@
 //go:build !race
 
-package toolmux_test
+// Package size checks what a program that imports toolmux links.
+package size
 
 import (
 	"debug/buildinfo"
@@ -16,7 +17,7 @@ func TestSmallProgramStaysSmall(t *testing.T) {
 		t.Skip("links a program")
 	}
 	program := filepath.Join(t.TempDir(), "program")
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", program, "./testdata/size").CombinedOutput(); err != nil {
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", program, "./testdata").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	info, err := buildinfo.ReadFile(program)
