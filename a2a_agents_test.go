@@ -323,7 +323,8 @@ func TestAgentToolNamesItsSkill(t *testing.T) {
 // a2aServeCard serves a card, or hangs for an empty one.
 func a2aServeCard(t *testing.T, card string) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if fmt.Fprint(w, card); card == "" {
+		fmt.Fprint(w, card)
+		if card == "" {
 			<-r.Context().Done()
 		}
 	}))
@@ -399,7 +400,8 @@ func TestAgentIsTriedAgain(t *testing.T) {
 	a2atest.Eventually(t, "failed", state)
 	late.down.Store(false)
 	a2atest.Eventually(t, "connected", state)
-	if a2aCall(t.Context(), t, tk, "p_do_do_it", "nothing"); late.keyed.Load() < 5 || late.tasks.Load() != 1 {
+	a2aCall(t.Context(), t, tk, "p_do_do_it", "nothing")
+	if late.keyed.Load() < 5 || late.tasks.Load() != 1 {
 		t.Errorf("%d requests had the key, and %d tasks ran", late.keyed.Load(), late.tasks.Load())
 	}
 }

@@ -264,9 +264,11 @@ func (s *a2aServer) Prepare(ctx context.Context, contextID string, m *a2a.Messag
 
 func (s *a2aServer) run(ctx context.Context, contextID string, in Input, state loopState, progress func(string)) server.Outcome {
 	client, keeper := s.client, &Client{Store: s.store}
-	if in.Conversation = state.Conversation; in.Conversation == nil {
+	in.Conversation = state.Conversation
+	if in.Conversation == nil {
 		var err error
-		if in.Conversation, err = keeper.Conversation(ctx, contextID); err != nil {
+		in.Conversation, err = keeper.Conversation(ctx, contextID)
+		if err != nil {
 			return server.Failed("The conversation could not be loaded.", err)
 		}
 		state.Inherited = len(in.Conversation.Messages)
@@ -335,7 +337,8 @@ func addTurns(ctx context.Context, keeper *Client, state *loopState) error {
 		if !errors.Is(err, ErrConversationChanged) {
 			return err
 		}
-		if conv, err = keeper.Conversation(ctx, conv.ID); err != nil {
+		conv, err = keeper.Conversation(ctx, conv.ID)
+		if err != nil {
 			return err
 		}
 		conv.Messages = append(conv.Messages, own[0])

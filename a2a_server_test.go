@@ -34,7 +34,8 @@ func a2aHTTP(t testing.TB, method, url, body string, headers ...string) (status 
 	req, _ := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 	req.Close = true
 	for headers = append([]string{"Content-Type", "application/json", "A2A-Version", "1.0"}, headers...); len(headers) > 0; headers = headers[2:] {
-		if req.Header.Set(headers[0], headers[1]); headers[0] == "Host" {
+		req.Header.Set(headers[0], headers[1])
+		if headers[0] == "Host" {
 			req.Host = headers[1]
 		}
 	}
@@ -120,7 +121,8 @@ func TestA2ACardURL(t *testing.T) {
 		{"", "https://example.com:444/", []string{"Forwarded", `for=192.0.2.1;Proto=https;host="example.com:444", for=192.0.2.2`}},
 	} {
 		card, _ := a2aCard(t, server.URL+c.path, c.headers...)
-		if check.Equal(t, card.SupportedInterfaces[0].URL, c.want); strings.HasPrefix(c.want, server.URL) {
+		check.Equal(t, card.SupportedInterfaces[0].URL, c.want)
+		if strings.HasPrefix(c.want, server.URL) {
 			(&a2atest.Agent{T: t, Client: a2atest.Connect(t, c.want)}).Send(t.Context(), a2atest.Say("repeat"), "completed")
 		}
 	}
@@ -239,9 +241,10 @@ func TestA2AFromAConfigFile(t *testing.T) {
 			t.Fatal(err)
 		}
 		a, ctx := &a2atest.Agent{T: t}, t.Context()
-		tk, _ := toolmux.New(ctx, toolmux.Options{Config: config, Tools: a.tools()})
+		tk, _ := toolmux.New(ctx, toolmux.Options{Config: config, Tools: a.Tools()})
 		defer tk.Close()
-		if a.Server, err = tk.Serve(context.Background(), "127.0.0.1:0", toolmux.ServeOptions{}); err != nil {
+		a.Server, err = tk.Serve(context.Background(), "127.0.0.1:0", toolmux.ServeOptions{})
+		if err != nil {
 			t.Fatal(err)
 		}
 		a.Client = a2atest.Connect(t, a.Server.URL())
@@ -265,7 +268,8 @@ func FuzzA2ARequest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body string) {
 		r, w := httptest.NewRequest(http.MethodPost, "http://localhost/?A2A-Version=1.0", strings.NewReader(body)), httptest.NewRecorder()
 		r.Header.Set("Content-Type", "application/json")
-		if h.ServeHTTP(w, r); w.Code != http.StatusOK || strings.Contains(w.Body.String(), `"code":-32603`) {
+		h.ServeHTTP(w, r)
+		if w.Code != http.StatusOK || strings.Contains(w.Body.String(), `"code":-32603`) {
 			t.Errorf("%d %s", w.Code, w.Body)
 		}
 	})
@@ -327,7 +331,8 @@ func TestA2ASendAndGet(t *testing.T) {
 	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{System: "Be brief."}, toolmux.Options{}), a2atest.As(t.Context(), "ann")
 	task := a.Send(ctx, a2atest.Say("echo héllo <&>"), "completed|héllo <&>")
 	e := check.Receive(t, a.Events)
-	if e.Duration = 0; e != (toolmux.TaskEvent{ID: string(task.ID), ContextID: task.ContextID, Owner: "ann", State: "completed", Text: "héllo <&>", Usage: toolmux.Usage{OutputTokens: 2}}) {
+	e.Duration = 0
+	if e != (toolmux.TaskEvent{ID: string(task.ID), ContextID: task.ContextID, Owner: "ann", State: "completed", Text: "héllo <&>", Usage: toolmux.Usage{OutputTokens: 2}}) {
 		t.Errorf("OnTask got %+v", e)
 	}
 	for history, want := range map[*int]int{nil: 1, new(0): 0, new(5): 1} {
@@ -525,7 +530,8 @@ func TestA2AList(t *testing.T) {
 			for _, task := range list.Tasks {
 				got += " " + a2atest.Show(task)
 			}
-			if got, req.PageToken = got+";", list.NextPageToken; req.PageToken == "" {
+			got, req.PageToken = got+";", list.NextPageToken
+			if req.PageToken == "" {
 				check.Equal(t, fmt.Sprint(list.TotalSize, ":", got), want)
 				break
 			}

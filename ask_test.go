@@ -87,7 +87,8 @@ func TestPendingCallResumesInAnotherToolkit(t *testing.T) {
 			t.Fatalf("got %s, %v; want %q", data, err, message)
 		}
 		tk := open()
-		if result, err = tk.Resume(t.Context(), &stored, answerWith(fmt.Sprint(i))); err != nil {
+		result, err = tk.Resume(t.Context(), &stored, answerWith(fmt.Sprint(i)))
+		if err != nil {
 			t.Fatal(err)
 		}
 		check.Holds(t, kittest.Outcome(tk.Resume(t.Context(), &stored, answerWith("again"))), "resumed already")

@@ -191,7 +191,8 @@ func (tk *Toolkit) named(auth Auth) Auth {
 	return func(r *http.Request) (Caller, error) {
 		caller, err := auth(r)
 		if err == nil && caller.Name == "" {
-			if caller.Name = nameOfRequest(r); caller.Name == "" {
+			caller.Name = nameOfRequest(r)
+			if caller.Name == "" {
 				warn()
 			}
 		}

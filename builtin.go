@@ -308,7 +308,8 @@ func (b *builtins) applyPatch(ctx context.Context, args patchArgs) (string, erro
 	var done strings.Builder
 	done.WriteString("Applied the patch.")
 	for _, c := range changes {
-		if fmt.Fprintf(&done, "\n%c %s", c.Kind[0], c.Path); c.MoveTo != "" {
+		fmt.Fprintf(&done, "\n%c %s", c.Kind[0], c.Path)
+		if c.MoveTo != "" {
 			done.WriteString(" -> " + c.MoveTo)
 		}
 	}
@@ -379,7 +380,8 @@ func (q questionItem) field() *jsonschema.Schema {
 	if q.Multiple && field.Enum != nil {
 		field = &jsonschema.Schema{Type: "array", Items: field}
 	}
-	if field.Title = cmp.Or(q.Header, q.Question); q.Header != "" {
+	field.Title = cmp.Or(q.Header, q.Question)
+	if q.Header != "" {
 		field.Description = q.Question
 	}
 	return field
@@ -412,7 +414,8 @@ func writeTodos(_ context.Context, args todoArgs) (string, error) {
 		if mark == " " || mark == ">" {
 			open++
 		}
-		if fmt.Fprintf(&list, "\n[%s] %s", mark, todo.Content); todo.Priority != "" {
+		fmt.Fprintf(&list, "\n[%s] %s", mark, todo.Content)
+		if todo.Priority != "" {
 			fmt.Fprintf(&list, " (%s)", todo.Priority)
 		}
 	}

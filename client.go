@@ -135,7 +135,8 @@ func (c *Client) Stream(ctx context.Context, in Input) iter.Seq2[RunEvent, error
 		defer cancel()
 		listening := true
 		result, err := c.run(ctx, &in, func(e RunEvent) {
-			if listening = listening && yield(e, nil); !listening {
+			listening = listening && yield(e, nil)
+			if !listening {
 				cancel()
 			}
 		})
@@ -172,7 +173,8 @@ type modelLoop struct {
 func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*RunResult, error) {
 	l := &modelLoop{Client: c, listen: listen}
 	var err error
-	if l.conv, err = c.open(ctx, in); err != nil {
+	l.conv, err = c.open(ctx, in)
+	if err != nil {
 		return &l.result, err
 	}
 	// Until the run has something to keep, its result is the conversation as it was.
@@ -233,18 +235,21 @@ func (l *modelLoop) prepare(ctx context.Context) (err error) {
 	if min(l.MaxTurns, l.MaxConcurrency, l.MaxResultBytes) < 0 {
 		return errors.New("the client's MaxTurns, MaxConcurrency and MaxResultBytes must not be negative")
 	}
-	if l.tk = l.Toolkit; l.tk == nil {
+	l.tk = l.Toolkit
+	if l.tk == nil {
 		l.tk = newToolkit(Options{})
 	}
 	if l.tk.closed() {
 		return ErrClosed
 	}
 	s := l.tk.snapshot()
-	if l.model = l.Model; l.model == nil {
+	l.model = l.Model
+	if l.model == nil {
 		if s.config.LLM == nil {
 			return errors.New(`there is no model: set the client's Model, or "llm" in the config`)
 		}
-		if l.model, err = NewModel(*s.config.LLM); err != nil {
+		l.model, err = NewModel(*s.config.LLM)
+		if err != nil {
 			return err
 		}
 	}
@@ -306,7 +311,8 @@ func (l *modelLoop) resume(ctx context.Context, in *Input) error {
 	if err == nil {
 		_, err = pending.Request.internal().Check(reply)
 	}
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	err = cmp.Or(err, ctx.Err())
+	if err != nil {
 		return err
 	}
 	l.conv.Messages[i] = failedCall(call, noteInterrupted)
@@ -399,7 +405,8 @@ func wellFormedCalls(calls []ToolCall) []ToolCall {
 		if call.ID == "" {
 			call.ID = "call_" + rand.Text()
 		}
-		if call.Args = rawjson.OrEmpty(call.Args); !json.Valid(call.Args) {
+		call.Args = rawjson.OrEmpty(call.Args)
+		if !json.Valid(call.Args) {
 			call.Args = rawjson.Quote(string(call.Args))
 		}
 	}

@@ -57,7 +57,8 @@ func loopModel(calls ...string) toolmux.Model {
 		for i := len(req.Messages) - 1; req.Messages[i].Role == toolmux.RoleTool; i-- {
 			results = slices.Insert(results, 0, req.Messages[i].Text)
 		}
-		if m.Text = strings.Join(results, "|"); results == nil {
+		m.Text = strings.Join(results, "|")
+		if results == nil {
 			for _, call := range calls {
 				name, args, _ := strings.Cut(call, " ")
 				m.Calls = append(m.Calls, toolmux.ToolCall{Name: name, Args: []byte(args)})
@@ -80,7 +81,8 @@ func loopRun(t testing.TB, c *toolmux.Client, in toolmux.Input) *toolmux.RunResu
 func loopStream(ctx context.Context, c *toolmux.Client, in toolmux.Input) (map[toolmux.EventKind][]string, *toolmux.RunResult, error) {
 	texts := map[toolmux.EventKind][]string{}
 	for e, err := range c.Stream(ctx, in) {
-		if texts[e.Kind] = append(texts[e.Kind], e.Text); e.Kind == toolmux.EventDone {
+		texts[e.Kind] = append(texts[e.Kind], e.Text)
+		if e.Kind == toolmux.EventDone {
 			return texts, e.Run, err
 		}
 	}
@@ -131,7 +133,8 @@ func TestClientReportsMaxTurnsAndGoesOn(t *testing.T) {
 	if result.Stop != toolmux.StopMaxTurns || result.Turns != 10 || len(result.Calls) != 10 {
 		t.Fatalf("got %+v", result)
 	}
-	if result = loopRun(t, client, toolmux.Input{Conversation: result.Conversation}); result.Text != "2" || len(result.Calls) != 0 {
+	result = loopRun(t, client, toolmux.Input{Conversation: result.Conversation})
+	if result.Text != "2" || len(result.Calls) != 0 {
 		t.Errorf("then %+v", result)
 	}
 }
@@ -157,7 +160,8 @@ func TestClientHooks(t *testing.T) {
 	client := &toolmux.Client{
 		Toolkit: loopToolkit(t, loopAdd()), Model: model,
 		BeforeModel: func(_ context.Context, r *toolmux.ModelRequest) error {
-			if turn++; turn == 2 {
+			turn++
+			if turn == 2 {
 				r.Messages[0].Text, r.Tools[0].Name = "edited", "renamed"
 			} else if turn == 4 {
 				return enough
@@ -181,7 +185,8 @@ func TestClientHooks(t *testing.T) {
 		t.Errorf("the model saw %q", seen)
 	}
 	client.BeforeModel, client.AfterModel = nil, func(context.Context, *toolmux.ModelRequest, *toolmux.ModelReply) error { return enough }
-	if result, err = client.Run(t.Context(), toolmux.Input{Prompt: "Go."}); !errors.Is(err, enough) || len(result.Calls) > 0 || len(result.Conversation.Messages) > 0 {
+	result, err = client.Run(t.Context(), toolmux.Input{Prompt: "Go."})
+	if !errors.Is(err, enough) || len(result.Calls) > 0 || len(result.Conversation.Messages) > 0 {
 		t.Errorf("after a veto: %+v, %v", result, err)
 	}
 }
@@ -221,7 +226,8 @@ func TestClientLeavingAStreamStopsEverything(t *testing.T) {
 					t.Error(err)
 				}
 				if e.Call.Name == "late" {
-					if <-started; leave == "panic" {
+					<-started
+					if leave == "panic" {
 						panic("in the body")
 					}
 					break
@@ -299,7 +305,8 @@ func TestClientSearch(t *testing.T) {
 		}
 	}
 	client.Search = false // but the conversation is pinned
-	if result = loopRun(t, client, toolmux.Input{Prompt: "More.", Conversation: result.Conversation}); result.Calls[0].Result.Text() != "4" {
+	result = loopRun(t, client, toolmux.Input{Prompt: "More.", Conversation: result.Conversation})
+	if result.Calls[0].Result.Text() != "4" {
 		t.Errorf("then %q", result.Calls[0].Result.Text())
 	}
 }
@@ -390,7 +397,8 @@ func BenchmarkClientTurns(b *testing.B) {
 				in := toolmux.Input{Prompt: "Go."}
 				b.ReportAllocs()
 				for b.Loop() {
-					if sink.bytes = 0; stored {
+					sink.bytes = 0
+					if stored {
 						client.Store, in.ConversationID = loopStore(), "c"
 					}
 					loopRun(b, client, in)

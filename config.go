@@ -94,7 +94,8 @@ func (c *Config) add(f *configfile.File) error {
 			err, seen[m.Name] = c.addSection(f, m, shared), true
 		case isRemark(m.Name):
 		default:
-			if err = checkRootKey(f, m, sections, rooted); bare && rawjson.IsObject(m.Value) {
+			err = checkRootKey(f, m, sections, rooted)
+			if bare && rawjson.IsObject(m.Value) {
 				servers = append(servers, m)
 			} else if !f.Dialect.Settings && configfile.IsServer(m.Value) {
 				c.warn("%q looks like a server, but is outside the list of servers", m.Name)

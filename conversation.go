@@ -102,7 +102,8 @@ func (c *Client) open(ctx context.Context, in *Input) (Conversation, error) {
 		return Conversation{}, errors.New("an Answer needs the Conversation whose request it answers")
 	case from == nil && in.ConversationID != "":
 		var err error
-		if from, err = c.Conversation(ctx, in.ConversationID); err != nil {
+		from, err = c.Conversation(ctx, in.ConversationID)
+		if err != nil {
 			return Conversation{}, err
 		}
 	case from == nil:

@@ -134,7 +134,8 @@ func TestConversationKeepsResultsWhenTheRunFails(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	client := &toolmux.Client{Toolkit: loopShop(t, &looks, nil), Model: loopModel("look"), Store: loopStore()}
 	client.AfterModel = func(_ context.Context, req *toolmux.ModelRequest, reply *toolmux.ModelReply) error {
-		if reply.Message.Calls = []toolmux.ToolCall{{Name: "look"}}; len(req.Messages) > 1 {
+		reply.Message.Calls = []toolmux.ToolCall{{Name: "look"}}
+		if len(req.Messages) > 1 {
 			cancel() // the next save fails
 		}
 		return nil
@@ -165,7 +166,8 @@ func TestConversationBelongsToItsCaller(t *testing.T) {
 		if want := 2 + i/3*2; err != nil || len(result.Conversation.Messages) != want {
 			t.Fatalf("run %d: %+v, %v", i, result.Conversation, err)
 		}
-		if _, err = client.Run(web, toolmux.Input{Prompt: "Hi.", Conversation: result.Conversation}); (err == nil) != (ctx == web) {
+		_, err = client.Run(web, toolmux.Input{Prompt: "Hi.", Conversation: result.Conversation})
+		if (err == nil) != (ctx == web) {
 			t.Errorf("run %d, continued by web: %v", i, err)
 		}
 	}

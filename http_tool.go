@@ -75,7 +75,8 @@ func newHTTPTool(name string, config *HTTPConfig) (*funcTool, error) {
 	if _, err := http.NewRequest(e.Method, "", nil); err != nil {
 		return nil, fmt.Errorf("%q is not an HTTP method", config.Method)
 	}
-	if e.URL, err = endpoint.ParseTemplate(config.URL); err != nil {
+	e.URL, err = endpoint.ParseTemplate(config.URL)
+	if err != nil {
 		return nil, err
 	}
 	switch encoding := endpoint.Encoding(config.Body); encoding {
@@ -134,7 +135,8 @@ func endpointClient(base *http.Client, headers map[string]string, expanded bool,
 		headers = maps.Clone(headers)
 		for name, value := range headers {
 			var err error
-			if headers[name], err = new(configfile.File).Expand(value); err != nil {
+			headers[name], err = new(configfile.File).Expand(value)
+			if err != nil {
 				return nil, fmt.Errorf("header %s: %w", name, err)
 			}
 		}

@@ -224,7 +224,8 @@ func TestHTTPToolSendsOnce(t *testing.T) {
 		if got := webCall(t, tool, `{}`); !strings.HasPrefix(got, "error: ") || strings.Contains(got, "secret") {
 			t.Errorf("%s: %s", method, got)
 		}
-		if webWant(t, method, webCall(t, tool, `{}`), "HTTP 200 OK"); calls.Load() != 3 {
+		webWant(t, method, webCall(t, tool, `{}`), "HTTP 200 OK")
+		if calls.Load() != 3 {
 			t.Errorf("%s: three calls made %d requests", method, calls.Load())
 		}
 	}
@@ -373,7 +374,8 @@ func TestOpenAPIDefinitions(t *testing.T) {
 	} {
 		info := tools[id].Info()
 		got, _ := info.MarshalJSON()
-		if webWant(t, id, string(got), want); info.Server != "api" || info.Source != toolmux.SourceHTTP {
+		webWant(t, id, string(got), want)
+		if info.Server != "api" || info.Source != toolmux.SourceHTTP {
 			t.Errorf("%s is from %s %s", id, info.Source, info.Server)
 		}
 	}

@@ -150,7 +150,8 @@ func TestLoadMCPNeverContactsADisabledServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	status := source.Status()["off"]
-	if source.Close(); status.State != toolmux.StateDisabled || status.Err != nil || requests.Load() != 0 || len(source.Tools()) != 0 {
+	source.Close()
+	if status.State != toolmux.StateDisabled || status.Err != nil || requests.Load() != 0 || len(source.Tools()) != 0 {
 		t.Errorf("status %v after %d requests", status, requests.Load())
 	}
 }
@@ -161,7 +162,8 @@ func loadPromptly(t *testing.T, bound time.Duration, run func() time.Duration) {
 	t.Helper()
 	var took time.Duration
 	for range 4 {
-		if took = run(); took < bound+500*time.Millisecond {
+		took = run()
+		if took < bound+500*time.Millisecond {
 			t.Logf("back after %v", took)
 			return
 		}
@@ -219,7 +221,8 @@ func TestLoadMCPOutlivesItsContextUntilClose(t *testing.T) {
 	stubborn := kittest.Stdio(mcptest.Options{Stubborn: true, Journal: journal, Only: []string{"echo"}})
 	ctx, cancel := context.WithCancel(t.Context())
 	source, err := toolmux.LoadMCP(ctx, kittest.Servers{"a": stubborn, "b": stubborn, "c": stubborn}, nil)
-	if cancel(); err != nil {
+	cancel()
+	if err != nil {
 		t.Fatal(err)
 	}
 	echo := source.Tools()[0]
@@ -228,7 +231,8 @@ func TestLoadMCPOutlivesItsContextUntilClose(t *testing.T) {
 	}
 	check.Eventually(t, func() bool { return len(mcptest.Journal(journal, "pid")) == 6 })
 	began := time.Now()
-	if source.Close(); time.Since(began) > 3*time.Second {
+	source.Close()
+	if time.Since(began) > 3*time.Second {
 		t.Errorf("Close took %v", time.Since(began))
 	}
 	check.Eventually(t, func() bool { return len(mcptest.Running(journal)) == 0 })
@@ -301,7 +305,8 @@ func TestLoadMCPSaysWhyAServerFailed(t *testing.T) {
 		case "/key/path4key":
 			http.Error(w, "bad key "+r.URL.Path+r.Header.Get("Authorization")+r.URL.RawQuery, http.StatusUnauthorized)
 		case "/elsewhere":
-			if w.Header().Set("Content-Type", "text/event-stream"); r.Method == http.MethodGet {
+			w.Header().Set("Content-Type", "text/event-stream")
+			if r.Method == http.MethodGet {
 				fmt.Fprintf(w, "event: endpoint\ndata: %s\n\n", other.URL)
 			}
 		default:
@@ -436,7 +441,8 @@ func TestRestartAfterACrash(t *testing.T) {
 		_ = os.Remove(needs)
 		kittest.Call(ctx, tk, "s_crash", `{}`)
 		loadAwaitState(t, tk, "s", toolmux.StateFailed)
-		if check.Holds(t, tk.MCPStatus()["s"].Err, "exit status 3"); len(tk.Tools()) != tools {
+		check.Holds(t, tk.MCPStatus()["s"].Err, "exit status 3")
+		if len(tk.Tools()) != tools {
 			t.Errorf("%d of %d tools are listed while it is down", len(tk.Tools()), tools)
 		}
 		waiting := make(chan string)
@@ -516,7 +522,8 @@ func newLoadRemote(t *testing.T, o mcptest.Options, wrap func(http.Handler) http
 
 func (r *loadRemote) swap() {
 	handler, endSessions := r.o.Handler()
-	if r.t.Cleanup(endSessions); r.wrap != nil {
+	r.t.Cleanup(endSessions)
+	if r.wrap != nil {
 		handler = r.wrap(handler)
 	}
 	r.handler.Store(&handler)
@@ -551,10 +558,13 @@ func TestRemoteSessionIsRenewed(t *testing.T) {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Header.Get("Mcp-Session-Id") == "" {
 				started.Store(true)
-			} else if w.Header().Set("Content-Type", "application/json"); !started.Load() {
-				w.WriteHeader(http.StatusBadRequest)
-				fmt.Fprint(w, `{"jsonrpc":"2.0","error":{"code":-32000,"message":"Bad Request: No valid session ID provided"},"id":null}`)
-				return
+			} else {
+				w.Header().Set("Content-Type", "application/json")
+				if !started.Load() {
+					w.WriteHeader(http.StatusBadRequest)
+					fmt.Fprint(w, `{"jsonrpc":"2.0","error":{"code":-32000,"message":"Bad Request: No valid session ID provided"},"id":null}`)
+					return
+				}
 			}
 			next.ServeHTTP(w, r)
 		})
@@ -567,15 +577,17 @@ func TestRemoteSessionIsRenewed(t *testing.T) {
 		remote.swap()
 		var calls sync.WaitGroup
 		for i := range 10 {
-			if calls.Go(func() {
+			calls.Go(func() {
 				if got := kittest.Call(t.Context(), tk, "s_echo", fmt.Sprintf(`{"id":"%d","text":"hi"}`, i)); got != "hi" {
 					t.Errorf("%s: %s", name, got)
 				}
-			}); name == "400" {
+			})
+			if name == "400" {
 				calls.Wait()
 			}
 		}
-		if calls.Wait(); <-long != "long" || len(mcptest.Journal(journal, "call")) != 11 {
+		calls.Wait()
+		if <-long != "long" || len(mcptest.Journal(journal, "call")) != 11 {
 			t.Errorf("%s: the calls were %v", name, mcptest.Journal(journal, "call"))
 		}
 	}
@@ -631,7 +643,8 @@ func TestRemoteErrorsAreNotRetried(t *testing.T) {
 	tk := kittest.Load(t, kittest.Servers{"s": {URL: remote.web.URL}}, toolmux.LoadOptions{})
 	for code, want := range map[int32]string{502: "unknown", 429: "HTTP 429", 403: "not now"} {
 		status.Store(code)
-		if check.Holds(t, kittest.Call(t.Context(), tk, "s_echo", `{}`), "error: ", want); posts.Swap(0) != 1 {
+		check.Holds(t, kittest.Call(t.Context(), tk, "s_echo", `{}`), "error: ", want)
+		if posts.Swap(0) != 1 {
 			t.Errorf("a call that got %d was sent again", code)
 		}
 	}
@@ -688,7 +701,8 @@ func TestReloadSwapsServersWithTheirFilter(t *testing.T) {
 			t.Errorf("%s, while the reload waits: %v", tool, err)
 		}
 	}
-	if cancel(); <-done != nil {
+	cancel()
+	if <-done != nil {
 		t.Error("a reload that has been made reports an error")
 	}
 }
@@ -751,7 +765,8 @@ func TestIdleServerStops(t *testing.T) {
 	tk := kittest.Load(t, kittest.Servers{"s": config}, toolmux.LoadOptions{})
 	for range 2 {
 		check.Holds(t, kittest.Call(t.Context(), tk, "s_sleep", `{"ms":300,"text":"slept"}`), "slept")
-		if loadAwaitState(t, tk, "s", toolmux.StateIdle); len(mcptest.Running(journal)) != 0 || tk.MCPStatus()["s"].Err != nil {
+		loadAwaitState(t, tk, "s", toolmux.StateIdle)
+		if len(mcptest.Running(journal)) != 0 || tk.MCPStatus()["s"].Err != nil {
 			t.Errorf("idle with %v and the processes %v", tk.MCPStatus(), mcptest.Running(journal))
 		}
 	}

@@ -53,7 +53,8 @@ func TestLockWithholdsWhatChanged(t *testing.T) {
 	reported := make(chan []string, 100)
 	tk := kittest.Load(t, servers, toolmux.LoadOptions{LockFile: path, OnStatus: func(_ string, s toolmux.ServerStatus) { reported <- s.Withheld }})
 	check.Holds(t, kittest.Names(tk.Tools()), "[s_echo s_grow s_old s_pay s_same]")
-	if check.Holds(t, tk.MCPStatus()["s"], "idle"); len(mcptest.Journal(journal, "pid")) != starts {
+	check.Holds(t, tk.MCPStatus()["s"], "idle")
+	if len(mcptest.Journal(journal, "pid")) != starts {
 		t.Error("the server was started by the load")
 	}
 	check.Holds(t, kittest.Call(ctx, tk, "s_pay", `{}`), "error: ", "did not run", "toolmux lock")

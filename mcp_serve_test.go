@@ -61,7 +61,8 @@ func TestGatewayChangesNothing(t *testing.T) {
 			`"error":{"code":-32050,"message":"no","data":{"n":9007199254740993}}`)
 
 		seen := postMCP(t, url, era, "tools/call", "up_inspect", `"arguments":{"z":9007199254740993,"region":"eu"}`, `"traceparent":"00-abc"`, "Mcp-Param-Region: eu", "Authorization: Bearer callers-own")
-		if check.Holds(t, seen, `{\"z\":9007199254740993,\"region\":\"eu\"}`, `\"traceparent\":\"00-abc\"`); strings.Contains(seen, "callers-own") {
+		check.Holds(t, seen, `{\"z\":9007199254740993,\"region\":\"eu\"}`, `\"traceparent\":\"00-abc\"`)
+		if strings.Contains(seen, "callers-own") {
 			t.Errorf("the caller's token went upstream: %s", seen)
 		}
 		if era == mcptest.New {
@@ -305,7 +306,8 @@ func TestGatewayAnnouncesListChanges(t *testing.T) {
 		})
 		grown := 0
 		check.Eventually(t, func() bool { // streams open in the background, so one change may not be enough
-			if grown++; grown%20 == 1 {
+			grown++
+			if grown%20 == 1 {
 				callMCP(t.Context(), session, "up_grow", textArgs{fmt.Sprint(era, "-", grown)})
 			}
 			return tools.Load() && prompts.Load() && resources.Load()

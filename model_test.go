@@ -389,7 +389,8 @@ func TestLLMDropsTheMemberThatAModelWithoutReasoningRefuses(t *testing.T) {
 	err := llmAgainst(t, toolmux.LLMConfig{Style: "openai-responses"}, func(w http.ResponseWriter, r *http.Request) {
 		requests.Add(1)
 		var body struct{ Include []string }
-		if _ = json.NewDecoder(r.Body).Decode(&body); body.Include != nil {
+		_ = json.NewDecoder(r.Body).Decode(&body)
+		if body.Include != nil {
 			http.Error(w, `{"error":{"message":"Encrypted content is not supported with this model.","param":"include"}}`, http.StatusBadRequest)
 			return
 		}

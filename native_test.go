@@ -121,7 +121,8 @@ func TestNativeRefusesBadArgumentsByField(t *testing.T) {
 
 func TestNativeErrorDoesNotRepeatALargeValue(t *testing.T) {
 	_, err := nativeMirror[nativeRecord]().Execute(t.Context(), json.RawMessage(`{"id":"`+strings.Repeat("x", 1<<20)+`"}`))
-	if check.Holds(t, err, "id", `want "integer"`); len(err.Error()) > 1000 {
+	check.Holds(t, err, "id", `want "integer"`)
+	if len(err.Error()) > 1000 {
 		t.Errorf("the error has %d bytes", len(err.Error()))
 	}
 }
@@ -147,7 +148,8 @@ func TestNativeResults(t *testing.T) {
 			t.Fatal(err)
 		}
 		data, _ := json.Marshal(result)
-		if check.Same(t, string(data), want); result.Structured() != nil {
+		check.Same(t, string(data), want)
+		if result.Structured() != nil {
 			checkStructured(t, tool, result)
 		} else if tool.Info().OutputSchema != nil {
 			t.Errorf("%s has the output schema %s", want, tool.Info().OutputSchema)

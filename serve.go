@@ -55,7 +55,8 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 	if err != nil {
 		return nil, fmt.Errorf(`%w (want an address such as "127.0.0.1:8080")`, err)
 	}
-	if opts.listens, opts.loopback = true, tcp.IP.IsLoopback(); !tk.mayServe(opts) {
+	opts.listens, opts.loopback = true, tcp.IP.IsLoopback()
+	if !tk.mayServe(opts) {
 		return nil, fmt.Errorf("anyone who can reach %q could call every tool: use a loopback address such as 127.0.0.1:%d, %s", addr, tcp.Port, howToSetAuth)
 	}
 	if c := opts.TLS; c != nil && len(c.Certificates) == 0 && c.GetCertificate == nil && c.GetConfigForClient == nil {
@@ -254,11 +255,13 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 		opts.MaxRequestBytes = cmp.Or(opts.MaxRequestBytes, mcp.MaxRequestBytes)
 	}
 	s = &site{mounted: !opts.listens}
-	if s.handler, err = tk.Guard(s, opts); err != nil {
+	s.handler, err = tk.Guard(s, opts)
+	if err != nil {
 		return nil, err
 	}
 	if a2a != nil {
-		if s.a2a, err = newA2AServer(tk, a2a); err != nil {
+		s.a2a, err = newA2AServer(tk, a2a)
+		if err != nil {
 			return nil, err
 		}
 		if ledger == nil {
@@ -271,7 +274,8 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 	if mcp.LedgerURL != "" && opts.Ledger == nil {
 		ledger, err = s.openLedger(ctx, mcp.LedgerURL)
 	}
-	if err = cmp.Or(err, checkStateKey(mcp.StateKey, ledger)); err != nil {
+	err = cmp.Or(err, checkStateKey(mcp.StateKey, ledger))
+	if err != nil {
 		s.close()
 		return nil, err
 	}
@@ -293,7 +297,8 @@ func (s *site) openLedger(ctx context.Context, url string) (Ledger, error) {
 		return nil, errors.New("the ledger must be a postgres:// URL")
 	}
 	var err error
-	if s.store, err = OpenTaskStore(ctx, url, nil); err != nil {
+	s.store, err = OpenTaskStore(ctx, url, nil)
+	if err != nil {
 		return nil, fmt.Errorf("the ledger: %w", err)
 	}
 	ledger, _ := s.store.(Ledger)

@@ -124,7 +124,8 @@ func sendHTTP(t testing.TB, method, url string, body io.Reader, headers ...strin
 	r.Header.Set("Accept", "application/json, text/event-stream")
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
-		if r.Header.Set(name, value); name == "Host" {
+		r.Header.Set(name, value)
+		if name == "Host" {
 			r.Host = value
 		}
 	}
@@ -258,7 +259,8 @@ func TestHandlerInAHostsOwnServer(t *testing.T) {
 	for path, want := range map[string]int{"/tools": 200, "/deep/v2/mcp": 200, "/deep/other": 404} {
 		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "http://localhost"+path, strings.NewReader(initializeRequest))
 		r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}}
-		if mux.ServeHTTP(w, r); w.Code != want {
+		mux.ServeHTTP(w, r)
+		if w.Code != want {
 			t.Errorf("%s: got %d, want %d", path, w.Code, want)
 		}
 	}
@@ -354,7 +356,8 @@ func TestStoppingCancelsCalls(t *testing.T) {
 			go callMCP(t.Context(), dialMCP(t, url, era, "", nil), "stuck", nil)
 			<-events
 			ctx, cancel := context.WithCancel(t.Context())
-			if cancel(); how != "Shutdown" {
+			cancel()
+			if how != "Shutdown" {
 				tk.Close()
 			} else if !errors.Is(server.Shutdown(ctx), context.Canceled) {
 				t.Error("Shutdown did not say that it cut a call short")

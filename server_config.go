@@ -461,7 +461,8 @@ func (e *serverEntry) settle() error {
 		}
 		return nil
 	}
-	if e.URL = ""; e.Command == "" {
+	e.URL = ""
+	if e.Command == "" {
 		return errors.New(`a local server needs a "command"`)
 	}
 	if filepath.IsAbs(e.Dir) && !filepath.IsAbs(e.Command) && filepath.Base(e.Command) != e.Command {

@@ -139,7 +139,8 @@ func TestServeThatOverlapsCloseStops(t *testing.T) {
 			tk.Close()
 		})
 		server, err := tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
-		if closing.Wait(); errors.Is(err, toolmux.ErrClosed) {
+		closing.Wait()
+		if errors.Is(err, toolmux.ErrClosed) {
 			continue
 		}
 		stopped := make(chan error, 1)

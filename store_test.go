@@ -228,7 +228,8 @@ func BenchmarkStore(b *testing.B) {
 					s = storeOpen(b, dir, nil)
 				}
 				storetest.Benchmark(b, s, n)
-				if s.Close(); kind == "file" {
+				s.Close()
+				if kind == "file" {
 					b.Run("open", func(b *testing.B) {
 						for b.Loop() {
 							storeOpen(b, dir, nil).Close()

@@ -93,7 +93,8 @@ func (t *trial) start() (driver, error) {
 		}
 		return t.overHTTP(url, "", "")
 	case t.remote != "":
-		if settings.URL, err = t.serve(append(upstream, "-http")...); err != nil {
+		settings.URL, err = t.serve(append(upstream, "-http")...)
+		if err != nil {
 			return nil, err
 		}
 	case !t.native:

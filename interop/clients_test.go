@@ -132,7 +132,8 @@ func newGoClient(events chan<- object) *mcp.Client {
 		ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) { note(r.Params) },
 		ResourceUpdatedHandler:      func(_ context.Context, r *mcp.ResourceUpdatedNotificationRequest) { note(r.Params) },
 		ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
-			if note(r.Params); r.Params.Mode == "url" {
+			note(r.Params)
+			if r.Params.Mode == "url" {
 				return recode[*mcp.ElicitResult](answers["url"]), nil
 			}
 			return recode[*mcp.ElicitResult](answers["elicitation/create"]), nil

@@ -32,7 +32,8 @@ func TestConformance(t *testing.T) {
 					}
 					for scenario, fault := range faults {
 						limit, limited := fixtureLimits[fixtureEra][scenario]
-						switch limited = limited && suiteEra != fixtureEra; {
+						limited = limited && suiteEra != fixtureEra
+						switch {
 						case fault == "" && limited && !limit.sometimes:
 							t.Errorf("%s passes now: take it out of fixtureLimits", scenario)
 						case fault == "":

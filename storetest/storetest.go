@@ -58,7 +58,8 @@ func (s store) load(id string) *toolmux.StoredTask {
 
 func (s store) save(task toolmux.StoredTask) {
 	s.Helper()
-	if task.Data = []byte(`{}`); task.Updated.IsZero() {
+	task.Data = []byte(`{}`)
+	if task.Updated.IsZero() {
 		task.Updated = time.Now()
 	}
 	s.must(s.SaveTask(s.Context(), &task))
@@ -83,11 +84,13 @@ func tasks(s store) {
 			Updated: time.Now().Truncate(time.Millisecond), Data: []byte("{\"z\": 1.0,\n \"a\": \"\\u0000\"}"),
 		}
 		for revision := range int64(2) {
-			if want.Revision = revision + 1; !errors.Is(s.SaveTask(s.Context(), &want), toolmux.ErrTaskChanged) {
+			want.Revision = revision + 1
+			if !errors.Is(s.SaveTask(s.Context(), &want), toolmux.ErrTaskChanged) {
 				s.Fatalf("%q was saved from a revision that it never had", id)
 			}
 			want.Revision = revision
-			if s.must(s.SaveTask(s.Context(), &want)); want.Revision != revision {
+			s.must(s.SaveTask(s.Context(), &want))
+			if want.Revision != revision {
 				s.Fatal("SaveTask changed its argument")
 			}
 			if !errors.Is(s.SaveTask(s.Context(), &want), toolmux.ErrTaskChanged) {
@@ -97,7 +100,8 @@ func tasks(s store) {
 			if got == nil || !got.Updated.Equal(want.Updated) {
 				s.Fatalf("loaded %+v, want %+v", got, want)
 			}
-			if got.Updated, want.Revision = want.Updated, revision+1; fmt.Sprint(*got) != fmt.Sprint(want) {
+			got.Updated, want.Revision = want.Updated, revision+1
+			if fmt.Sprint(*got) != fmt.Sprint(want) {
 				s.Fatalf("loaded %+v, want %+v", *got, want)
 			}
 			want.State, want.Runner, want.Data = "completed", "", []byte(`"`+strings.Repeat("x", 100_000)+`"`)
@@ -123,7 +127,8 @@ func races(s store) {
 				count(&conversations, s.SaveConversation(s.Context(), "", "t", []byte(`{}`), revision), toolmux.ErrConversationChanged)
 			})
 		}
-		if wg.Wait(); tasks.Load() != 1 || conversations.Load() != 1 {
+		wg.Wait()
+		if tasks.Load() != 1 || conversations.Load() != 1 {
 			s.Fatalf("revision %d: %d saves of the task and %d of the conversation won", revision, tasks.Load(), conversations.Load())
 		}
 	}
@@ -152,14 +157,16 @@ func lists(s store) {
 			got := ""
 			for q.After = nil; ; {
 				page, total, err := s.ListTasks(s.Context(), q)
-				if s.must(err); total != len(want) || len(page) != min(q.Limit, len(want)-len(got)) {
+				s.must(err)
+				if total != len(want) || len(page) != min(q.Limit, len(want)-len(got)) {
 					s.Fatalf("%+v: %d tasks of %d after %q, want %q in all", q, len(page), total, got, want)
 				}
 				if len(page) == 0 {
 					break
 				}
 				for _, task := range page {
-					if got, q.After = got+task.ID, task; string(task.Data) != `{}` {
+					got, q.After = got+task.ID, task
+					if string(task.Data) != `{}` {
 						s.Errorf("a listed task has the data %q", task.Data)
 					}
 				}
@@ -214,7 +221,8 @@ func conversations(s store) {
 				want = fmt.Sprintf("[%d, %d]", i, revision-1)
 			}
 			data, got, err := s.LoadConversation(s.Context(), key[0], key[1])
-			if s.must(err); string(data) != want || got != revision || (data == nil) != (revision == 0) {
+			s.must(err)
+			if string(data) != want || got != revision || (data == nil) != (revision == 0) {
 				s.Fatalf("conversation %d is %q at revision %d, want %q at %d", i, data, got, want, revision)
 			}
 			if err := s.SaveConversation(s.Context(), key[0], key[1], []byte(`{}`), revision+1); !errors.Is(err, toolmux.ErrConversationChanged) {

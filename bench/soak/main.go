@@ -88,7 +88,8 @@ func (p plan) load(gateway *process.Gateway, r *record, out io.Writer) (err erro
 	if err := c.once(work.New, echo("steady")); err != nil {
 		return err
 	}
-	if r.before, err = take(gateway); err != nil {
+	r.before, err = take(gateway)
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())

@@ -75,7 +75,8 @@ func (p plan) watch(ctx context.Context, gateway *process.Gateway, r *record, ou
 // awaitRest waits until the gateway has closed the files that its clients made it open.
 func (r *record) awaitRest(gateway *process.Gateway) error {
 	return eventually(func() (err error) {
-		if r.after, err = take(gateway); err == nil && r.after.files > r.before.files+10 {
+		r.after, err = take(gateway)
+		if err == nil && r.after.files > r.before.files+10 {
 			err = fmt.Errorf("%.0f files are open with no client left, and %.0f were at the start", r.after.files, r.before.files)
 		}
 		return err

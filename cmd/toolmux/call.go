@@ -87,7 +87,8 @@ func (a *app) arguments(ctx context.Context, args []string) (json.RawMessage, er
 	text := args[0]
 	if text == "-" {
 		var err error
-		if text, err = a.readStdin(ctx); err != nil {
+		text, err = a.readStdin(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}

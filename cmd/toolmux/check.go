@@ -52,10 +52,13 @@ func (a *app) check(ctx context.Context, _ []string) error {
 		}
 		if server.Disabled {
 			status = cell{"disabled", dim}
-		} else if server.Err = server.Check(); server.Err != nil {
-			status, faults = cell{server.Err.Error(), red}, faults+1
-		} else if lacksCommand(&server) { // no error: the file may be meant for another machine
-			status = cell{fmt.Sprintf("ok, but the command %q is not found here", server.Command), yellow}
+		} else {
+			server.Err = server.Check()
+			if server.Err != nil {
+				status, faults = cell{server.Err.Error(), red}, faults+1
+			} else if lacksCommand(&server) { // no error: the file may be meant for another machine
+				status = cell{fmt.Sprintf("ok, but the command %q is not found here", server.Command), yellow}
+			}
 		}
 		report.Servers[name] = checkedServer{kind, !server.Disabled, timeout.Milliseconds(), errorText(server.Err)}
 		rows = append(rows, []cell{{name, bold}, {kind, plain}, {timeout.String(), plain}, status})

@@ -35,7 +35,8 @@ func (a *app) recordLock(ctx context.Context, check bool) error {
 	opts := a.options(config)
 	stop := a.showProgress(&opts)
 	lock, changes, statuses, err := toolmux.RecordLock(ctx, config.MCPServers, &opts.Load)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	if !check { // first, since a pager that quits ends this process

@@ -89,7 +89,8 @@ func (p *process) exits(status int) *process {
 	if p.Process == nil {
 		p.start()
 	}
-	if _ = p.Wait(); p.ProcessState.ExitCode() != status {
+	_ = p.Wait()
+	if p.ProcessState.ExitCode() != status {
 		p.t.Fatalf("got %v, want exit status %d", p.ProcessState, status)
 	}
 	return p
@@ -170,8 +171,11 @@ func TestExitStatus(t *testing.T) {
 		p := command(t, c.args...).exits(c.status)
 		if c.status == 0 {
 			wantText(t, p.stdout.String(), c.text)
-		} else if wantText(t, p.stderr.String(), c.text); p.stdout.String() != "" {
-			t.Errorf("%q wrote to stdout", c.args)
+		} else {
+			wantText(t, p.stderr.String(), c.text)
+			if p.stdout.String() != "" {
+				t.Errorf("%q wrote to stdout", c.args)
+			}
 		}
 	}
 }

@@ -87,7 +87,8 @@ func (g *gateway) follow(ctx context.Context, hangups <-chan os.Signal) {
 		}
 		stale = false
 		err := g.reload(ctx)
-		if g.refused.Store(errorText(err)); err == nil {
+		g.refused.Store(errorText(err))
+		if err == nil {
 			g.log.Info("reloaded")
 		} else if ctx.Err() == nil {
 			g.log.Error("not reloaded; the last good config stays in force", "error", err)

@@ -55,19 +55,22 @@ func (r *runner) run(ctx context.Context, args []string) error {
 	if served := config.MCPServer; served != nil {
 		r.client.Search, r.client.AlwaysShow = r.client.Search || served.Search, served.AlwaysShow
 	}
-	if r.client.Model, err = toolmux.NewModel(*config.LLM); err != nil {
+	r.client.Model, err = toolmux.NewModel(*config.LLM)
+	if err != nil {
 		return err
 	}
 	prompt, chat := strings.Join(args, " "), len(args) == 0 && r.input.terminal
 	if len(args) == 0 && !chat {
-		if prompt, err = r.readStdin(ctx); err != nil {
+		prompt, err = r.readStdin(ctx)
+		if err != nil {
 			return err
 		}
 	}
 	if !chat && strings.TrimSpace(prompt) == "" {
 		return usageError{errors.New("the prompt is empty")}
 	}
-	if r.client.Toolkit, err = r.load(ctx, config, true); err != nil {
+	r.client.Toolkit, err = r.load(ctx, config, true)
+	if err != nil {
 		return err
 	}
 	defer r.client.Toolkit.Close()
@@ -105,7 +108,8 @@ func (r *runner) turn(ctx context.Context, prompt string) error {
 	var run *toolmux.RunResult
 	for event, err := range r.client.Stream(ctx, toolmux.Input{Prompt: prompt, Conversation: r.conversation}) {
 		r.input.between(func() { r.show(&event) })
-		if run = event.Run; run != nil && run.Conversation != nil {
+		run = event.Run
+		if run != nil && run.Conversation != nil {
 			r.conversation = run.Conversation
 		}
 		if err != nil {

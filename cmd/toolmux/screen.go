@@ -26,7 +26,8 @@ type screen struct {
 func newScreen(f *os.File) *screen {
 	s := &screen{Writer: f}
 	if term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" && enableEscapes(f) {
-		if s.columns, s.rows, _ = term.GetSize(int(f.Fd())); s.columns < 20 || s.rows < 3 {
+		s.columns, s.rows, _ = term.GetSize(int(f.Fd()))
+		if s.columns < 20 || s.rows < 3 {
 			s.columns, s.rows = 80, 24
 		}
 		s.colors = os.Getenv("NO_COLOR") == ""

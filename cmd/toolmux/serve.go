@@ -105,12 +105,15 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	var server *toolmux.Server
-	if g.url = "stdio"; !g.stdio {
+	g.url = "stdio"
+	if !g.stdio {
 		var err error
-		if server, err = g.tk.Serve(serving, g.addr, g.opts); err != nil {
+		server, err = g.tk.Serve(serving, g.addr, g.opts)
+		if err != nil {
 			return err
 		}
-		if g.url = server.URL(); !g.config.NoMCPServer {
+		g.url = server.URL()
+		if !g.config.NoMCPServer {
 			g.url += "/mcp"
 		}
 	}
@@ -136,7 +139,8 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 
 // open reads the files and makes the toolkit, whose servers join as they connect.
 func (g *gateway) open(ctx context.Context) (err error) {
-	if g.config, err = g.read(); err != nil {
+	g.config, err = g.read()
+	if err != nil {
 		return err
 	}
 	g.locked = g.watched[g.lock] != nil

@@ -44,7 +44,8 @@ func TestGatewaySaysHowToCallIt(t *testing.T) {
 	if body, _ := io.ReadAll(response.Body); !strings.Contains(string(body), `"structuredContent":{"notes":["hello"]}`) {
 		t.Errorf("got %s", body)
 	}
-	if stop(); <-done != nil {
+	stop()
+	if <-done != nil {
 		t.Error("it did not stop cleanly")
 	}
 }

@@ -86,8 +86,11 @@ func (f *File) decodeScalar(value json.RawMessage, dst reflect.Value, tag string
 	text := dst.String()
 	if tag == "" {
 		text, err = f.Expand(text)
-	} else if text, err = f.ExpandPath(text); tag == "path" || strings.HasPrefix(text, "file:") {
-		text = f.Resolve(text)
+	} else {
+		text, err = f.ExpandPath(text)
+		if tag == "path" || strings.HasPrefix(text, "file:") {
+			text = f.Resolve(text)
+		}
 	}
 	dst.SetString(text)
 	return err
@@ -188,7 +191,8 @@ func number(value json.RawMessage) (float64, error) {
 // Duration reads a number of units.
 func Duration(value json.RawMessage, unit time.Duration) (time.Duration, error) {
 	n, err := number(value)
-	if n *= float64(unit); err == nil && n >= 0 && n < math.MaxInt64 {
+	n *= float64(unit)
+	if err == nil && n >= 0 && n < math.MaxInt64 {
 		return time.Duration(math.Round(n)), nil
 	}
 	if unit == time.Second {

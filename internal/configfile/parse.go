@@ -175,7 +175,8 @@ func (f *File) readText(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if data, err = decodeText(data); err != nil {
+	data, err = decodeText(data)
+	if err != nil {
 		return "", fmt.Errorf("%s:%w", path, err)
 	}
 	return string(data), nil

@@ -47,7 +47,8 @@ func anthropicBlocks(text string, images [][]byte, more ...json.RawMessage) json
 	for _, image := range images {
 		blocks = append(blocks, object("type", "image", "source", object("type", "base64", "media_type", http.DetectContentType(image), "data", quoteBase64("", image))))
 	}
-	if blocks = append(blocks, more...); len(blocks) == 0 {
+	blocks = append(blocks, more...)
+	if len(blocks) == 0 {
 		return nil
 	}
 	return rawjson.Array(blocks...)
@@ -175,7 +176,8 @@ func (r *anthropicReader) reply(bool) (*Reply, error) {
 			reply.Pin, blocks = true, append(blocks, block.JSON())
 			continue
 		case "text":
-			if text.WriteString(block.Text("text")); block.Text("text") == "" {
+			text.WriteString(block.Text("text"))
+			if block.Text("text") == "" {
 				continue
 			}
 		case "tool_use":
@@ -187,7 +189,8 @@ func (r *anthropicReader) reply(bool) (*Reply, error) {
 		blocks = append(blocks, block.JSON())
 		keep = len(blocks)
 	}
-	if reply.Text = text.String(); len(reply.Calls) == 0 && strings.TrimSpace(reply.Text) == "" {
+	reply.Text = text.String()
+	if len(reply.Calls) == 0 && strings.TrimSpace(reply.Text) == "" {
 		keep = 0
 	}
 	reply.Raw = anthropicMessage("assistant", rawjson.Array(blocks[:keep]...))

@@ -109,7 +109,8 @@ func (r *chatReader) read(e rawjson.Object, member string) error {
 		if count(choice, "index") != 0 {
 			continue
 		}
-		if r.finish = cmp.Or(choice.Text("finish_reason"), r.finish); r.finish == "error" {
+		r.finish = cmp.Or(choice.Text("finish_reason"), r.finish)
+		if r.finish == "error" {
 			return errorIn(choice)
 		}
 		r.add(choice.Object(member), member == "message")

@@ -186,7 +186,8 @@ func (e *Endpoint) body(system string, tools json.RawMessage, messages Transcrip
 	if system != "" {
 		more, list := e.system(system)
 		head = slices.Concat(head, more)
-		if first.Add(list); len(first) > 0 && len(messages) > 0 {
+		first.Add(list)
+		if len(first) > 0 && len(messages) > 0 {
 			first = append(first, ',')
 		}
 	}

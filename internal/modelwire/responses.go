@@ -127,7 +127,8 @@ func (r *responsesReader) reply(bool) (*Reply, error) {
 			reply.Calls, reply.CutOff = append(reply.Calls, call), reply.CutOff || item.Text("status") == "incomplete"
 			item = item.With("arguments", rawjson.Quote(string(sendable(call.Args))))
 		}
-		if items = append(items, item.JSON()); item.Text("type") != "reasoning" {
+		items = append(items, item.JSON())
+		if item.Text("type") != "reasoning" {
 			keep = len(items)
 		}
 	}

@@ -45,7 +45,8 @@ func (e *Endpoint) Send(ctx context.Context, system string, tools json.RawMessag
 		}
 		wait := retryDelay(header, retries)
 		again := retries < e.maxRetries && shouldRetry(header, err) && wait <= maxRetryAfter
-		if err = e.presentable(err); !again {
+		err = e.presentable(err)
+		if !again {
 			return nil, err
 		}
 		retries++

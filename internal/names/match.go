@@ -8,7 +8,8 @@ func Filter(filter map[string]bool) func(name string) bool {
 	var patterns []string
 	allowList := false
 	for key, on := range filter {
-		if allowList = allowList || on; strings.Contains(key, "*") {
+		allowList = allowList || on
+		if strings.Contains(key, "*") {
 			patterns = append(patterns, key)
 		}
 	}
@@ -32,10 +33,12 @@ func Match(pattern, s string) bool {
 		return ok && s == ""
 	}
 	for {
-		if part, pattern, more = strings.Cut(pattern, "*"); !more {
+		part, pattern, more = strings.Cut(pattern, "*")
+		if !more {
 			return strings.HasSuffix(s, part)
 		}
-		if _, s, ok = strings.Cut(s, part); !ok {
+		_, s, ok = strings.Cut(s, part)
+		if !ok {
 			return false
 		}
 	}

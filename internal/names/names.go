@@ -37,7 +37,8 @@ func Derive(prefix, name string, origin ...string) string {
 	if prefix != "" {
 		name = prefix + "_" + name
 	}
-	if name = Clean(name); len(name) > maxLen {
+	name = Clean(name)
+	if len(name) > maxLen {
 		return Hashed(name, origin...)
 	}
 	return name

@@ -142,10 +142,12 @@ func (f *taskFiles) read(key storeKey, withData bool) (*Stored, error) {
 	case !withData:
 		return t, nil
 	}
-	if t.Data, err = io.ReadAll(r); err != nil {
+	t.Data, err = io.ReadAll(r)
+	if err != nil {
 		return nil, err
 	}
-	if t.Data = bytes.TrimSuffix(t.Data, []byte("\n")); !json.Valid(t.Data) {
+	t.Data = bytes.TrimSuffix(t.Data, []byte("\n"))
+	if !json.Valid(t.Data) {
 		return nil, fmt.Errorf("%w: its data is not JSON", errDamaged)
 	}
 	return t, nil
@@ -162,7 +164,8 @@ func (f *taskFiles) write(key storeKey, t *Stored) error {
 		return err
 	}
 	_, err = file.Write(slices.Concat(header, []byte("\n"), t.Data, []byte("\n")))
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), f.path(key))
 	}
 	if err != nil {

@@ -59,7 +59,8 @@ func (r *Runner[V]) keepLease(life context.Context) {
 		if err != nil && !failing && life.Err() == nil {
 			r.opts.Log.Error("the lease on running tasks can't be renewed", "error", err)
 		}
-		if failing = err != nil; !failing {
+		failing = err != nil
+		if !failing {
 			renewed = now
 		} else if time.Since(renewed) > r.opts.Lease { // the others may have failed these tasks by now
 			for _, key := range r.running() {

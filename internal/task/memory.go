@@ -168,7 +168,8 @@ func (s *localStore) prune() {
 	for victim := s.victim(); victim != nil; victim = s.victim() {
 		e, unlock, err := s.lock(victim.key)
 		if e == victim && err == nil {
-			if s.replace(e.key, nil); s.files != nil {
+			s.replace(e.key, nil)
+			if s.files != nil {
 				s.files.remove(e.key)
 			}
 		}
@@ -207,7 +208,8 @@ func (s *localStore) ListTasks(_ context.Context, q Query) (page []*Stored, tota
 				return nil, 0, err
 			}
 			// One that has changed since belongs on an earlier page by now, or is gone.
-			if q.After = &e.Stored; t != nil && t.Revision == e.Revision {
+			q.After = &e.Stored
+			if t != nil && t.Revision == e.Revision {
 				page = append(page, t)
 			}
 		}
@@ -224,7 +226,8 @@ func (s *localStore) find(q *Query, limit int) (entries []*storeEntry, total int
 		if e.Owner != q.Owner || e.State == "" || q.State != "" && e.State != q.State || q.ContextID != "" && e.ContextID != q.ContextID || e.Updated.Before(q.Since) {
 			continue
 		}
-		if total++; len(entries) < limit && (q.After == nil || compareAge(&e.Stored, q.After) < 0) {
+		total++
+		if len(entries) < limit && (q.After == nil || compareAge(&e.Stored, q.After) < 0) {
 			entries = append(entries, e)
 		}
 	}
@@ -256,7 +259,8 @@ func (s *localStore) Close() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed = true; s.files == nil {
+	s.closed = true
+	if s.files == nil {
 		return nil
 	}
 	return s.files.lock.Unlock()

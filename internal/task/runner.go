@@ -166,7 +166,8 @@ func (r *Runner[V]) add(key runKey, run *run[V]) error {
 func (r *Runner[V]) done() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.working--; r.working == 0 && r.closed {
+	r.working--
+	if r.working == 0 && r.closed {
 		close(r.idle)
 	}
 }
@@ -262,7 +263,8 @@ func (r *Runner[V]) Shutdown(ctx context.Context) error {
 	r.mu.Lock()
 	if !r.closed {
 		r.closed = true
-		if close(r.closing); r.working == 0 {
+		close(r.closing)
+		if r.working == 0 {
 			close(r.idle)
 		}
 	}

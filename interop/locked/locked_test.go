@@ -36,7 +36,8 @@ func TestThirtyNodeServersAreListedAtOnce(t *testing.T) {
 	best := time.Hour // of a few runs, since a busy machine can delay any one
 	for range 5 {
 		began := time.Now()
-		if tk, err = toolmux.New(ctx, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}, Load: opts}); err != nil {
+		tk, err = toolmux.New(ctx, toolmux.Options{Config: &toolmux.Config{MCPServers: servers}, Load: opts})
+		if err != nil {
 			t.Fatal(err)
 		}
 		defer tk.Close()
@@ -45,7 +46,8 @@ func TestThirtyNodeServersAreListedAtOnce(t *testing.T) {
 		}
 		best = min(best, time.Since(began))
 	}
-	if t.Logf("%d tools are listed in %v", len(recorded), best); best > 100*time.Millisecond || children() != 0 {
+	t.Logf("%d tools are listed in %v", len(recorded), best)
+	if best > 100*time.Millisecond || children() != 0 {
 		t.Errorf("that is too slow, or %d children are too many", children())
 	}
 

@@ -212,7 +212,8 @@ func (c *cluster) testKill(t *testing.T) {
 	for key, answer := range acknowledged.Range {
 		was := key.(*a2a.Task)
 		task := c.get(t, was)
-		if states[task.Status.State]++; was.Status.State != a2a.TaskStateWorking && show(task) != show(was) {
+		states[task.Status.State]++
+		if was.Status.State != a2a.TaskStateWorking && show(task) != show(was) {
 			t.Errorf("a task that was %q is %q", show(was), show(task))
 		}
 		if task.Status.State == a2a.TaskStateInputRequired {
@@ -222,7 +223,8 @@ func (c *cluster) testKill(t *testing.T) {
 			t.Errorf("a task for %q is %q", answer, got)
 		}
 	}
-	if t.Logf("%v, %v after the kill", states, settled); len(states) != 3 {
+	t.Logf("%v, %v after the kill", states, settled)
+	if len(states) != 3 {
 		t.Error("the load should leave tasks completed, failed and waiting")
 	}
 }

@@ -44,13 +44,15 @@ func TestStore(t *testing.T) {
 				}
 			})
 		}
-		if wg.Wait(); firsts.Load() != 1 {
+		wg.Wait()
+		if firsts.Load() != 1 {
 			t.Errorf("the answer was used %d times", firsts.Load())
 		}
 
 		check.Must(check.Must(toolmux.SQLTaskStore(t.Context(), db, nil))(t).Spend(t.Context(), "old", time.Now().Add(-2*time.Hour)))(t)
 		var kept int
-		if check.Must(0, db.QueryRow(`SELECT count(*) FROM toolmux_ledger`).Scan(&kept))(t); kept != 1 {
+		check.Must(0, db.QueryRow(`SELECT count(*) FROM toolmux_ledger`).Scan(&kept))(t)
+		if kept != 1 {
 			t.Errorf("the ledger has %d rows, want only the one that has not expired", kept)
 		}
 

@@ -95,7 +95,8 @@ func TestA2ASurvivesKills(t *testing.T) {
 			t.Fatalf("a task that was %s: %v", a2atest.Show(claim.task), err)
 		}
 		was, is := claim.task.Status.State, task.Status.State
-		if counts[is]++; was != a2a.TaskStateWorking && !claim.replied && a2atest.Show(task) != a2atest.Show(claim.task) {
+		counts[is]++
+		if was != a2a.TaskStateWorking && !claim.replied && a2atest.Show(task) != a2atest.Show(claim.task) {
 			t.Errorf("a task that was %q is %q", a2atest.Show(claim.task), a2atest.Show(task))
 		}
 		if is == a2a.TaskStateInputRequired {
@@ -109,7 +110,8 @@ func TestA2ASurvivesKills(t *testing.T) {
 			t.Errorf("a task for %q is %q", claim.answer, got)
 		}
 	}
-	if t.Log(counts); len(counts) != 3 {
+	t.Log(counts)
+	if len(counts) != 3 {
 		t.Errorf("the load should leave tasks completed, failed and waiting: %v", counts)
 	}
 }

@@ -44,7 +44,8 @@ func Dial(url, era, token string) (*Conn, error) {
 	}
 	response, err := c.exchange(c.post("", []byte(initialize)))
 	if err == nil {
-		if c.headers += version; response.Get("Mcp-Session-Id") != "" {
+		c.headers += version
+		if response.Get("Mcp-Session-Id") != "" {
 			c.headers += "Mcp-Session-Id: " + response.Get("Mcp-Session-Id") + "\r\n"
 		}
 		_, err = c.exchange(c.post("", []byte(initialized)))

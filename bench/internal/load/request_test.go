@@ -27,7 +27,8 @@ func TestWrongRepliesAreNoticed(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if reply = wrong; call() == nil {
+		reply = wrong
+		if call() == nil {
 			t.Errorf("%s: passed", name)
 		}
 	}

@@ -32,7 +32,8 @@ func StartGateway(env []string, bin string, config any) (*Gateway, error) {
 	}
 	g := &Gateway{URL: "http://" + addrs[0], admin: "http://" + addrs[1], config: filepath.Join(dir, "config.json")}
 	data, _ := json.Marshal(config)
-	if err = os.WriteFile(g.config, data, 0o600); err == nil {
+	err = os.WriteFile(g.config, data, 0o600)
+	if err == nil {
 		g.Process, err = Start(env, filepath.Join(bin, Command), "serve", "--config", g.config, "--addr", addrs[0], "--admin", addrs[1])
 	}
 	if err != nil {

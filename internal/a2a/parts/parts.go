@@ -73,7 +73,8 @@ func Output(task *a2a.Task) (blocks []wire.Content, structured json.RawMessage) 
 			continue
 		}
 		block := partContent(part, i)
-		if blocks = append(blocks, block); part.Data() != nil {
+		blocks = append(blocks, block)
+		if part.Data() != nil {
 			data = append(data, json.RawMessage(block.Text))
 		}
 	}
@@ -127,7 +128,8 @@ func partContent(p *a2a.Part, index int) wire.Content {
 		}
 		return file
 	}
-	if file.Text = p.Text(); p.Filename != "" {
+	file.Text = p.Text()
+	if p.Filename != "" {
 		return file
 	}
 	return wire.Content{Text: p.Text()}
@@ -155,7 +157,8 @@ func Input(m *a2a.Message) (prompt string, images [][]byte, err error) {
 			return "", nil, fmt.Errorf("%w: part %d, of type %q, is neither UTF-8 text nor a PNG, JPEG, GIF or WebP image", a2a.ErrUnsupportedContentType, i+1, part.MediaType)
 		}
 	}
-	if prompt = strings.Join(texts, "\n\n"); strings.TrimSpace(prompt) == "" && images == nil {
+	prompt = strings.Join(texts, "\n\n")
+	if strings.TrimSpace(prompt) == "" && images == nil {
 		return "", nil, fmt.Errorf("%w: the message is empty", a2a.ErrInvalidParams)
 	}
 	return prompt, images, nil

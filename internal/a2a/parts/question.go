@@ -98,8 +98,11 @@ func AnswerIn(m *a2a.Message, r ask.Request) (a ask.Answer, err error) {
 		i := slices.IndexFunc(m.Parts, func(p *a2a.Part) bool { return p.Data() != nil })
 		if i >= 0 && textform.HasFields(r.Schema) { // data such as {"ok": false} must not approve anything
 			a.Content = json.RawMessage(partContent(m.Parts[i], i).Text)
-		} else if a.Content, accepted, err = textform.Read(r.Schema, r.Kind == ask.Approval, Text(m)); !accepted {
-			a.Action = ask.Decline
+		} else {
+			a.Content, accepted, err = textform.Read(r.Schema, r.Kind == ask.Approval, Text(m))
+			if !accepted {
+				a.Action = ask.Decline
+			}
 		}
 	}
 	if err != nil {

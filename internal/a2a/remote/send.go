@@ -32,7 +32,8 @@ func (a *link) Send(ctx context.Context, m *a2a.Message, silence time.Duration, 
 	timer := time.AfterFunc(silence, func() { cancel(fmt.Errorf("the task showed no change for %v (callTimeout)", silence)) })
 	defer timer.Stop()
 	x := &exchange{link: a, task: &a2a.Task{ID: m.TaskID, ContextID: m.ContextID}, changed: func(text string) {
-		if timer.Reset(silence); text != "" && ctx.Err() == nil {
+		timer.Reset(silence)
+		if text != "" && ctx.Err() == nil {
 			progress(text)
 		}
 	}}
@@ -107,7 +108,8 @@ func (x *exchange) send(ctx context.Context, m *a2a.Message) error {
 		}
 		stale = false
 		x.apply(event)
-		if known.Store(true); parts.Settled(x.task.Status.State) || ctx.Err() != nil {
+		known.Store(true)
+		if parts.Settled(x.task.Status.State) || ctx.Err() != nil {
 			break
 		}
 	}
@@ -158,12 +160,14 @@ func (x *exchange) poll(ctx context.Context) error {
 		}
 		t, err := x.client.GetTask(ctx, &a2a.GetTaskRequest{ID: x.task.ID})
 		if err != nil {
-			if failures++; failures == pollFailures || errors.Is(err, a2a.ErrTaskNotFound) || errors.Is(clean(err), httpx.ErrTooLarge) {
+			failures++
+			if failures == pollFailures || errors.Is(err, a2a.ErrTaskNotFound) || errors.Is(clean(err), httpx.ErrTooLarge) {
 				return err
 			}
 			continue
 		}
-		if failures = 0; mark(t) != seen || parts.Settled(t.Status.State) {
+		failures = 0
+		if mark(t) != seen || parts.Settled(t.Status.State) {
 			seen = mark(t)
 			x.apply(t)
 		}

@@ -102,7 +102,8 @@ func (m *methods) ListTasks(ctx context.Context, req *a2a.ListTasksRequest) (*a2
 	if req.Status != a2a.TaskStateUnspecified {
 		q.State = parts.StateName(req.Status)
 	}
-	switch q.After = parsePageToken(req.PageToken); {
+	q.After = parsePageToken(req.PageToken)
+	switch {
 	case size < 1 || size > largestPage:
 		return nil, invalidParams("pageSize must be from 1 to %d", largestPage)
 	case req.HistoryLength != nil && *req.HistoryLength < 0:
@@ -316,7 +317,8 @@ func (m *methods) stream(ctx context.Context, at *step, yield func(a2a.Event, er
 				return
 			}
 		}
-		if at = next; parts.Settled(at.View.Status.State) {
+		at = next
+		if parts.Settled(at.View.Status.State) {
 			return
 		}
 	}

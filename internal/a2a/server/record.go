@@ -49,7 +49,8 @@ func Failed(reason string, err error) Outcome {
 func decode(stored *task.Stored) (*record, error) {
 	t := &record{Stored: *stored}
 	err := json.Unmarshal(stored.Data, &t.recordData)
-	switch t.Data = nil; {
+	t.Data = nil
+	switch {
 	case t.Version > taskVersion:
 		return nil, fmt.Errorf("task %s has format version %d, and this program reads up to %d", t.ID, t.Version, taskVersion)
 	case err != nil:

@@ -86,7 +86,8 @@ func Read(schema json.RawMessage, approval bool, text string) (content json.RawM
 		return nil, false, errors.New("it is neither a plain yes nor a plain no")
 	}
 	if len(fields) > 1 {
-		if fields = slices.DeleteFunc(fields, func(f Field) bool { return !f.Required }); len(fields) != 1 {
+		fields = slices.DeleteFunc(fields, func(f Field) bool { return !f.Required })
+		if len(fields) != 1 {
 			return nil, false, errors.New("each line must be the name of a field, a colon and a value")
 		}
 	}

@@ -68,7 +68,8 @@ func (b *builder) fill(row []state, n node) {
 			row[c] = id
 		}
 	}
-	if row['\n'] = lineStart; matchesAtEnd {
+	row['\n'] = lineStart
+	if matchesAtEnd {
 		row['\n'], row['\r'] = candidate, candidate
 	}
 }
@@ -80,7 +81,8 @@ func (b *builder) follow(n node, next rune) (ready []*syntax.Inst, matched bool)
 	seen := make([]bool, len(b.prog.Inst))
 	for stack := append([]uint32{uint32(b.prog.Start)}, n.threads...); len(stack) > 0; b.steps++ {
 		pc := stack[len(stack)-1]
-		if stack = stack[:len(stack)-1]; seen[pc] {
+		stack = stack[:len(stack)-1]
+		if seen[pc] {
 			continue
 		}
 		seen[pc] = true

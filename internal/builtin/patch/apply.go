@@ -61,7 +61,8 @@ func place(lines []string, hunks []Hunk) ([]span, error) {
 			}
 		}
 		for _, anchor := range h.anchors {
-			if from = anchors(anchor, from); from < 0 {
+			from = anchors(anchor, from)
+			if from < 0 {
 				return nil, fmt.Errorf("hunk %d: no line after the hunks before it is %q", i+1, anchor)
 			}
 			if !h.atEnd {

@@ -84,7 +84,8 @@ func (p *parser) skipBlank() {
 // take consumes the next line if it has the prefix, and returns the rest of it.
 func (p *parser) take(prefix string) (rest string, ok bool) {
 	if p.at < len(p.lines) {
-		if rest, ok = strings.CutPrefix(p.lines[p.at], prefix); ok {
+		rest, ok = strings.CutPrefix(p.lines[p.at], prefix)
+		if ok {
 			p.at++
 			return strings.TrimSpace(rest), true
 		}
@@ -97,7 +98,8 @@ func (p *parser) take(prefix string) (rest string, ok bool) {
 func (p *parser) body(marks string) (lines []string) {
 	for {
 		start := p.at
-		if p.skipBlank(); p.at == len(p.lines) || !strings.Contains(marks, p.lines[p.at][:1]) {
+		p.skipBlank()
+		if p.at == len(p.lines) || !strings.Contains(marks, p.lines[p.at][:1]) {
 			return lines
 		}
 		for range p.at - start {
@@ -140,11 +142,13 @@ func (p *parser) hunks() (hunks []Hunk) {
 		var h Hunk
 		p.skipBlank()
 		for anchor, ok := p.take("@@"); ok; anchor, ok = p.take("@@") {
-			if anchor = strings.TrimSuffix(p.ranges.ReplaceAllString(anchor, ""), " @@"); anchor != "" && anchor != "@@" {
+			anchor = strings.TrimSuffix(p.ranges.ReplaceAllString(anchor, ""), " @@")
+			if anchor != "" && anchor != "@@" {
 				h.anchors = append(h.anchors, anchor)
 			}
 		}
-		if h.lines = p.body(" -+"); h.lines == nil {
+		h.lines = p.body(" -+")
+		if h.lines == nil {
 			return hunks
 		}
 		_, h.atEnd = p.take(endOfFile)

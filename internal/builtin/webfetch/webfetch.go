@@ -46,7 +46,8 @@ func Fetch(ctx context.Context, guard *Guard, rawURL string, format Format) (tex
 		return "", nil, httpx.Error(err)
 	}
 	req.Header.Set("User-Agent", "toolmux")
-	if req.Header.Set("Accept", "text/html, */*;q=0.8"); format == Markdown {
+	req.Header.Set("Accept", "text/html, */*;q=0.8")
+	if format == Markdown {
 		req.Header.Set("Accept", "text/markdown, text/html;q=0.9, */*;q=0.8")
 	}
 	resp, err := client(guard).Do(req)

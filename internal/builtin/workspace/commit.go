@@ -40,7 +40,8 @@ func (tx *transaction) commit() error {
 func (c *commit) run(files []*file) error {
 	temps := make([]string, len(files))
 	for i, f := range files {
-		if temps[i] = tempName(f.name); f.exists {
+		temps[i] = tempName(f.name)
+		if f.exists {
 			if err := c.stage(f, temps[i]); err != nil {
 				return plain(f.name, err)
 			}
@@ -96,7 +97,8 @@ func (c *commit) write(name string, data []byte, like fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	if _, err = f.Write(data); err == nil && like != nil {
+	_, err = f.Write(data)
+	if err == nil && like != nil {
 		copyOwner(f, like)
 		err = f.Chmod(like.Mode())
 	}

@@ -50,7 +50,8 @@ func (w *Workspace) Read(ctx context.Context, path string, r Range) (text string
 
 	var content io.Reader = f
 	if info.IsDir() {
-		if content, err = listing(f); err != nil {
+		content, err = listing(f)
+		if err != nil {
 			return "", nil, plain(name, err)
 		}
 	}
@@ -72,7 +73,8 @@ func listing(dir *os.File) (io.Reader, error) {
 	entries, err := dir.ReadDir(-1)
 	names := make([]string, len(entries))
 	for i, entry := range entries {
-		if names[i] = entry.Name() + "\n"; entry.IsDir() {
+		names[i] = entry.Name() + "\n"
+		if entry.IsDir() {
 			names[i] = entry.Name() + "/\n"
 		}
 	}

@@ -41,7 +41,8 @@ func (b *batch) count(err error) {
 func (w *Workspace) Glob(ctx context.Context, pattern, start string, limit int) (string, error) {
 	if filepath.IsAbs(pattern) || strings.HasPrefix(pattern, "../") {
 		base, rest := doublestar.SplitPattern(filepath.ToSlash(pattern))
-		if pattern = rest; filepath.IsAbs(base) {
+		pattern = rest
+		if filepath.IsAbs(base) {
 			start = ""
 		}
 		start = filepath.Join(start, base)
@@ -82,7 +83,8 @@ func (w *Workspace) Grep(ctx context.Context, pattern, start, include string, li
 	if err != nil {
 		return "", err
 	}
-	if include, err = checkGlob(include); err != nil {
+	include, err = checkGlob(include)
+	if err != nil {
 		return "", err
 	}
 	return w.report(ctx, start, limit, &search{
@@ -139,7 +141,8 @@ func grepFile(ctx context.Context, m *linematch.Matcher, f *os.File, name string
 			break
 		}
 		number += bytes.Count(whole[counted:], []byte{'\n'})
-		if text = append(text[:0], text[len(whole):]...); len(text) > maxFileSize {
+		text = append(text[:0], text[len(whole):]...)
+		if len(text) > maxFileSize {
 			return errTooLarge
 		}
 		text = slices.Grow(text, len(text)) // for a line that is longer than the buffer
@@ -167,7 +170,8 @@ func (w *Workspace) report(ctx context.Context, start string, limit int, s *sear
 	err := s.run(ctx, w, start, func(b *batch) bool {
 		binary, unreadable = binary+b.binary, unreadable+b.unreadable
 		for _, line := range b.lines {
-			if size += len(line) + 1; size > textfile.MaxOutput {
+			size += len(line) + 1
+			if size > textfile.MaxOutput {
 				notes = append(notes, fmt.Sprintf("[Cut after %d results, at the size limit. Narrow the pattern or the path for the rest.]", len(lines)))
 				return false
 			}
@@ -183,7 +187,8 @@ func (w *Workspace) report(ctx context.Context, start string, limit int, s *sear
 		return "", err
 	}
 	if lines == nil {
-		if lines = []string{"No matches."}; binary > 0 {
+		lines = []string{"No matches."}
+		if binary > 0 {
 			notes = append(notes, fmt.Sprintf("[Binary files passed over: %d. Reading a folder lists all its files.]", binary))
 		}
 	}

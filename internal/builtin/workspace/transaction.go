@@ -84,7 +84,8 @@ func (tx *transaction) entry(name string) (*file, error) {
 	}
 	f := &file{name: name, exists: info != nil, oldInfo: info}
 	if f.exists && info.Mode().Type() != fs.ModeSymlink {
-		if f.data, err = readAll(tx.root, name); err != nil {
+		f.data, err = readAll(tx.root, name)
+		if err != nil {
 			return nil, err
 		}
 		f.oldData, f.like = f.data, info

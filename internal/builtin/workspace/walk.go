@@ -53,7 +53,8 @@ func (s *search) run(ctx context.Context, w *Workspace, start string, use func(*
 	if err != nil {
 		return err
 	}
-	if s.root, err = os.OpenRoot(w.dir); err != nil {
+	s.root, err = os.OpenRoot(w.dir)
+	if err != nil {
 		return err
 	}
 	defer s.root.Close()
@@ -94,7 +95,8 @@ func (s *search) run(ctx context.Context, w *Workspace, start string, use func(*
 		}
 	})
 	for b := range ordered {
-		if <-b.done; !use(b) {
+		<-b.done
+		if !use(b) {
 			break
 		}
 	}
@@ -182,7 +184,8 @@ func (s *search) process(ctx context.Context, b *batch, buffer []byte) {
 		from, target := dir, entry.Name()
 		if entry.Type() == fs.ModeSymlink {
 			from = s.root
-			if target, err = s.w.resolve(name); err != nil {
+			target, err = s.w.resolve(name)
+			if err != nil {
 				continue
 			}
 		}

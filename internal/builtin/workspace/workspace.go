@@ -33,7 +33,8 @@ func New(dir string) (*Workspace, error) {
 	if err != nil {
 		return nil, err
 	}
-	if dir, err = filepath.EvalSymlinks(given); err != nil {
+	dir, err = filepath.EvalSymlinks(given)
+	if err != nil {
 		return nil, err
 	}
 	root, err := os.OpenRoot(dir)
@@ -76,7 +77,8 @@ func (w *Workspace) resolve(path string) (string, error) {
 		return "", err
 	}
 	links := maxLinks
-	if name, err = w.local(followLinks(filepath.Join(w.dir, name), &links)); err != nil {
+	name, err = w.local(followLinks(filepath.Join(w.dir, name), &links))
+	if err != nil {
 		return "", w.outside(path)
 	}
 	return name, nil
@@ -100,7 +102,8 @@ func followLinks(path string, budget *int) string {
 	if err != nil || *budget == 0 {
 		return path
 	}
-	if *budget--; !filepath.IsAbs(target) {
+	*budget--
+	if !filepath.IsAbs(target) {
 		target = filepath.Join(dir, target)
 	}
 	return followLinks(filepath.Clean(target), budget)

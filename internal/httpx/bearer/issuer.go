@@ -80,7 +80,8 @@ func (v *verifier) currentKeys() (*keys, error) {
 		provider := (&oidc.ProviderConfig{IssuerURL: v.issuer, JWKSURL: v.jwksURL}).NewProvider(ctx)
 		if v.jwksURL == "" {
 			var err error
-			if provider, err = oidc.NewProvider(ctx, v.issuer); err != nil {
+			provider, err = oidc.NewProvider(ctx, v.issuer)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -82,8 +82,10 @@ func (r *Reader) Next() (Event, error) {
 				r.Retry = time.Duration(ms) * time.Millisecond
 			}
 		}
-		if data = data[:kept]; field == "" && !more { // a blank line
-			if r.LastID = id; hasData {
+		data = data[:kept]
+		if field == "" && !more { // a blank line
+			r.LastID = id
+			if hasData {
 				return Event{name, data}, nil
 			}
 			name = ""
@@ -101,8 +103,10 @@ func (r *Reader) field() (name string, more bool, err error) {
 			r.afterCR = false
 			continue
 		}
-		if r.afterCR = c == '\r'; err == nil && c != ':' && c != '\r' && c != '\n' {
-			if start = append(start, c); len(start) == cap(start) {
+		r.afterCR = c == '\r'
+		if err == nil && c != ':' && c != '\r' && c != '\n' {
+			start = append(start, c)
+			if len(start) == cap(start) {
 				return "?", true, nil
 			}
 			continue
@@ -132,7 +136,8 @@ func (r *Reader) value(dst []byte) ([]byte, error) {
 		if end > cap(dst)-len(dst) {
 			dst = slices.Grow(dst, max(end, min(len(dst), r.limit-len(dst)))) // append grows too slowly for megabytes
 		}
-		if dst = append(dst, chunk[:end]...); end < len(chunk) {
+		dst = append(dst, chunk[:end]...)
+		if end < len(chunk) {
 			r.afterCR = chunk[end] == '\r'
 			_, _ = r.in.Discard(end + 1)
 			return dst, nil

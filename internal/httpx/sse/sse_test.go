@@ -55,7 +55,8 @@ func TestReader(t *testing.T) {
 
 func TestResumingState(t *testing.T) {
 	r := sse.NewReader(strings.NewReader("retry: 1500\nretry: -1\nid: 1\n\nid: 2\ndata: cut"), 100)
-	if _, _ = readAll(r); r.LastID != "1" || r.Retry != 1500*time.Millisecond {
+	_, _ = readAll(r)
+	if r.LastID != "1" || r.Retry != 1500*time.Millisecond {
 		t.Errorf("id %q, retry %v", r.LastID, r.Retry)
 	}
 }
@@ -78,7 +79,8 @@ func plainRead(stream string) (events []string) {
 	lines := lineEnd.Split(strings.TrimPrefix(stream, "\ufeff"), -1)
 	for _, line := range lines[:max(len(lines)-1, 0)] {
 		field, value, _ := strings.Cut(line, ":")
-		switch value = strings.TrimPrefix(value, " "); {
+		value = strings.TrimPrefix(value, " ")
+		switch {
 		case line == "":
 			if data != nil {
 				events = append(events, name+"|"+id+"|"+strings.Join(data, "\n"))

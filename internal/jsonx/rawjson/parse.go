@@ -120,7 +120,8 @@ func (p *parser) reset(data []byte) {
 
 func (p *parser) release() {
 	clear(p.done)
-	if p.reset(nil); cap(p.done) <= 1024 {
+	p.reset(nil)
+	if cap(p.done) <= 1024 {
 		p.done = p.done[:0]
 		parsers.Put(p)
 	}

@@ -62,7 +62,8 @@ func (n *normalizer) schema(value raw, depth int) raw {
 		s = s.With("$ref", n.define(s.Text("$ref")))
 	}
 	open := s.True("additionalProperties")
-	if s = mapChildren(s, func(child raw) raw { return n.schema(child, depth+1) }); open {
+	s = mapChildren(s, func(child raw) raw { return n.schema(child, depth+1) })
+	if open {
 		s = s.With("additionalProperties", raw("true"))
 	}
 	return s.JSON()
@@ -171,7 +172,8 @@ func fits(keyword string, value raw) bool {
 func knownTypes(value raw) raw {
 	types := texts(value)
 	for i, name := range types {
-		switch name = strings.ToLower(name); name {
+		name = strings.ToLower(name)
+		switch name {
 		case "string", "number", "integer", "boolean", "array", "object", "null":
 			types[i] = name
 		case "str", "int", "bool":

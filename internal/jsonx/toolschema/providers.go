@@ -37,7 +37,8 @@ func withItems(s object) object {
 // ForAnthropic returns schema as Anthropic takes it. [Restore] undoes its renaming.
 func ForAnthropic(schema json.RawMessage) json.RawMessage {
 	aliases := aliasesIn(schema)
-	if schema = plainRoot(schema); len(aliases) == 0 {
+	schema = plainRoot(schema)
+	if len(aliases) == 0 {
 		return schema
 	}
 	return rewrite(schema, func(s object) object { return renamed(s, aliases) })
@@ -150,7 +151,8 @@ func goPattern(pattern string) string {
 		if step == `\` {
 			step = rest[:min(2, len(rest))]
 		}
-		switch rest = rest[len(step):]; {
+		rest = rest[len(step):]
+		switch {
 		case step == `\u` && strings.HasPrefix(rest, "{"):
 			step = `\x`
 		case step == `\u` && len(rest) >= 4 && !isSurrogate(rest):

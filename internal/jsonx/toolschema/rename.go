@@ -68,7 +68,8 @@ func renamed(s object, aliases map[string]string) object {
 		case "properties", "dependentSchemas", "dependentRequired":
 			o := members(m.Value)
 			for j := range o {
-				if o[j].Name = alias(o[j].Name); m.Name == "dependentRequired" {
+				o[j].Name = alias(o[j].Name)
+				if m.Name == "dependentRequired" {
 					o[j].Value = aliasAll(o[j].Value)
 				}
 			}

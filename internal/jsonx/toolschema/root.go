@@ -30,7 +30,8 @@ func plainRoot(schema raw) raw {
 	for i, p := range m.properties {
 		properties[i] = rawjson.Member{Name: p.name, Value: p.schema()}
 	}
-	if plain = plain.With("properties", properties.JSON()); len(required) > 0 {
+	plain = plain.With("properties", properties.JSON())
+	if len(required) > 0 {
 		plain = plain.With("required", quoteAll(required))
 	}
 	for _, note := range m.notes {
@@ -101,7 +102,8 @@ func (m *merger) addAlternatives(branches []raw, always bool, depth int) []strin
 		}
 		all, sets = append(all, required...), append(sets, strings.Join(required, " and "))
 	}
-	if sets = distinct(sets); always && len(sets) > 1 && !slices.Contains(sets, "") && len(m.notes) < maxDepth {
+	sets = distinct(sets)
+	if always && len(sets) > 1 && !slices.Contains(sets, "") && len(m.notes) < maxDepth {
 		m.notes = append(m.notes, "Give "+strings.Join(sets, ", or ")+".")
 	}
 	return slices.DeleteFunc(all, func(name string) bool { return votes[name] < len(branches) })

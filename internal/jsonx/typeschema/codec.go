@@ -82,7 +82,8 @@ var carefulCodec = jsonv2.JoinOptions(codec, jsonv2.WithUnmarshalers(jsonv2.Unma
 	}
 	if isAny {
 		f, err := strconv.ParseFloat(string(number), 64)
-		if *untyped = f; !bytes.ContainsAny(number, ".eE") && max(f, -f) >= 1<<53 {
+		*untyped = f
+		if !bytes.ContainsAny(number, ".eE") && max(f, -f) >= 1<<53 {
 			*untyped = json.Number(number)
 		}
 		return err

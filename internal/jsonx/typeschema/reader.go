@@ -29,11 +29,13 @@ func NewReader(t reflect.Type) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Type = cmp.Or(s.Type, "object"); s.Type != "object" {
+	s.Type = cmp.Or(s.Type, "object")
+	if s.Type != "object" {
 		return nil, fmt.Errorf("the input type %s is not a struct or a map", t)
 	}
 	r := &Reader{required: s.Required}
-	if r.Schema, err = json.Marshal(s); err != nil {
+	r.Schema, err = json.Marshal(s)
+	if err != nil {
 		return nil, err
 	}
 	r.shallow = bytes.Count(r.Schema, []byte(`"required":[`)) == min(len(s.Required), 1)

@@ -113,7 +113,8 @@ func ReadLock(path string) (Lock, error) {
 	}
 	text := jsontext.Value(textfile.Decode(data))
 	var file lockFile
-	if err = text.Compact(jsontext.AllowDuplicateNames(true)); err == nil {
+	err = text.Compact(jsontext.AllowDuplicateNames(true))
+	if err == nil {
 		err = json.Unmarshal(text, &file)
 	}
 	switch {

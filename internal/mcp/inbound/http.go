@@ -85,7 +85,8 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		defer h.sessions.leave(hs)
-		if sess = hs.session; r.Method == http.MethodDelete && h.knowsOld(version) {
+		sess = hs.session
+		if r.Method == http.MethodDelete && h.knowsOld(version) {
 			h.sessions.remove(hs)
 		} else if r.Method == http.MethodGet {
 			sess.listenWith(r.Context())
@@ -95,11 +96,13 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var m rawjson.Message
 	if r.Method == http.MethodPost {
 		var ok bool
-		if body, ok = readBody(w, r); !ok {
+		body, ok = readBody(w, r)
+		if !ok {
 			return
 		}
 		var err error
-		if m, err = rawjson.ParseMessage(body); err != nil {
+		m, err = rawjson.ParseMessage(body)
+		if err != nil {
 			m = rawjson.Message{}
 		} else if h.lane(w, r, &m, sess, stateless) {
 			return
@@ -173,7 +176,8 @@ func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if sess != nil {
-		if x.key = idKey(id); !sess.start(x.key, cancel) {
+		x.key = idKey(id)
+		if !sess.start(x.key, cancel) {
 			x.respond(http.StatusBadRequest, wire.Response(id, nil, duplicateID(id)))
 			return true
 		}
@@ -229,7 +233,8 @@ func (h *HTTP) toSDK(w http.ResponseWriter, r *http.Request, body []byte, m *raw
 
 	switch {
 	case stateless:
-		if handler = h.stateless; method == "tools/call" {
+		handler = h.stateless
+		if method == "tools/call" {
 			sdk = h.checkingServer(ctx, m.Params.Text("name"))
 		}
 	case sess == nil:

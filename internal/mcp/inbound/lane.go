@@ -29,7 +29,8 @@ func (s *Server) admit(m *rawjson.Message, r *Request) bool {
 		return false
 	}
 	version := m.Meta.Get(mcp.MetaKeyProtocolVersion)
-	if r.NewEra = version != nil; !r.NewEra {
+	r.NewEra = version != nil
+	if !r.NewEra {
 		return true
 	}
 	info := m.Meta.Get(mcp.MetaKeyClientInfo)

@@ -66,7 +66,8 @@ func (b *mirror) Handle(ctx context.Context, r *Request) (rawjson.Object, error)
 		r.Log(rawjson.Object{{Name: "level", Value: rawjson.Quote("warning")}, {Name: "data", Value: json.RawMessage("[\n1]")}})
 	case "ask":
 		var err error
-		if answer, err = r.Ask(ctx, "elicitation/create", json.RawMessage(`{"message":"sure?"}`)); err != nil {
+		answer, err = r.Ask(ctx, "elicitation/create", json.RawMessage(`{"message":"sure?"}`))
+		if err != nil {
 			failure = err.Error()
 		}
 	case "wait":
@@ -131,7 +132,8 @@ func (s *side) request(ctx context.Context, headers, body string) *http.Request 
 		if !adds {
 			h.Del(name)
 		}
-		if value = strings.TrimSpace(value); value != "" {
+		value = strings.TrimSpace(value)
+		if value != "" {
 			h.Add(name, value)
 		}
 	}

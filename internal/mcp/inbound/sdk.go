@@ -103,7 +103,8 @@ func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method st
 		if err != nil {
 			return nil, err
 		}
-		if r.Params, err = rawjson.ParseObject(data); err != nil {
+		r.Params, err = rawjson.ParseObject(data)
+		if err != nil {
 			return nil, err
 		}
 		r.meta = r.Params.Object("_meta")

@@ -55,7 +55,8 @@ func (s *Server) begin(ctx context.Context, ss *mcp.ServerSession, version strin
 	if c := ss.InitializeParams().Capabilities; c != nil {
 		var o rawjson.Object
 		data, _ := json.Marshal(c)
-		if o, _ = rawjson.ParseObject(data); c.RootsV2 == nil { //nolint:staticcheck // clients still use it
+		o, _ = rawjson.ParseObject(data)
+		if c.RootsV2 == nil { //nolint:staticcheck // clients still use it
 			o = o.Without("roots") // the SDK always writes it
 		}
 		sess.capabilities = o.JSON()
@@ -129,7 +130,8 @@ func (s *session) start(key any, cancel context.CancelFunc) bool {
 	if s.calls[key] != nil {
 		return false
 	}
-	if s.calls[key] = cancel; s.ended {
+	s.calls[key] = cancel
+	if s.ended {
 		cancel()
 	}
 	return true

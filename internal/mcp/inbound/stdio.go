@@ -58,7 +58,8 @@ func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, max
 	<-p.ctx.Done()
 	p.session.end()
 	_ = p.toSDK.Close()
-	if err = context.Cause(p.ctx); errors.Is(err, io.EOF) {
+	err = context.Cause(p.ctx)
+	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
@@ -206,7 +207,8 @@ type pipeCall struct {
 
 func (c *pipeCall) start(id json.RawMessage) {
 	c.ctx, c.cancel = context.WithCancel(c.pipe.values) // the session's end cancels it
-	if c.id, c.key = id, idKey(id); !c.session.start(c.key, c.cancel) {
+	c.id, c.key = id, idKey(id)
+	if !c.session.start(c.key, c.cancel) {
 		c.pipe.write(wire.Response(id, nil, duplicateID(id)))
 		return
 	}
@@ -224,7 +226,8 @@ func (p *pipe) worker(c *pipeCall) {
 	const maxIdle = 32
 	for c != nil {
 		c.run()
-		if c = nil; p.idle.Add(1) <= maxIdle {
+		c = nil
+		if p.idle.Add(1) <= maxIdle {
 			select {
 			case c = <-p.work:
 			case <-p.ctx.Done():
@@ -241,7 +244,8 @@ func (c *pipeCall) run() {
 	c.mu.Lock()
 	c.finished = true
 	c.mu.Unlock()
-	if c.session.finish(c.key); c.ctx.Err() == nil { // a cancelled request gets no response
+	c.session.finish(c.key)
+	if c.ctx.Err() == nil { // a cancelled request gets no response
 		c.pipe.write(wire.Response(c.id, result, failure))
 	}
 }

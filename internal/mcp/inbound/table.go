@@ -61,7 +61,8 @@ func (t *sessionTable) enter(id, caller string) *httpSession {
 func (t *sessionTable) leave(hs *httpSession) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if hs.open--; hs.open > 0 || t.byID[hs.ss.ID()] != hs {
+	hs.open--
+	if hs.open > 0 || t.byID[hs.ss.ID()] != hs {
 		return
 	}
 	hs.idleSince, hs.place = time.Now(), t.idle.PushBack(hs)
@@ -115,7 +116,8 @@ func (t *sessionTable) unlist(hs *httpSession) {
 func (t *sessionTable) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.closed = true; t.expiry != nil {
+	t.closed = true
+	if t.expiry != nil {
 		t.expiry.Stop()
 	}
 	t.sweep()

@@ -68,7 +68,8 @@ func New(cfg Config) *Account {
 	a := &Account{cfg: cfg, path: cfg.path(), turn: make(chan struct{}, 1)}
 	a.life, a.end = context.WithCancel(context.Background())
 	a.grant.Store(&grant{})
-	if a.reload(); cfg.Fresh {
+	a.reload()
+	if cfg.Fresh {
 		a.grant.Store(&grant{Scopes: a.grant.Load().Scopes})
 	}
 	return a
@@ -127,7 +128,8 @@ func (a *Account) Token(ctx context.Context) string {
 		return g.AccessToken
 	}
 	_ = a.locked(ctx, func() error { // if the old token is refused, Meet says why
-		if a.reload(); a.grant.Load().due() && time.Since(a.triedAt) > retryPause {
+		a.reload()
+		if a.grant.Load().due() && time.Since(a.triedAt) > retryPause {
 			return a.refresh()
 		}
 		return nil
@@ -251,7 +253,8 @@ func (a *Account) secretFor(g *grant) string {
 func (a *Account) AwaitSignIn(ctx context.Context) {
 	refused := a.grant.Load().AccessToken
 	check := func() error {
-		if a.reload(); a.grant.Load().AccessToken == refused {
+		a.reload()
+		if a.grant.Load().AccessToken == refused {
 			return ErrNeeded
 		}
 		return nil

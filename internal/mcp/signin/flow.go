@@ -105,7 +105,8 @@ func (a *Account) signInAsPerson(ctx context.Context, c *Challenge) error {
 		},
 		NewTokenSource: func(_ context.Context, client *oauth2.Config, token *oauth2.Token) (oauth2.TokenSource, error) {
 			next.TokenURL, next.AuthStyle, next.ClientID, next.Scopes = client.Endpoint.TokenURL, client.Endpoint.AuthStyle, client.ClientID, client.Scopes
-			if next.take(token); client.ClientID != a.cfg.ClientID {
+			next.take(token)
+			if client.ClientID != a.cfg.ClientID {
 				next.ClientSecret = client.ClientSecret
 			}
 			return oauth2.StaticTokenSource(token), nil
@@ -181,7 +182,8 @@ func (a *Account) fetchCode(ctx context.Context, listener net.Listener, page *ur
 	if err := a.cfg.Open(away, page.String()); err != nil && away.Err() == nil {
 		return nil, err
 	}
-	if <-away.Done(); ctx.Err() != nil {
+	<-away.Done()
+	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	reply := <-replies
@@ -228,7 +230,8 @@ func plain(err error) error {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return fmt.Errorf("the token endpoint answered %s", strings.TrimSpace(refusal.Response.Status+" "+refusal.ErrorCode))
 	}
-	if err = httpx.Error(err); err != nil && strings.Contains(err.Error(), "\n") { // the SDK quotes whole pages
+	err = httpx.Error(err)
+	if err != nil && strings.Contains(err.Error(), "\n") { // the SDK quotes whole pages
 		line, _, _ := strings.Cut(err.Error(), "\n")
 		return errors.New(line)
 	}

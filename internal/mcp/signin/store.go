@@ -69,7 +69,8 @@ func (a *Account) reload() {
 // keep puts a grant to use, and stores it where only this user can read it.
 func (a *Account) keep(g *grant) error {
 	g.Version = grantVersion
-	if a.grant.Store(g); a.path == "" {
+	a.grant.Store(g)
+	if a.path == "" {
 		return nil
 	}
 	data, err := json.MarshalIndent(g, "", "  ")

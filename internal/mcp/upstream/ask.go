@@ -20,13 +20,15 @@ func (ex *exchange) put(ctx context.Context, q *question, call *Call) (park bool
 	var answer json.RawMessage
 	err := lacks(call, q)
 	if err == nil {
-		if c.expectVisit(q.params, call); call.Ask == nil {
+		c.expectVisit(q.params, call)
+		if call.Ask == nil {
 			return true
 		}
 		asking, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(q.open, cancel)()
-		if answer, err = call.ask(asking, q.method, q.params); asking.Err() != nil {
+		answer, err = call.ask(asking, q.method, q.params)
+		if asking.Err() != nil {
 			return false
 		}
 	}

@@ -148,7 +148,8 @@ func (c *conn) begin(ctx context.Context, ex *exchange) error {
 	ex.conn, ex.wake = c, make(chan struct{}, 1)
 	c.mu.Lock()
 	if ex.call != nil {
-		if ex.owner = ex.call.Owner; ex.version != wire.NewVersion {
+		ex.owner = ex.call.Owner
+		if ex.version != wire.NewVersion {
 			c.awaitTurn(ctx, ex)
 		}
 		c.extend(ex)

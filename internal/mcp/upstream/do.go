@@ -64,7 +64,8 @@ func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, erro
 			answers := slices.Clone(requests)
 			for i, m := range requests {
 				request, _ := rawjson.ParseObject(m.Value)
-				if answers[i].Value, err = call.ask(ctx, request.Text("method"), request.Get("params")); err != nil {
+				answers[i].Value, err = call.ask(ctx, request.Text("method"), request.Get("params"))
+				if err != nil {
 					return nil, unanswered(request.Text("method"), err)
 				}
 			}
@@ -94,7 +95,8 @@ func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object)
 	for try, signIns := 1, 0; ; try++ {
 		c, err := s.ready(ctx)
 		if errors.Is(err, errReplaced) {
-			if s, err = s.enter(); err == nil {
+			s, err = s.enter()
+			if err == nil {
 				defer s.leave()
 				return s.deliver(ctx, call, params)
 			}
@@ -107,14 +109,19 @@ func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object)
 			return result, err
 		}
 		if challenge, ok := errors.AsType[*signin.Challenge](err); ok && c.lost.Err() == nil {
-			if signIns++; signIns > maxSignIns {
+			signIns++
+			if signIns > maxSignIns {
 				err = s.cfg.Account.Needed(challenge)
-			} else if err = s.cfg.Account.Meet(ctx, challenge, func() {}); err == nil {
-				continue
+			} else {
+				err = s.cfg.Account.Meet(ctx, challenge, func() {})
+				if err == nil {
+					continue
+				}
 			}
 			if errors.Is(err, signin.ErrNeeded) && challenge.Status == http.StatusUnauthorized {
 				// The state follows if the whole server wants a sign-in, and not just this tool.
-				if c.refresh(toolList); !c.awaitRefreshFor(ctx, lastWords, toolList) && c.lost.Err() != nil && try < maxTries {
+				c.refresh(toolList)
+				if !c.awaitRefreshFor(ctx, lastWords, toolList) && c.lost.Err() != nil && try < maxTries {
 					continue
 				}
 			}
@@ -137,7 +144,8 @@ func (c *conn) call(ctx context.Context, call *Call, params rawjson.Object) (raw
 			return nil, notRun{errors.New("its tools have changed, and could not be checked against the lock file")}
 		}
 		var err error
-		if ex.headers, err = c.server.Listing().tool(params.Text("name")); err != nil {
+		ex.headers, err = c.server.Listing().tool(params.Text("name"))
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -260,7 +268,8 @@ func (ex *exchange) await(ctx context.Context, call *Call) (rawjson.Object, *que
 			case <-ctx.Done():
 			}
 		case e.question != nil:
-			if ended = ex.put(ctx, e.question, call); ended {
+			ended = ex.put(ctx, e.question, call)
+			if ended {
 				return nil, e.question, nil
 			}
 		case !e.log && call.Progress != nil:

@@ -68,7 +68,8 @@ func (c *conn) list(ctx context.Context, kind int) ([]rawjson.Object, error) {
 			}
 		}
 		cursor := page.Get("nextCursor")
-		switch size += page.Size(); {
+		size += page.Size()
+		switch {
 		case len(items) > c.cfg.MaxItems:
 			return nil, limitError(fmt.Sprintf("it has more than the limit of %d %s", c.cfg.MaxItems, spec.field))
 		case size > c.cfg.MaxBytes:
@@ -107,7 +108,8 @@ func (c *conn) refresh(kinds ...int) {
 func (c *conn) refreshLocked(kinds ...int) {
 	for _, kind := range kinds {
 		l := &c.lists[kind]
-		if l.wanted++; l.started && !l.running && c.lost.Err() == nil {
+		l.wanted++
+		if l.started && !l.running && c.lost.Err() == nil {
 			l.running = c.tasks.run(func() { c.keepFresh(kind) })
 		}
 	}
@@ -225,7 +227,8 @@ func (s *Server) setTools(l *Listing, tools []rawjson.Object, mirrorsParams bool
 		var headers []paramHeader
 		if mirrorsParams {
 			var err error
-			if headers, err = paramHeaders(tool.Get("inputSchema")); err != nil {
+			headers, err = paramHeaders(tool.Get("inputSchema"))
+			if err != nil {
 				s.cfg.Logger.Warn("MCP server: passed over a tool", "server", s.cfg.Name, "tool", tool.Text("name"), "error", err)
 				continue
 			}

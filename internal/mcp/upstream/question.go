@@ -73,7 +73,8 @@ func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, 
 		}
 	}
 	q.suspects = c.withoutDormant(q.suspects)
-	if c.questions = append(c.questions, q); len(c.questions) > maxQuestions {
+	c.questions = append(c.questions, q)
+	if len(c.questions) > maxQuestions {
 		c.answer(q, nil, fmt.Errorf("toolmux refused the question: %d are open already", maxQuestions))
 		return
 	}
@@ -275,7 +276,8 @@ func (c *conn) awaitTurn(ctx context.Context, ex *exchange) {
 		_, h.asks = c.server.askers.Load(h.target)
 		c.habits[h.target] = h
 	}
-	if ex.habit = h; !h.asks && h.trialUntil == 0 {
+	ex.habit = h
+	if !h.asks && h.trialUntil == 0 {
 		return
 	}
 	began := clock()

@@ -137,7 +137,8 @@ func TestWhoseQuestion(t *testing.T) {
 			defer s.parked.drop(s)
 			_, bob := w.call(t.Context(), s, by("bob", "b"))
 			w.say(`{"id":"q2","method":"elicitation/create","params":{}}`)
-			if w.reply(bob); len(w.sent) > 0 {
+			w.reply(bob)
+			if len(w.sent) > 0 {
 				t.Errorf("the parked call's second question got %s", w.next())
 			}
 		},

@@ -82,7 +82,8 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 	}
 	var token string
 	if cfg.Account != nil {
-		if token = cfg.Account.Token(ctx); token != "" {
+		token = cfg.Account.Token(ctx)
+		if token != "" {
 			header["Authorization"] = []string{"Bearer " + token}
 		}
 	}
@@ -90,7 +91,8 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 	if err != nil {
 		op, _ := errors.AsType[*net.OpError](err)
 		unreached := op != nil && (op.Op == "dial" || op.Op == "proxyconnect") || errors.As(err, new(*tls.CertificateVerificationError))
-		if err = httpx.Error(err); unreached && ctx.Err() == nil {
+		err = httpx.Error(err)
+		if unreached && ctx.Err() == nil {
 			r.conn.lose(err)
 			return nil, notRun{err}
 		}
@@ -185,7 +187,8 @@ func (r remote) fail(ex *exchange, inSession bool, err error) {
 	case ex.call == nil:
 		c.finishLocked(ex, nil, err)
 	case status != nil && status.code < http.StatusInternalServerError:
-		if c.finishLocked(ex, nil, err); status.code != http.StatusTooManyRequests {
+		c.finishLocked(ex, nil, err)
+		if status.code != http.StatusTooManyRequests {
 			c.refreshLocked(toolList) // to see whether the server still works
 		}
 	default:
@@ -218,7 +221,8 @@ func (r remote) readEvents(body io.Reader, at *cursor, use func(name string, dat
 	events.LastID, events.Retry = at.lastID, at.retry
 	for {
 		e, err := events.Next()
-		switch *at = (cursor{events.LastID, events.Retry}); {
+		*at = (cursor{events.LastID, events.Retry})
+		switch {
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, sse.ErrTooLarge):

@@ -100,7 +100,8 @@ func New(cfg Config) *Server {
 // Start connects in the background. It must be called once, before Close.
 func (s *Server) Start() {
 	old := s.cfg.Replaces
-	if s.cfg.Replaces = nil; old != nil {
+	s.cfg.Replaces = nil
+	if old != nil {
 		old.mu.Lock()
 		old.next.Store(s)
 		old.changed.broadcast()
@@ -161,7 +162,8 @@ func (s *Server) enter() (*Server, error) {
 		if next == nil && !retiring {
 			return s, nil
 		}
-		if s.leave(); next == nil {
+		s.leave()
+		if next == nil {
 			return nil, s.failure(errClosed)
 		}
 		s = next
@@ -189,7 +191,8 @@ func (s *Server) run(replaced *Server) {
 	for failures := 0; s.ctx.Err() == nil; failures++ {
 		if s.state == Idle {
 			loaded()
-			if failures = 0; !pause(s.ctx, forever, s.wanted) {
+			failures = 0
+			if !pause(s.ctx, forever, s.wanted) {
 				return
 			}
 		}
@@ -204,7 +207,8 @@ func (s *Server) run(replaced *Server) {
 			began := clock()
 			s.set(func() { s.state, s.err, s.wasUp = Connected, nil, true; s.conn.Store(c) })
 			loaded()
-			if err = s.serve(c); c.served.Load() || clock()-began > stableAfter {
+			err = s.serve(c)
+			if c.served.Load() || clock()-began > stableAfter {
 				failures = 0
 			}
 			if failures == 0 || s.state == Idle {
@@ -219,7 +223,8 @@ func (s *Server) run(replaced *Server) {
 		persist := s.wasUp || s.cfg.Retry || overlaps
 		s.set(func() {
 			s.state, s.err, s.asking, s.final = Failed, err, false, !persist && !s.cfg.Lazy
-			if s.attempts++; errors.Is(err, signin.ErrNeeded) {
+			s.attempts++
+			if errors.Is(err, signin.ErrNeeded) {
 				s.state, s.final = NeedsAuth, false
 			}
 		})
@@ -246,14 +251,16 @@ func (s *Server) rest(delay time.Duration, persist bool) {
 // serve waits for the end of a connection, and returns its cause.
 func (s *Server) serve(c *conn) error {
 	for wait := s.cfg.IdleTimeout; wait > 0 && pause(c.lost, wait, s.ctx.Done()) && s.ctx.Err() == nil; {
-		if wait = s.cfg.IdleTimeout; s.busy.Load() == 0 && !s.subs.any() {
+		wait = s.cfg.IdleTimeout
+		if s.busy.Load() == 0 && !s.subs.any() {
 			wait -= clock() - time.Duration(s.lastUse.Load())
 		}
 		if wait <= 0 {
 			c.lose(errIdle)
 		}
 	}
-	if pause(s.ctx, forever, c.lost.Done()); s.ctx.Err() != nil {
+	pause(s.ctx, forever, c.lost.Done())
+	if s.ctx.Err() != nil {
 		c.close(time.Duration(s.grace.Load()))
 		return errClosed
 	}

@@ -41,7 +41,8 @@ func (c *conn) openStdio() error {
 		case <-p.Done(): // its last replies may be unread, but a daemon of its own may keep the pipe open
 			pause(context.Background(), proc.Linger, ended)
 		case <-ended:
-			if pause(context.Background(), Quickly, p.Done()); c.ctx.Err() == nil {
+			pause(context.Background(), Quickly, p.Done())
+			if c.ctx.Err() == nil {
 				p.Stop(Quickly)
 			}
 			<-p.Done()
@@ -127,7 +128,8 @@ func (t *stderrTail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for part := range bytes.Lines(p) {
-		if t.skipped = t.skipped || len(t.line)+len(part) > maxLine; t.skipped {
+		t.skipped = t.skipped || len(t.line)+len(part) > maxLine
+		if t.skipped {
 			t.line = append(t.line[:0], "[a long line]"...) // a part of it could hold a part of a secret
 		} else {
 			t.line = append(t.line, part...)

@@ -30,7 +30,8 @@ func (c *conn) mirrorsParams() bool {
 
 func (w *streamable) header(version string, accept []string) http.Header {
 	h := make(http.Header, 8)
-	if h["Accept"] = accept; version != "" {
+	h["Accept"] = accept
+	if version != "" {
 		h["Mcp-Protocol-Version"] = []string{version}
 	}
 	if id := w.session.Load(); id != nil {
@@ -63,7 +64,8 @@ func (w *streamable) send(_ context.Context, ex *exchange) {
 		if err != nil {
 			return err
 		}
-		if w.conn.receive(data, ex); w.conn.hasEnded(ex) {
+		w.conn.receive(data, ex)
+		if w.conn.hasEnded(ex) {
 			return nil
 		}
 		return fmt.Errorf("its response (HTTP %d, %q) holds no MCP reply", resp.StatusCode, resp.Header.Get("Content-Type"))
@@ -104,12 +106,14 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 		from := at.lastID
 		err := w.readEvents(resp.Body, &at, func(name string, data []byte) {
 			if name == "message" {
-				if c.receive(data, ex); linger == nil && c.hasEnded(ex) {
+				c.receive(data, ex)
+				if linger == nil && c.hasEnded(ex) {
 					linger = time.AfterFunc(lastWords, ex.stop)
 				}
 			}
 		})
-		if resp.Body.Close(); linger != nil {
+		resp.Body.Close()
+		if linger != nil {
 			linger.Stop()
 			return nil
 		}
@@ -126,7 +130,8 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 		if err == nil || tries > 0 {
 			pause(ctx, max(at.retry, backoff(0)), nil)
 		}
-		if resp, err = w.get(ctx, &at); err != nil {
+		resp, err = w.get(ctx, &at)
+		if err != nil {
 			return fmt.Errorf("its stream ended before the reply, and could not be resumed: %w", err)
 		}
 	}

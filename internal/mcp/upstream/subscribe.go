@@ -38,7 +38,8 @@ func newSubscriptions() *subscriptions {
 // Subscribe passes the params of the server's updates of a resource to updated,
 // which must not block, until stop is called. It lasts across restarts.
 func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params rawjson.Object)) (stop func(), err error) {
-	if s, err = s.enter(); err != nil {
+	s, err = s.enter()
+	if err != nil {
 		return nil, err
 	}
 	defer s.leave()
@@ -62,7 +63,8 @@ func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params 
 			continue
 		}
 		if err == nil {
-			if err = c.reconcile(ctx, uri); err == nil {
+			err = c.reconcile(ctx, uri)
+			if err == nil {
 				return stop, nil
 			}
 		}
@@ -76,7 +78,8 @@ func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params 
 func (s *subscriptions) edit(uri string, edit func([]*subscriber) []*subscriber) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.byURI[uri] = edit(slices.Clone(s.byURI[uri])); len(s.byURI[uri]) == 0 {
+	s.byURI[uri] = edit(slices.Clone(s.byURI[uri]))
+	if len(s.byURI[uri]) == 0 {
 		delete(s.byURI, uri)
 	}
 }
@@ -114,7 +117,8 @@ func (s *subscriptions) updated(params rawjson.Object) {
 }
 
 func withoutSubscriptionID(meta rawjson.Object) []byte {
-	if meta = meta.Without(mcp.MetaKeySubscriptionID); len(meta) == 0 {
+	meta = meta.Without(mcp.MetaKeySubscriptionID)
+	if len(meta) == 0 {
 		return nil
 	}
 	return meta.JSON()
@@ -168,7 +172,8 @@ func (c *conn) reconcile(ctx context.Context, uri string) error {
 		life, end := context.WithCancel(c.lost)
 		stop = end
 		filter := rawjson.Object{{Name: "resourceSubscriptions", Value: rawjson.Array(rawjson.Quote(uri))}}
-		if err = c.keepOpen(ctx, life, c.listener(filter), func() {}); err != nil {
+		err = c.keepOpen(ctx, life, c.listener(filter), func() {})
+		if err != nil {
 			stop()
 		}
 	}
@@ -238,7 +243,8 @@ func (c *conn) keepOpen(ctx, life context.Context, open stream, missed func()) e
 				report(nil)
 			})
 			if !everOpen.Load() {
-				if report(errors.Join(err, errNoStream)); wire.PeerError(err) != nil || errors.Is(err, errNoStream) {
+				report(errors.Join(err, errNoStream))
+				if wire.PeerError(err) != nil || errors.Is(err, errNoStream) {
 					return
 				}
 			} else if err != nil && life.Err() == nil {

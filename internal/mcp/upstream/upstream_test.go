@@ -284,7 +284,8 @@ func TestASlowCallerHoldsUpNobody(t *testing.T) {
 	w.reply(otherID)
 	<-other
 	close(release)
-	if <-done; last != "999" || seen > 500 {
+	<-done
+	if last != "999" || seen > 500 {
 		t.Errorf("the slow caller saw %d reports, and %s last", seen, last)
 	}
 }

@@ -98,7 +98,8 @@ func behind(t *testing.T, o mcptest.Options, intercept func(w http.ResponseWrite
 	handler, endSessions := o.Handler()
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if r.Body = io.NopCloser(bytes.NewReader(body)); !intercept(w, r, body) {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if !intercept(w, r, body) {
 			handler.ServeHTTP(w, r)
 		}
 	}))
@@ -125,7 +126,8 @@ func TestAStreamIsResumed(t *testing.T) {
 		return true
 	}))
 	began := time.Now()
-	if want(t, text(s.Do(t.Context(), toolCall(1, "echo", `{}`))), "rest"); time.Since(began) < 300*time.Millisecond {
+	want(t, text(s.Do(t.Context(), toolCall(1, "echo", `{}`))), "rest")
+	if time.Since(began) < 300*time.Millisecond {
 		t.Errorf("it came back after %v", time.Since(began))
 	}
 }

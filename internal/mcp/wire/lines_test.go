@@ -22,7 +22,8 @@ func FuzzReadLines(f *testing.F) {
 		var got, wanted [][]byte
 		edges, over := 0, 0
 		for line := range bytes.Lines(data) {
-			if line = bytes.TrimRight(line, "\r\n"); len(line) > limit {
+			line = bytes.TrimRight(line, "\r\n")
+			if len(line) > limit {
 				over++
 			} else {
 				wanted = append(wanted, bytes.TrimPrefix(line, byteOrderMark))

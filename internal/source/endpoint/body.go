@@ -80,7 +80,8 @@ func (b *Body) multipart(fields rawjson.Object) ([]byte, string, error) {
 			disposition := `form-data; name="` + quotable(p.key) + `"`
 			if field.File {
 				var err error
-				if f, err = fileOf(m.Name, p.value); err != nil {
+				f, err = fileOf(m.Name, p.value)
+				if err != nil {
 					return nil, "", err
 				}
 				disposition += `; filename="` + quotable(f.name) + `"`

@@ -50,7 +50,8 @@ func NewClient(base *http.Client, headers map[string]string, timeout time.Durati
 		if name == "" || escape(name, "!#$%&'*+^`|") != name {
 			return nil, errors.New("a header's name is empty, or has a space, a colon or the like in it")
 		}
-		if value = strings.TrimSpace(value); strings.ContainsFunc(value, isControl) {
+		value = strings.TrimSpace(value)
+		if strings.ContainsFunc(value, isControl) {
 			return nil, fmt.Errorf("header %s: the value holds a line break or another control character", name)
 		}
 		c.header.Set(name, value)
@@ -79,7 +80,8 @@ func (c *Client) HasHeaders() bool { return len(c.header) > 0 }
 // ForDocuments returns a client with another size limit, and with the headers only if keyed.
 func (c *Client) ForDocuments(keyed bool, limit int64) *Client {
 	other := *c
-	if other.limit = limit; !keyed {
+	other.limit = limit
+	if !keyed {
 		other.header = nil
 	}
 	return &other
@@ -138,7 +140,8 @@ func (c *Client) do(req *http.Request, t *Template) (*Response, error) {
 		r.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 4*maxErrorBody))
 		return nil, c.refusal(r, t, resp.Header.Get("Retry-After"))
 	}
-	if r.Body, err = httpx.ReadAll(resp.Body, c.limit); err != nil {
+	r.Body, err = httpx.ReadAll(resp.Body, c.limit)
+	if err != nil {
 		return nil, fmt.Errorf("%s, but reading the body failed: %w", r.Status, err)
 	}
 	return r, nil

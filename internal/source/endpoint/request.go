@@ -49,7 +49,8 @@ func (e *Endpoint) request(ctx context.Context, args json.RawMessage, fixed http
 	values, header, taken := map[string]string{}, http.Header{}, map[string]bool{}
 	for _, p := range e.Params {
 		value := given[p.Arg]
-		if taken[p.Arg] = true; rawjson.IsNull(value) {
+		taken[p.Arg] = true
+		if rawjson.IsNull(value) {
 			value = p.Default
 		}
 		switch {
@@ -87,7 +88,8 @@ func (e *Endpoint) request(ctx context.Context, args json.RawMessage, fixed http
 	var data []byte
 	if body != nil && (e.Body.Encoding == JSON || !rawjson.IsNull(body)) {
 		var contentType string
-		if data, contentType, err = e.Body.encode(body); err != nil {
+		data, contentType, err = e.Body.encode(body)
+		if err != nil {
 			return nil, err
 		}
 		header.Set("Content-Type", contentType)

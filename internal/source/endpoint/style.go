@@ -43,7 +43,8 @@ func compact(value json.RawMessage) string {
 
 // parts splits an array or an object, less its nulls. An element's name is its position.
 func parts(value json.RawMessage) (all rawjson.Object, kind byte) {
-	switch kind = value[0]; kind {
+	kind = value[0]
+	switch kind {
 	case '{':
 		all, _ = rawjson.ParseObject(value)
 	case '[':
@@ -116,7 +117,8 @@ func (s Style) single(name string, value json.RawMessage, esc func(string) strin
 		}
 		return b.String()
 	case s.Name == "label":
-		if prefix = "."; s.Explode {
+		prefix = "."
+		if s.Explode {
 			separator = "."
 		}
 	}
@@ -129,7 +131,8 @@ func (s Style) single(name string, value json.RawMessage, esc func(string) strin
 func join(all rawjson.Object, kind byte, separator, equals string, esc func(string) string) string {
 	texts := make([]string, len(all))
 	for i, m := range all {
-		if texts[i] = esc(text(m.Value)); kind == '{' {
+		texts[i] = esc(text(m.Value))
+		if kind == '{' {
 			texts[i] = esc(m.Name) + equals + texts[i]
 		}
 	}

@@ -38,10 +38,12 @@ func ParseTemplate(s string) (*Template, error) {
 		return nil, err
 	}
 	t := &Template{origin: *origin, keys: map[string]bool{}}
-	if t.segments, err = parsePatterns(strings.Split(path, "/")); err != nil {
+	t.segments, err = parsePatterns(strings.Split(path, "/"))
+	if err != nil {
 		return nil, err
 	}
-	if t.pairs, err = parsePatterns(strings.FieldsFunc(query, func(r rune) bool { return r == '&' })); err != nil {
+	t.pairs, err = parsePatterns(strings.FieldsFunc(query, func(r rune) bool { return r == '&' }))
+	if err != nil {
 		return nil, err
 	}
 	for _, pair := range t.pairs {
@@ -105,7 +107,8 @@ func (p pattern) fill(values map[string]string) (text, missing string) {
 	for i, part := range p {
 		if i%2 == 1 {
 			var ok bool
-			if part, ok = values[part]; !ok {
+			part, ok = values[part]
+			if !ok {
 				return "", p[i]
 			}
 		}

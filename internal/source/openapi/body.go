@@ -59,7 +59,8 @@ func (d *Document) body(media *node) (body endpoint.Body, schema *node, err erro
 	case isFile(s) || s == nil && !strings.HasPrefix(mediaType, "text/"):
 		body.Encoding, schema = endpoint.Binary, literal(`{"type":"string","format":"binary","description":%s}`, s.text("description"))
 	default:
-		if body.Encoding = endpoint.Raw; !isText {
+		body.Encoding = endpoint.Raw
+		if !isText {
 			schema = literal(`{"type":"string","description":%s}`, "The body, written as "+media.key+".")
 		}
 	}
@@ -79,9 +80,11 @@ func (d *Document) fields(media *node) (map[string]endpoint.Field, error) {
 	}
 	for _, encoding := range media.get("encoding").all() {
 		field := fields[encoding.key]
-		if field.ContentType = concrete(encoding.text("contentType")); encoding.get("style") != nil || encoding.get("explode") != nil {
+		field.ContentType = concrete(encoding.text("contentType"))
+		if encoding.get("style") != nil || encoding.get("explode") != nil {
 			var err error
-			if field.Style, err = styleOf(encoding, "query"); err != nil {
+			field.Style, err = styleOf(encoding, "query")
+			if err != nil {
 				return nil, fmt.Errorf("field %q: %w", encoding.key, err)
 			}
 		} else if isJSON(field.ContentType) && !field.File {

@@ -58,13 +58,15 @@ func Load(ctx context.Context, client *endpoint.Client, location string, data []
 		return nil, errors.New("set either spec, to a file or a URL, or Data")
 	case data != nil:
 	case strings.Contains(location, "://"):
-		if d.remote, err = httpx.ParseURL(location); err == nil {
+		d.remote, err = httpx.ParseURL(location)
+		if err == nil {
 			data, err = d.get(d.remote)
 		}
 	default:
 		data, err = readFile(os.Open(location))
 	}
-	if d.root, err = d.add(cmp.Or(d.remote, &url.URL{Path: filepath.Base(location)}), data, err); err != nil {
+	d.root, err = d.add(cmp.Or(d.remote, &url.URL{Path: filepath.Base(location)}), data, err)
+	if err != nil {
 		return nil, fmt.Errorf("spec: %w", err)
 	}
 	if d.root.get("swagger") != nil {
@@ -78,7 +80,8 @@ func Load(ctx context.Context, client *endpoint.Client, location string, data []
 
 // add parses and keeps what has been read from at.
 func (d *Document) add(at *url.URL, data []byte, err error) (*node, error) {
-	if d.read += len(data); d.read > maxSize || errors.Is(err, httpx.ErrTooLarge) {
+	d.read += len(data)
+	if d.read > maxSize || errors.Is(err, httpx.ErrTooLarge) {
 		return nil, fmt.Errorf("the document is over the limit of %d MiB", maxSize>>20)
 	}
 	if err == nil {
@@ -184,7 +187,8 @@ func (d *Document) template(op *Operation) (*endpoint.Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.Public = path; !d.client.HasHeaders() {
+	t.Public = path
+	if !d.client.HasHeaders() {
 		return t, nil
 	}
 	if d.keyed == nil {

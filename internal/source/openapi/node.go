@@ -93,7 +93,8 @@ func parse(data []byte, file *url.URL) (*node, error) {
 		return nil, err
 	}
 	w := &jsonWriter{steps: len(data) + maxAliased}
-	if w.value(&root, 0); w.steps < 0 {
+	w.value(&root, 0)
+	if w.steps < 0 {
 		return nil, errors.New("the document's YAML aliases repeat too much")
 	}
 	return &node{json: w.out, file: file}, nil
@@ -111,7 +112,8 @@ type jsonWriter struct {
 }
 
 func (w *jsonWriter) step(depth int) bool {
-	if w.steps--; depth > maxNesting || len(w.out) > 2*maxSize {
+	w.steps--
+	if depth > maxNesting || len(w.out) > 2*maxSize {
 		w.steps = -1
 	}
 	return w.steps >= 0

@@ -48,10 +48,12 @@ func (d *Document) operation(method, path string, item, spec *node) *Operation {
 		Method: strings.ToUpper(method), Path: path, Title: strings.TrimSpace(spec.text("summary")), spec: spec, item: item,
 		server: cmp.Or(spec.get("servers").get("0"), item.get("servers").get("0"), d.root.get("servers").get("0")),
 	}
-	if op.Description = strings.TrimSpace(spec.text("description")); !strings.HasPrefix(op.Description, op.Title) {
+	op.Description = strings.TrimSpace(spec.text("description"))
+	if !strings.HasPrefix(op.Description, op.Title) {
 		op.Description = strings.TrimSpace(op.Title + "\n\n" + op.Description)
 	}
-	if op.Description = cmp.Or(op.Description, item.text("summary"), op.Method+" "+path); spec.flag("deprecated") {
+	op.Description = cmp.Or(op.Description, item.text("summary"), op.Method+" "+path)
+	if spec.flag("deprecated") {
 		op.Description = "Deprecated. " + op.Description
 	}
 	for _, tag := range spec.get("tags").all() {
@@ -75,11 +77,13 @@ func (d *Document) Endpoint(op *Operation) (*endpoint.Endpoint, json.RawMessage,
 		for taken[param.Arg] {
 			param.Arg = param.In + "_" + param.Arg
 		}
-		if param.Style, err = styleOf(p, param.In); err != nil {
+		param.Style, err = styleOf(p, param.In)
+		if err != nil {
 			return nil, nil, fmt.Errorf("parameter %q: %w", param.Name, err)
 		}
 		if content := preferred(p.get("content")); content != nil {
-			if schema = content.get("schema"); isJSON(content.key) {
+			schema = content.get("schema")
+			if isJSON(content.key) {
 				param.Style.Name = endpoint.AsJSON
 			}
 		}
@@ -88,13 +92,15 @@ func (d *Document) Endpoint(op *Operation) (*endpoint.Endpoint, json.RawMessage,
 	}
 	if media != nil {
 		var schema *node
-		if e.Body, schema, err = d.body(media); err != nil {
+		e.Body, schema, err = d.body(media)
+		if err != nil {
 			return nil, nil, err
 		}
 		args.add("body", schema, body.text("description"), body.flag("required"))
 	}
 	schema := args.schema()
-	if d.written += len(schema); d.written > maxSize {
+	d.written += len(schema)
+	if d.written > maxSize {
 		return nil, nil, fmt.Errorf("the tools' schemas are over the limit of %d MiB; choose some with tags or operations", maxSize>>20)
 	}
 	return e, schema, d.err

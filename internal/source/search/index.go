@@ -110,7 +110,8 @@ func (x *Index) Search(query string, limit int, allow func(doc int) bool) []int 
 		for at > 0 && matches[best[at-1]].score < m.score {
 			at--
 		}
-		if best = slices.Insert(best, at, doc); len(best) > limit {
+		best = slices.Insert(best, at, doc)
+		if len(best) > limit {
 			best, floor = best[:limit], matches[best[limit]].score
 		}
 	}

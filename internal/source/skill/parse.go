@@ -20,7 +20,8 @@ func parse(data []byte) (front frontMatter, body string, err error) {
 	text := strings.ReplaceAll(textfile.LF(textfile.Decode(data)), "\r", "\n")
 	n := 0
 	for line := range strings.Lines(text) {
-		if n++; !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+		n++
+		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			return front, "", fmt.Errorf("line %d is not UTF-8; save the file as UTF-8", n)
 		}
 	}
@@ -32,7 +33,8 @@ func parse(data []byte) (front frontMatter, body string, err error) {
 		return front, "", fmt.Errorf("the front matter is larger than %d KiB", maxFrontMatter>>10)
 	}
 	if err := yaml.Unmarshal([]byte(head), &front); err != nil {
-		if front = (frontMatter{}); yaml.Unmarshal([]byte(repair(head)), &front) != nil {
+		front = (frontMatter{})
+		if yaml.Unmarshal([]byte(repair(head)), &front) != nil {
 			return front, "", fmt.Errorf("front matter: %s", oneLine(err.Error()))
 		}
 	}

@@ -46,7 +46,8 @@ func batchWord(arg string) string {
 			b.WriteString("%%cd:~,")
 		}
 		b.WriteByte(c)
-		if slashes++; c != '\\' {
+		slashes++
+		if c != '\\' {
 			slashes = 0
 		}
 	}

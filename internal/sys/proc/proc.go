@@ -111,11 +111,13 @@ func start(cmd *exec.Cmd, stderr io.Writer) (_ *Process, err error) {
 		}
 	}()
 	var in, out *os.File
-	if in, p.Stdin, err = os.Pipe(); err != nil {
+	in, p.Stdin, err = os.Pipe()
+	if err != nil {
 		return nil, err
 	}
 	defer in.Close()
-	if p.Stdout, out, err = os.Pipe(); err != nil {
+	p.Stdout, out, err = os.Pipe()
+	if err != nil {
 		return nil, err
 	}
 	defer out.Close()
@@ -125,13 +127,15 @@ func start(cmd *exec.Cmd, stderr io.Writer) (_ *Process, err error) {
 	// that hold the pipe, and they are killed only after it.
 	var errRead, errWrite *os.File
 	if stderr != nil {
-		if errRead, errWrite, err = os.Pipe(); err != nil {
+		errRead, errWrite, err = os.Pipe()
+		if err != nil {
 			return nil, err
 		}
 		defer errWrite.Close()
 		cmd.Stderr = errWrite
 	}
-	if p.tree, err = startTree(cmd); err != nil {
+	p.tree, err = startTree(cmd)
+	if err != nil {
 		errRead.Close()
 		return nil, err
 	}

@@ -78,7 +78,8 @@ func waitGone(t *testing.T, pid int) {
 		if errors.Is(err, exec.ErrNotFound) {
 			t.Skip(err)
 		}
-		if state = bytes.TrimSpace(state); len(state) == 0 || state[0] == 'Z' {
+		state = bytes.TrimSpace(state)
+		if len(state) == 0 || state[0] == 'Z' {
 			return
 		}
 	}

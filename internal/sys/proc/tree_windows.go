@@ -26,7 +26,8 @@ func startTree(cmd *exec.Cmd) (*tree, error) {
 		if err != nil {
 			return nil, err
 		}
-		if cmd.SysProcAttr.CmdLine, err = batchLine(cmd.Path, cmd.Args[1:]); err != nil {
+		cmd.SysProcAttr.CmdLine, err = batchLine(cmd.Path, cmd.Args[1:])
+		if err != nil {
 			return nil, err
 		}
 		cmd.Path = filepath.Join(system, "cmd.exe")
@@ -64,7 +65,8 @@ func (t *tree) adopt(child *os.Process) (err error) {
 		return err
 	}
 	handleErr := child.WithHandle(func(handle uintptr) {
-		if err = windows.AssignProcessToJobObject(t.job, windows.Handle(handle)); err != nil {
+		err = windows.AssignProcessToJobObject(t.job, windows.Handle(handle))
+		if err != nil {
 			return
 		}
 		if status, _, _ := resume.Call(handle); status != 0 {

@@ -76,7 +76,8 @@ type Agent struct {
 	Release chan struct{}
 }
 
-func (a *Agent) tools() []toolmux.Tool {
+// Tools returns the tools that the agent has besides those of its options.
+func (a *Agent) Tools() []toolmux.Tool {
 	ask := func(name string, r toolmux.Request, times int) toolmux.Tool {
 		return toolmux.NativeTool(name, "", func(ctx context.Context, in Text) (string, error) {
 			r, result := r, in.Text
@@ -128,9 +129,10 @@ func Auth(r *http.Request) (toolmux.Caller, error) {
 func Serve(t testing.TB, config toolmux.A2AConfig, opts toolmux.Options) *Agent {
 	t.Helper()
 	a := &Agent{T: t, Events: make(chan toolmux.TaskEvent, 100), Held: make(chan string, 100), Release: make(chan struct{})}
-	opts.Tools = append(opts.Tools, a.tools()...)
+	opts.Tools = append(opts.Tools, a.Tools()...)
 	tk := kittest.Open(t, opts)
-	if config.Client = cmp.Or(config.Client, &toolmux.Client{Model: Model}); config.OnTask == nil {
+	config.Client = cmp.Or(config.Client, &toolmux.Client{Model: Model})
+	if config.OnTask == nil {
 		config.OnTask = func(e toolmux.TaskEvent) {
 			select {
 			case a.Events <- e:

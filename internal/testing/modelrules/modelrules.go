@@ -46,7 +46,8 @@ func Check(p Provider, tools []json.RawMessage) error {
 		if err == nil && (seen[name] || !toolName.MatchString(name)) {
 			err = errors.New("the name is invalid or repeated")
 		}
-		if seen[name] = true; err == nil {
+		seen[name] = true
+		if err == nil {
 			err = p.checkSchema(schema)
 		}
 		if err != nil {
@@ -83,7 +84,8 @@ func (p Provider) open(data []byte) (name string, schema object, err error) {
 			return name, nil, fmt.Errorf("unknown field %q", field)
 		}
 	}
-	if schema, _ = tool[key].(object); schema["type"] != "object" {
+	schema, _ = tool[key].(object)
+	if schema["type"] != "object" {
 		return name, nil, fmt.Errorf(`%s must have the type "object"`, key)
 	}
 	return name, schema, nil

@@ -47,7 +47,8 @@ func (a anthropic) readMessage(r *Request, o object) error {
 	for i, block := range blocks {
 		switch text(block, "type") {
 		case "thinking":
-			if m.reasoning = text(block, "signature"); m.reasoning != digest(r.bound, block["thinking"]) {
+			m.reasoning = text(block, "signature")
+			if m.reasoning != digest(r.bound, block["thinking"]) {
 				return errors.New("invalid signature in a thinking block: it, or what came before it, has changed")
 			}
 			if i == len(blocks)-1 {
@@ -86,12 +87,14 @@ func (a anthropic) readMessage(r *Request, o object) error {
 
 func (anthropic) readPart(m *Message, block object) error {
 	if source := child(block, "source"); text(block, "type") == "image" {
-		if m.Images++; len(text(source, "data")) > 5<<20 {
+		m.Images++
+		if len(text(source, "data")) > 5<<20 {
 			return errors.New("the image exceeds 5 MB")
 		}
 		return checkImage(text(source, "media_type"), text(source, "data"))
 	}
-	if m.Text += text(block, "text"); strings.TrimSpace(text(block, "text")) == "" {
+	m.Text += text(block, "text")
+	if strings.TrimSpace(text(block, "text")) == "" {
 		return errors.New("text content blocks must not be empty")
 	}
 	return nil
@@ -122,7 +125,8 @@ func (anthropic) write(r *Request, t *reply) (object, []object) {
 	}
 	for i, c := range t.Calls {
 		block := object{"type": "tool_use", "id": t.callID(i), "name": c.Name, "input": object{}}
-		if stop = "tool_use"; isObject(c.Args) {
+		stop = "tool_use"
+		if isObject(c.Args) {
 			block["input"] = json.RawMessage(c.Args)
 		}
 		add(block, object{"input": object{}}, "input_json_delta", "partial_json", c.Args)

@@ -20,10 +20,12 @@ func (chat) read(r *Request, body object) error {
 	for i, o := range list(body, "messages") {
 		m := Message{Role: text(o, "role"), callID: text(o, "tool_call_id"), reasoning: digest(o["reasoning_content"])}
 		for _, part := range parts(o, "content", "text") {
-			if m.Text += text(part, "text"); text(part, "type") == "text" {
+			m.Text += text(part, "text")
+			if text(part, "type") == "text" {
 				continue
 			}
-			if m.Images++; m.Role != "user" {
+			m.Images++
+			if m.Role != "user" {
 				return fmt.Errorf("messages[%d]: only a user's message can hold an image", i)
 			}
 			if err := checkDataURL(text(child(part, "image_url"), "url")); err != nil {
