@@ -69,7 +69,7 @@ type TaskEvent struct {
 
 	Err      error         // what made the task fail, which may say more than Text
 	Duration time.Duration // since the last message
-	Usage    Usage         // likewise, if the loop has ended
+	Usage    Usage         // since the last message, if the loop has ended
 }
 
 // BuildAgentCard returns the card of an agent whose JSON-RPC is at url, unless

@@ -9,40 +9,104 @@
 //	builtins ────┤          the middleware             └─ the toolmux command
 //	A2A agents ──┘
 //
-// # Tools
+// # A first tool
 //
-// [NativeTool] makes a tool of a typed function. [ReadConfig] reads the MCP config
-// of any common client, and the sections for the other sources. [New] loads them
-// all into a [Toolkit]:
+// [NativeTool] makes a tool of a function. The input type gives the schema, and
+// arguments are checked against it before the function runs:
+//
+//	type terms struct {
+//		A int `json:"a" jsonschema:"the first number"`
+//		B int `json:"b" jsonschema:"the second number"`
+//	}
+//	add := toolmux.NativeTool("add", "Add two numbers.",
+//		func(ctx context.Context, in terms) (int, error) { return in.A + in.B, nil })
+//
+// A [Toolkit] holds tools and calls them by name:
+//
+//	tk, err := toolmux.New(ctx, toolmux.Options{Tools: []toolmux.Tool{add}})
+//	if err != nil {
+//		return err
+//	}
+//	defer tk.Close()
+//	result, err := tk.Execute(ctx, "add", json.RawMessage(`{"a":2,"b":3}`))
+//	if err != nil {
+//		return err // there is no such tool, or ctx has ended
+//	}
+//	fmt.Println(result.Text()) // 5
+//
+// A tool that fails, panics or gets bad arguments gives a [Result] whose IsError is
+// true, with a message that a model can act on. That is not a Go error. Arguments,
+// schemas and an MCP server's results stay raw JSON, so they arrive as they were sent.
+//
+// # More sources of tools
+//
+// A [Config] names MCP servers and the other sources. Write it in Go, or let
+// [ReadConfig] read the MCP config file of any common client:
 //
 //	config, err := toolmux.ReadConfig("mcp.json")
 //	...
-//	tk, err := toolmux.New(ctx, toolmux.Options{
-//		Config: config,
-//		Tools:  []toolmux.Tool{toolmux.NativeTool("add", "Add two numbers.", add)},
-//	})
-//	...
-//	defer tk.Close()
-//	result, err := tk.Execute(ctx, "add", json.RawMessage(`{"a":2,"b":3}`))
+//	tk, err := toolmux.New(ctx, toolmux.Options{Config: config, Tools: []toolmux.Tool{add}})
 //
-// Each source also works alone: [LoadMCP], [LoadSkills], [HTTPTool], [OpenAPITools],
-// [Builtins] and [AgentTools].
+// The tool "read" of the server "files" is then called "files_read". A source that fails
+// harms no other and is no error of New, so look at [Toolkit.MCPStatus],
+// [Toolkit.AgentStatus] and [Toolkit.SourceStatus]. [Toolkit.Reload] takes another
+// config, and keeps whatever has not changed.
 //
-// A tool that fails gives a [Result] that a model can read, not a Go error. Arguments,
-// schemas and an MCP server's results stay raw JSON, so they arrive as they were sent.
+// Each source also works without a toolkit: see [LoadMCP], [LoadSkills], [HTTPTool],
+// [OpenAPITools], [Builtins] and [AgentTools].
 //
-// # The call path
+// # Middleware and callers
 //
-// Every call, by any route, is checked against its [Caller] and goes through the
-// same [Middleware]. A tool or a middleware can read the call with [CallFrom], report
-// with [ReportProgress], and put a question to the person behind it with [Ask].
+// Every call goes through the same [Middleware], whether it comes from Go, from an MCP
+// client, from a model or from another tool:
+//
+//	logged := func(next toolmux.CallFunc) toolmux.CallFunc {
+//		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+//			slog.Info("call", "tool", call.Tool.Name, "caller", call.Caller.Name)
+//			return next(ctx, call)
+//		}
+//	}
+//
+// A call is made for a [Caller], who sees and may call only some tools. [WithCaller]
+// names one from Go, and [Auth] names the one behind an HTTP request:
+//
+//	ctx = toolmux.WithCaller(ctx, toolmux.Caller{Name: "ann", Tools: []string{"add", "files/read*"}})
+//
+// # Asking a person
+//
+// A tool or a middleware can put a question to the person behind a call with [Ask]:
+//
+//	answer, err := toolmux.Ask(ctx, toolmux.Request{Kind: toolmux.RequestApproval, Message: "Pay 30 euros?"})
+//	if err != nil {
+//		return nil, err
+//	}
+//	if answer.Action != toolmux.Accept {
+//		return nil, errors.New("not approved")
+//	}
+//
+// An MCP client gets that as an elicitation. For a call from Go, [Options.WaitFor]
+// answers it. With no WaitFor the call stops, and its result is [Pending]:
+//
+//	if pending := result.Pending(); pending != nil {
+//		fmt.Println(pending.Request.Message)
+//		result, err = tk.Resume(ctx, pending, toolmux.Answer{Action: toolmux.Accept})
+//	}
+//
+// Resume runs the call again from the top, and this time Ask returns the answer. Tools
+// that it had called already are not run again, but its own code is, so ask before you act.
 //
 // # Serving
 //
-// [Toolkit.Serve] listens, and [Toolkit.Handler] mounts the same routes in a server of
-// your own. MCP is at /mcp, for clients of every revision from 2025-03-26 to 2026-07-28.
+// [Toolkit.Serve] serves the toolkit at /mcp, to clients of every revision of MCP from
+// 2025-03-26 to 2026-07-28:
+//
+//	server, err := tk.Serve(ctx, "127.0.0.1:8080", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
+//	...
+//	return server.Wait()
+//
 // [Toolkit.ServeStdio] serves one client on standard input and output, and
 // [Toolkit.MCPServer] gives a server for any transport of the official SDK.
+// [Toolkit.Handler] gives the routes of Serve, for a server of your own.
 //
 // Without [Auth], Serve takes only a loopback address and Handler returns an error.
 // Behind a service's own checks, name the user with [WithCaller] and pass [NoAuth]:
@@ -57,8 +121,17 @@
 //
 // # Models
 //
-// [Client] runs a model over a toolkit. For a loop of your own, [ToOpenAI],
-// [ToAnthropic] and [ToGemini] export the definitions.
+// A [Client] runs a model over a toolkit, until the model answers:
+//
+//	model, err := toolmux.NewModel(toolmux.LLMConfig{Style: "anthropic", Model: name})
+//	...
+//	client := &toolmux.Client{Toolkit: tk, Model: model}
+//	run, err := client.Run(ctx, toolmux.Input{Prompt: "What is 2 + 3?"})
+//	...
+//	fmt.Println(run.Text)
+//
+// [A2AConfig] serves that loop as an agent. For a loop of your own, [ToOpenAI],
+// [ToAnthropic] and [ToGemini] give the tools in each provider's form.
 //
 // # Lifetimes
 //

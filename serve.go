@@ -30,11 +30,11 @@ const (
 
 // A Server is a toolkit being served over HTTP.
 type Server struct {
-	url   string
-	http  *http.Server
-	site  *site
-	drain context.CancelFunc // starts the shutdown
-	abort context.CancelFunc // cancels the requests
+	url    string
+	http   *http.Server
+	routes *routes
+	drain  context.CancelFunc // starts the shutdown
+	abort  context.CancelFunc // cancels the requests
 
 	stopOnce sync.Once
 	stopped  chan struct{}
@@ -66,22 +66,22 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 	if host != "" {
 		opts.AllowedHosts = append(slices.Clip(opts.AllowedHosts), host)
 	}
-	site, err := tk.newSite(ctx, opts)
+	routes, err := tk.newRoutes(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
 	listener, err := net.ListenTCP("tcp", tcp)
 	if err != nil {
-		site.close()
+		routes.close()
 		return nil, err
 	}
 
-	s := &Server{site: site, url: serverURL(listener, opts.TLS), stopped: make(chan struct{}), served: make(chan struct{})}
+	s := &Server{routes: routes, url: serverURL(listener, opts.TLS), stopped: make(chan struct{}), served: make(chan struct{})}
 	var base, draining context.Context
 	base, s.abort = context.WithCancel(context.Background())
 	draining, s.drain = context.WithCancel(base)
 	s.http = &http.Server{
-		Handler:           site.handler,
+		Handler:           routes.handler,
 		TLSConfig:         opts.TLS.Clone(),
 		BaseContext:       func(net.Listener) context.Context { return base },
 		ErrorLog:          slog.NewLogLogger(tk.log.Handler(), slog.LevelWarn),
@@ -140,13 +140,13 @@ func (s *Server) URL() string { return s.url }
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.drain()
 	tasks := make(chan error, 1)
-	go func() { tasks <- s.site.drain(ctx) }()
+	go func() { tasks <- s.routes.drain(ctx) }()
 	err := cmp.Or(s.http.Shutdown(ctx), <-tasks)
 	<-s.served
 	s.stopOnce.Do(func() {
 		s.abort()
 		_ = s.http.Close()
-		s.site.close()
+		s.routes.close()
 		close(s.stopped)
 	})
 	return err
@@ -201,12 +201,12 @@ const (
 // for the handler. It can't know where it listens, so it needs [ServeOptions.Auth] or
 // an auth section in the config. It lasts until the toolkit is closed.
 func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
-	site, err := tk.newSite(context.Background(), opts)
+	routes, err := tk.newRoutes(context.Background(), opts)
 	if err != nil {
 		return nil, err
 	}
-	tk.watch(&watcher{close: site.close})
-	return site.handler, nil
+	tk.watch(&watcher{close: routes.close})
+	return routes.handler, nil
 }
 
 // Guard puts a handler of your own, such as a status page, behind the Host, Origin,
@@ -230,18 +230,18 @@ func (tk *Toolkit) mayServe(opts ServeOptions) bool {
 	return opts.loopback || opts.Auth != nil || tk.state.Load().config.Auth != nil
 }
 
-// A site is the routes of one server.
-type site struct {
+// routes is what one server serves: MCP, A2A or both.
+type routes struct {
 	handler http.Handler
 	mounted bool             // in a host's own server
 	a2a     *a2aServer       // nil if not mounted
-	gateway *gateway.Gateway // likewise
+	gateway *gateway.Gateway // nil if MCP is not mounted
 	mcp     *inbound.HTTP
 	unwatch func()
 	store   TaskStore // opened for the ledger, or nil
 }
 
-func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err error) {
+func (tk *Toolkit) newRoutes(ctx context.Context, opts ServeOptions) (s *routes, err error) {
 	config := tk.state.Load().config
 	mcp, a2a, ledger := cmp.Or(opts.MCP, config.MCPServer), cmp.Or(opts.A2A, config.A2A), cmp.Or(opts.Ledger, tk.opts.Ledger)
 	switch {
@@ -254,7 +254,7 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 	case mcp != nil:
 		opts.MaxRequestBytes = cmp.Or(opts.MaxRequestBytes, mcp.MaxRequestBytes)
 	}
-	s = &site{mounted: !opts.listens}
+	s = &routes{mounted: !opts.listens}
 	s.handler, err = tk.Guard(s, opts)
 	if err != nil {
 		return nil, err
@@ -292,7 +292,7 @@ func (tk *Toolkit) newSite(ctx context.Context, opts ServeOptions) (s *site, err
 	return s, nil
 }
 
-func (s *site) openLedger(ctx context.Context, url string) (Ledger, error) {
+func (s *routes) openLedger(ctx context.Context, url string) (Ledger, error) {
 	if !strings.HasPrefix(url, "postgres") {
 		return nil, errors.New("the ledger must be a postgres:// URL")
 	}
@@ -316,7 +316,7 @@ func checkStateKey(key string, ledger Ledger) error {
 	return nil
 }
 
-func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case s.mcp != nil && (r.URL.Path == "/mcp" || r.URL.Path == "/mcp/" || s.mounted && s.isMountPoint(r)):
 		s.mcp.ServeHTTP(w, r)
@@ -328,12 +328,12 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // isMountPoint reports whether a host's mux means r for MCP.
-func (s *site) isMountPoint(r *http.Request) bool {
+func (s *routes) isMountPoint(r *http.Request) bool {
 	return path.Base(r.URL.Path) == "mcp" || s.a2a == nil && r.Pattern != "" && !strings.HasSuffix(r.Pattern, "/")
 }
 
 // drain ends the standing streams, and waits for A2A's tasks until ctx ends.
-func (s *site) drain(ctx context.Context) error {
+func (s *routes) drain(ctx context.Context) error {
 	if s.mcp != nil {
 		s.mcp.Drain()
 	}
@@ -343,7 +343,7 @@ func (s *site) drain(ctx context.Context) error {
 	return nil
 }
 
-func (s *site) close() {
+func (s *routes) close() {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
 	_ = s.drain(ended)

@@ -165,7 +165,7 @@ type mount struct {
 	replacement bool          // it has taken the place of a source with other settings
 	initial     bool          // it came with the toolkit's first config
 	waitOver    atomic.Bool   // it has loaded once, or has had loadWait
-	settled     chan struct{} // closed when the snapshot knows that
+	settled     chan struct{} // closed once waitOver is set and the snapshot has been outdated
 }
 
 // mountAll returns a mount for each spec: the one from before if that has not changed.

@@ -51,7 +51,7 @@ type StoredTask struct {
 type TaskQuery struct {
 	Owner     string
 	ContextID string    // empty means any
-	State     string    // likewise
+	State     string    // empty means any
 	Since     time.Time // the earliest Updated
 
 	Limit int

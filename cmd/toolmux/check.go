@@ -50,15 +50,13 @@ func (a *app) check(ctx context.Context, _ []string) error {
 		if server.Command != "" || server.URL == "" && server.Dir != "" {
 			kind = "stdio"
 		}
-		if server.Disabled {
+		switch err := server.Check(); {
+		case server.Disabled:
 			status = cell{"disabled", dim}
-		} else {
-			server.Err = server.Check()
-			if server.Err != nil {
-				status, faults = cell{server.Err.Error(), red}, faults+1
-			} else if lacksCommand(&server) { // no error: the file may be meant for another machine
-				status = cell{fmt.Sprintf("ok, but the command %q is not found here", server.Command), yellow}
-			}
+		case err != nil:
+			server.Err, status, faults = err, cell{err.Error(), red}, faults+1
+		case lacksCommand(&server): // no error: the file may be meant for another machine
+			status = cell{fmt.Sprintf("ok, but the command %q is not found here", server.Command), yellow}
 		}
 		report.Servers[name] = checkedServer{kind, !server.Disabled, timeout.Milliseconds(), errorText(server.Err)}
 		rows = append(rows, []cell{{name, bold}, {kind, plain}, {timeout.String(), plain}, status})
@@ -92,8 +90,8 @@ func lacksCommand(server *toolmux.ServerConfig) bool {
 	return err != nil
 }
 
-// idleGrants warns where one way of naming tools is used in place of the other, and so allows nothing.
-func idleGrants(config *toolmux.Config) (warnings []string) {
+// unmatchedGrants warns where one way of naming tools is used in place of the other, and so allows nothing.
+func unmatchedGrants(config *toolmux.Config) (warnings []string) {
 	if config.MCPServer != nil {
 		for _, name := range slices.Concat(config.MCPServer.Tools, config.MCPServer.AlwaysShow) {
 			if strings.ContainsAny(name, "/*") {

@@ -31,7 +31,7 @@ func (a *app) readFiles() (*toolmux.Config, error) {
 		return nil, err
 	}
 	a.markChildren(config)
-	config.Warnings = append(config.Warnings, idleGrants(config)...)
+	config.Warnings = append(config.Warnings, unmatchedGrants(config)...)
 	return config, nil
 }
 

@@ -93,7 +93,7 @@ func (a *app) command(cmd *cobra.Command, run func(ctx context.Context, args []s
 		a.started = true
 		if a.lock == "" {
 			a.lock = filepath.Join(filepath.Dir(a.configs[0]), "toolmux.lock")
-		} else if _, err := os.Stat(a.lock); err != nil && cmd.Name() != "lock" { // a slip here would let every tool through
+		} else if _, err := os.Stat(a.lock); err != nil && cmd.Name() != "lock" { // a mistyped path would otherwise mean no lock, and so let every tool through
 			return fmt.Errorf("--lock: %w", err)
 		}
 		return run(cmd.Context(), args)

@@ -101,7 +101,7 @@ func (g *gateway) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// This may be a slip, or a file that is half written.
+	// This may be a mistake, or a file that is half written.
 	if auth := config.Auth; !g.stdio && g.config.Auth != nil && (auth == nil || !auth.Disabled && auth.Callers == nil && auth.OIDC == nil) {
 		return errors.New(`the "auth" section is gone; restart to serve without one`)
 	}

@@ -16,7 +16,7 @@ type Dialect struct {
 	Seconds  bool // timeout is in seconds
 	BareVars bool // $NAME is a variable
 
-	// Any one of these gives a file away.
+	// Any one of these marks a file as this client's.
 	paths      []string // part of its path, in lower case
 	rootKeys   []string
 	serverKeys []string
@@ -140,7 +140,7 @@ func Fold(key string) string {
 	}, strings.ToLower(key))
 }
 
-// Near returns the first of known that key is a slip of the hand away from, or "".
+// Near returns the first of known that key could be a typo for, or "".
 func Near(key string, known []string) string {
 	key = Fold(key)
 	for _, name := range known {

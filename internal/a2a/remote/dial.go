@@ -49,7 +49,7 @@ func parseCard(data []byte) (*a2a.AgentCard, error) {
 	var c struct {
 		Description         string
 		ProtocolVersion     string // where cards before 1.0 have it
-		URL                 string // likewise
+		URL                 string // where cards before 1.0 have the interface
 		SupportedInterfaces []a2a.AgentInterface
 		Capabilities        struct{ Streaming bool }
 		Skills              []struct {

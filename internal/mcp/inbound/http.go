@@ -108,22 +108,22 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	if sess != nil && overhearAll(sess, &m, body) {
+	if sess != nil && interceptAll(sess, &m, body) {
 		w.WriteHeader(http.StatusAccepted)
 		return
 	}
 	h.toSDK(w, r, body, &m, sess, stateless || sess == nil && m.Meta.Get(mcp.MetaKeyProtocolVersion) != nil)
 }
 
-// overhearAll shows a session the message, or each of a batch.
-func overhearAll(sess *session, m *rawjson.Message, text []byte) (consumed bool) {
+// interceptAll shows a session the message, or each of a batch.
+func interceptAll(sess *session, m *rawjson.Message, text []byte) (consumed bool) {
 	if m.Members != nil {
-		return sess.overhear(m)
+		return sess.intercept(m)
 	}
 	batch, _ := rawjson.ParseArray(text)
 	for _, item := range batch {
 		if m, err := rawjson.ParseMessage(item); err == nil {
-			sess.overhear(&m)
+			sess.intercept(&m)
 		}
 	}
 	return false
@@ -166,7 +166,7 @@ func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, 
 	x := &exchange{w: w, http: r, draining: h.draining}
 	req := &x.Request
 	req.session, req.peer = sess, x
-	if h.noLane || !h.server.admit(m, req) || !h.plainHeaders(r, req) || sess == nil && !stateless {
+	if h.noLane || !h.server.readPlain(m, req) || !h.plainHeaders(r, req) || sess == nil && !stateless {
 		return false
 	}
 	id, ctx := m.Members.Get("id"), r.Context()

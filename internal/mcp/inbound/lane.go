@@ -16,9 +16,9 @@ import (
 // maxDepth is the deepest nesting that the SDK reads.
 const maxDepth = 1000
 
-// admit reads m into r, and reports whether it is plain: a request that the SDK would
+// readPlain reads m into r, and reports whether it is plain: a request that the SDK would
 // surely pass to the backend with this same meaning.
-func (s *Server) admit(m *rawjson.Message, r *Request) bool {
+func (s *Server) readPlain(m *rawjson.Message, r *Request) bool {
 	members := 3
 	if m.Params != nil {
 		members++
@@ -35,8 +35,8 @@ func (s *Server) admit(m *rawjson.Message, r *Request) bool {
 	}
 	info := m.Meta.Get(mcp.MetaKeyClientInfo)
 	return string(version) == `"`+wire.NewVersion+`"` &&
-		vet[mcp.ClientCapabilities](&s.vetted.capabilities, m.Meta.Get(mcp.MetaKeyClientCapabilities)) &&
-		(info == nil || vet[mcp.Implementation](&s.vetted.infos, info))
+		decodesCached[mcp.ClientCapabilities](&s.validTexts.capabilities, m.Meta.Get(mcp.MetaKeyClientCapabilities)) &&
+		(info == nil || decodesCached[mcp.Implementation](&s.validTexts.infos, info))
 }
 
 // subject returns the name of the param that says what a request is about, which
@@ -99,16 +99,16 @@ func decodes[T any](value json.RawMessage) bool {
 	return rawjson.IsObject(value) && json.Unmarshal(value, new(T)) == nil
 }
 
-// vetted remembers the descriptions of themselves that clients repeat in each request.
-type vetted struct{ capabilities, infos textSet }
+// validTexts remembers the capabilities and client infos that have decoded. A new-era client repeats them in each request.
+type validTexts struct{ capabilities, infos textSet }
 
 type textSet struct {
 	mu    sync.RWMutex
 	texts map[string]bool
 }
 
-// vet is decodes, with a bounded memory of the values that passed.
-func vet[T any](set *textSet, value json.RawMessage) bool {
+// decodesCached is decodes, with a bounded memory of the values that passed.
+func decodesCached[T any](set *textSet, value json.RawMessage) bool {
 	set.mu.RLock()
 	ok := set.texts[string(value)]
 	set.mu.RUnlock()

@@ -1,9 +1,9 @@
 // Package inbound serves MCP to clients of both eras, on raw JSON.
 //
 // The SDK owns the protocol: handshakes, versions, sessions, standing streams and
-// the refusal of malformed requests. On HTTP and stdio a lane in front of it answers
-// the plain requests, and hands it every message that the lane is not sure about,
-// untouched. Both ways lead to one [Backend].
+// the refusal of malformed requests. On HTTP and stdio a fast path, called the lane,
+// answers well-formed calls, reads and lists of tools without decoding them, and hands
+// the SDK every other message untouched. Both ways lead to one [Backend].
 package inbound
 
 import (
@@ -55,7 +55,7 @@ type Server struct {
 	meta       json.RawMessage   // of a result that has none of its own
 	send       mcp.MethodHandler // the SDK's way to send any message to a session
 	requests   sync.Map          // the contexts of the HTTP requests inside the SDK, by ticket
-	vetted     vetted
+	validTexts validTexts
 
 	life  context.Context // ends at Close
 	close context.CancelFunc

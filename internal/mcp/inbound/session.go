@@ -168,9 +168,9 @@ func (s *session) end() {
 // questionPrefix starts the ids of the lane's requests. The SDK's are numbers.
 const questionPrefix = "toolmux-"
 
-// overhear acts on a cancellation of one of the lane's calls, or on a response to
+// intercept acts on a cancellation of one of the lane's calls, or on a response to
 // one of its requests. It reports whether the message is none of the SDK's business.
-func (s *session) overhear(m *rawjson.Message) (consumed bool) {
+func (s *session) intercept(m *rawjson.Message) (consumed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id := m.Members.Text("id")

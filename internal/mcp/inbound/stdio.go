@@ -109,14 +109,14 @@ func (p *pipe) receive(line []byte) {
 			p.refuse(nil, jsonrpc.CodeInvalidRequest, err.Error())
 			return
 		}
-		overhearAll(p.session, &rawjson.Message{}, line)
+		interceptAll(p.session, &rawjson.Message{}, line)
 	case err != nil:
 		p.refuse(nil, jsonrpc.CodeParseError, err.Error())
 		return
-	case p.server.admit(&m, &call.Request) && (call.NewEra || p.session.negotiated() != ""):
+	case p.server.readPlain(&m, &call.Request) && (call.NewEra || p.session.negotiated() != ""):
 		call.start(m.Members.Get("id"))
 		return
-	case p.session.overhear(&m):
+	case p.session.intercept(&m):
 		return
 	default:
 		// The SDK would end the session on a message that it can't read.

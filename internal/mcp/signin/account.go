@@ -50,7 +50,7 @@ type Account struct {
 
 	turn      chan struct{} // held while the grant is renewed; it guards the rest
 	stored    string        // the access token last seen in the file
-	triedAt   time.Time     // when a refresh last failed for a passing reason
+	triedAt   time.Time     // when a refresh last failed for a transient reason
 	machine   oauth2.TokenSource
 	refused   error // why a person last failed to sign in
 	refusedAt time.Time
@@ -79,7 +79,7 @@ func New(cfg Config) *Account {
 func (a *Account) Close() {
 	if a != nil {
 		a.end()
-		ctx, cancel := context.WithTimeout(context.Background(), closeWait) // Open may be deaf to its context
+		ctx, cancel := context.WithTimeout(context.Background(), closeWait) // Open may ignore its context
 		defer cancel()
 		_ = a.locked(ctx, func() error { return nil })
 	}

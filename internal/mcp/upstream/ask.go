@@ -20,7 +20,7 @@ func (ex *exchange) put(ctx context.Context, q *question, call *Call) (park bool
 	var answer json.RawMessage
 	err := lacks(call, q)
 	if err == nil {
-		c.expectVisit(q.params, call)
+		c.expectCompletion(q.params, call)
 		if call.Ask == nil {
 			return true
 		}
@@ -55,18 +55,18 @@ func lacks(call *Call, q *question) error {
 	return wire.CheckCapability(call.Capabilities, q.method, q.params)
 }
 
-// expectVisit notes who is to hear that an elicitation by URL is complete.
-func (c *conn) expectVisit(params json.RawMessage, call *Call) {
+// expectCompletion notes who is to hear that an elicitation by URL is complete.
+func (c *conn) expectCompletion(params json.RawMessage, call *Call) {
 	if call.Completed == nil {
 		return
 	}
 	o, _ := rawjson.ParseObject(params)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.visits) >= maxQuestions { // the notice is optional, and many never come
-		clear(c.visits)
+	if len(c.completions) >= maxQuestions { // the notice is optional, and many never come
+		clear(c.completions)
 	}
 	if id := o.Text("elicitationId"); id != "" {
-		c.visits[id] = call.Completed
+		c.completions[id] = call.Completed
 	}
 }

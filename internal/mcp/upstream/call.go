@@ -25,7 +25,7 @@ type Call struct {
 	Capabilities json.RawMessage
 
 	Progress func(params rawjson.Object) // nil if the caller wants none
-	Log      func(params rawjson.Object) // likewise
+	Log      func(params rawjson.Object) // nil if the caller wants no log messages
 	LogLevel string
 
 	// Ask answers a request of the server: an elicitation, sampling or roots. If it

@@ -21,12 +21,12 @@ type transport interface {
 	send(ctx context.Context, ex *exchange)
 	// post sends a notification or a response.
 	post(ctx context.Context, msg []byte) error
-	// close ends the transport. It posts farewell if the server would otherwise work on.
-	close(grace time.Duration, farewell [][]byte)
+	// close ends the transport. It posts cancellations if the server would otherwise work on.
+	close(grace time.Duration, cancellations [][]byte)
 }
 
-// A greeting is the outcome of the handshake.
-type greeting struct {
+// A serverInfo is the outcome of the handshake.
+type serverInfo struct {
 	version      string
 	instructions string
 	capabilities rawjson.Object
@@ -41,29 +41,29 @@ type conn struct {
 	stderr     stderrTail
 	tasks      group
 	jobs       chan func()   // for an idle goroutine of work
-	posts      chan struct{} // holds a token for each message that tell is sending
+	posts      chan struct{} // holds a token for each message that postAsync is sending
 
-	// Once lost, a conn takes no more requests. Those in flight end with ctx.
+	// lost ends when the conn takes no more requests, and ctx when those in flight are ended too.
 	ctx, lost context.Context
 	cancel    context.CancelFunc
 	setLost   context.CancelCauseFunc
 
-	hello   atomic.Pointer[greeting]
+	hello   atomic.Pointer[serverInfo]
 	served  atomic.Bool  // it has answered a call
 	logging atomic.Bool  // an old server has been asked for its log
 	changes atomic.Int64 // counts notices that the tools have changed
 
-	mu        sync.Mutex
-	changed   signal // an exchange has ended, or a list has been read
-	lastID    int64
-	pending   map[int64]*exchange
-	heard     time.Duration // when the last reply or progress came
-	sweeper   *time.Timer
-	sweepAt   time.Duration // 0 if the sweeper is not set
-	questions []*question
-	habits    map[string]*habit
-	visits    map[string]func(rawjson.Object) // by elicitationId
-	lists     [listKinds]listState
+	mu          sync.Mutex
+	changed     signal // an exchange has ended, or a list has been read
+	lastID      int64
+	pending     map[int64]*exchange
+	heard       time.Duration // when the last reply or progress came
+	sweeper     *time.Timer
+	sweepAt     time.Duration // 0 if the sweeper is not set
+	questions   []*question
+	habits      map[string]*habit
+	completions map[string]func(rawjson.Object) // by elicitationId
+	lists       [listKinds]listState
 
 	watched map[string]context.CancelFunc // resource subscriptions, by URI; guarded by their turn
 }
@@ -97,7 +97,7 @@ type exchange struct {
 	err       error
 }
 
-// An exchange is sent or withdrawn, whichever comes first.
+// The states of delivery. A request leaves unsent once: it is claimed for sending, or withdrawn before that.
 const (
 	unsent = iota
 	sent
@@ -110,21 +110,21 @@ func (ex *exchange) withdraw() bool { return ex.delivery.CompareAndSwap(unsent, 
 const (
 	maxPosts  = 1024
 	sweepStep = 10 * time.Millisecond
-	// lastWords is how long a server has to finish with a request that is over.
-	lastWords = time.Second
+	// windDown is how long a server gets to stop work on a request that has been answered or cancelled.
+	windDown = time.Second
 )
 
 func newConn(s *Server) *conn {
 	c := &conn{
 		server: s, cfg: &s.cfg, jobs: make(chan func()), posts: make(chan struct{}, maxPosts), heard: clock(),
-		pending: map[int64]*exchange{}, habits: map[string]*habit{}, visits: map[string]func(rawjson.Object){}, watched: map[string]context.CancelFunc{},
+		pending: map[int64]*exchange{}, habits: map[string]*habit{}, completions: map[string]func(rawjson.Object){}, watched: map[string]context.CancelFunc{},
 		clientInfo: rawjson.Object{{Name: "name", Value: rawjson.Quote("toolmux")}, {Name: "version", Value: rawjson.Quote(s.cfg.ClientVersion)}}.JSON(),
 	}
 	c.stderr.log = c.debug
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.lost, c.setLost = context.WithCancelCause(context.Background())
 	c.sweeper = time.AfterFunc(forever, c.sweep)
-	c.hello.Store(&greeting{})
+	c.hello.Store(&serverInfo{})
 	return c
 }
 
@@ -199,7 +199,7 @@ func (c *conn) abandonLocked(ex *exchange, err error) {
 	switch {
 	case ex.withdraw():
 		return
-	case ex.version == wire.NewVersion && ex.stop != nil: // the end of its stream says it
+	case ex.version == wire.NewVersion && ex.stop != nil: // in the new era, closing a request's stream cancels it
 		ex.stop()
 		return
 	case ex.method == "initialize" || ex.method == "server/discover":
@@ -210,10 +210,10 @@ func (c *conn) abandonLocked(ex *exchange, err error) {
 	}
 	cancelled := ex.cancellation()
 	if stop := ex.stop; stop != nil {
-		time.AfterFunc(2*lastWords, stop)
+		time.AfterFunc(2*windDown, stop)
 	}
 	if !wasAsking {
-		c.tell(cancelled)
+		c.postAsync(cancelled)
 		return
 	}
 	// Its question has been refused, which usually ends it. Many servers send no reply
@@ -221,8 +221,8 @@ func (c *conn) abandonLocked(ex *exchange, err error) {
 	c.tasks.run(func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if !c.awaitLocked(c.ctx, lastWords/2, func() bool { return c.pending[ex.id] == nil }) {
-			c.tell(cancelled)
+		if !c.awaitLocked(c.ctx, windDown/2, func() bool { return c.pending[ex.id] == nil }) {
+			c.postAsync(cancelled)
 		}
 	})
 }
@@ -239,8 +239,8 @@ func (c *conn) awaitLocked(ctx context.Context, d time.Duration, ok func() bool)
 	return true
 }
 
-// tell posts a message in the background. A server that does not take them loses the surplus.
-func (c *conn) tell(msg []byte) {
+// postAsync posts a message in the background. A server that does not take them loses the surplus.
+func (c *conn) postAsync(msg []byte) {
 	select {
 	case c.posts <- struct{}{}:
 	default:
@@ -260,7 +260,7 @@ func (c *conn) tell(msg []byte) {
 func (c *conn) extend(ex *exchange) {
 	silence := c.cfg.CallTimeout
 	if ex.abandoned != 0 && ex.version == wire.NewVersion { // such a server must stop at once
-		silence = lastWords
+		silence = windDown
 	}
 	ex.deadline = clock() + min(silence, forever/2)
 	c.sweepBy(ex.deadline)
@@ -342,8 +342,8 @@ func (c *conn) drain(ctx context.Context) {
 	})
 }
 
-// farewell returns the messages that end all that a server is doing for us.
-func (c *conn) farewell() (messages [][]byte) {
+// cancellations returns the messages that cancel our open requests and refuse the server's.
+func (c *conn) cancellations() (messages [][]byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, q := range slices.Clone(c.questions) {
@@ -359,14 +359,14 @@ func (c *conn) farewell() (messages [][]byte) {
 }
 
 func (c *conn) close(grace time.Duration) {
-	farewell := c.farewell()
+	cancellations := c.cancellations()
 	c.abort(errClosed)
 	c.mu.Lock()
 	c.cancel()
 	c.sweeper.Stop()
 	c.mu.Unlock()
 	if c.transport != nil {
-		c.transport.close(grace, farewell)
+		c.transport.close(grace, cancellations)
 	}
 	c.tasks.wait()
 }

@@ -53,18 +53,18 @@ func (s *Server) connectInTime() (*conn, error) {
 	defer cancel()
 	sse := s.cfg.SSE || s.useSSE
 	probe := !sse && !s.oldEra && (s.cfg.Version == "" || s.cfg.Version == wire.NewVersion)
-	patience := min(probeWait, s.cfg.Timeout/2)
+	probeTimeout := min(probeWait, s.cfg.Timeout/2)
 	if s.cfg.Version != "" {
-		patience = forever
+		probeTimeout = forever
 	}
 	for {
 		c := newConn(s)
 		step, err := "connecting", c.open(ctx, sse)
 		if err == nil {
-			err = c.handshake(ctx, probe, patience)
+			err = c.handshake(ctx, probe, probeTimeout)
 		}
-		greeted := err == nil
-		if greeted {
+		handshakeDone := err == nil
+		if handshakeDone {
 			step, err = "listing its tools", c.start(ctx)
 		}
 		if err == nil {
@@ -74,12 +74,12 @@ func (s *Server) connectInTime() (*conn, error) {
 		exited := s.cfg.Process != nil && c.lost.Err() != nil
 		c.close(Quickly)
 		status, _ := errors.AsType[*statusError](err)
-		fallback := !greeted && s.cfg.Version != wire.NewVersion
+		fallback := !handshakeDone && s.cfg.Version != wire.NewVersion
 		switch {
 		case errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(err, context.DeadlineExceeded):
 			err = fmt.Errorf("%w%s", timeoutError{step, s.cfg.Timeout}, c.stderr.lastLines())
-		case errors.Is(err, errSlowProbe) && patience != forever:
-			patience = forever
+		case errors.Is(err, errSlowProbe) && probeTimeout != forever:
+			probeTimeout = forever
 			continue
 		case fallback && exited && probe: // some old servers exit on a method that they don't know
 			probe = false
@@ -124,7 +124,7 @@ func (c *conn) open(ctx context.Context, sse bool) error {
 }
 
 // handshake finds the server's era, and reads its capabilities.
-func (c *conn) handshake(ctx context.Context, probe bool, patience time.Duration) error {
+func (c *conn) handshake(ctx context.Context, probe bool, probeTimeout time.Duration) error {
 	if !probe {
 		return c.initialize(ctx)
 	}
@@ -140,7 +140,7 @@ func (c *conn) handshake(ctx context.Context, probe bool, patience time.Duration
 		defer close(probed)
 		hello, probeErr = c.discover(probeCtx, &isNew)
 	})
-	if !pause(ctx, patience, probed) || isNew.Load() && !pause(ctx, forever, probed) {
+	if !pause(ctx, probeTimeout, probed) || isNew.Load() && !pause(ctx, forever, probed) {
 		return ctx.Err()
 	}
 	if !isClosed(probed) || probeErr != nil && c.cfg.Version == "" && !errors.As(probeErr, new(notRun)) {
@@ -154,7 +154,7 @@ func (c *conn) handshake(ctx context.Context, probe bool, patience time.Duration
 		}
 	}
 	if probeErr == nil {
-		c.greeted(wire.NewVersion, hello)
+		c.setServerInfo(wire.NewVersion, hello)
 	}
 	return probeErr
 }
@@ -198,12 +198,12 @@ func (c *conn) initialize(ctx context.Context) error {
 	if err := wire.CheckVersion(version); err != nil {
 		return err
 	}
-	c.greeted(min(version, wire.OldVersion), hello) // some servers echo any version
+	c.setServerInfo(min(version, wire.OldVersion), hello) // some servers echo any version
 	return c.transport.post(ctx, wire.Notification("notifications/initialized", nil).Line())
 }
 
-func (c *conn) greeted(version string, hello rawjson.Object) {
-	c.hello.Store(&greeting{version, hello.Text("instructions"), hello.Object("capabilities")})
+func (c *conn) setServerInfo(version string, hello rawjson.Object) {
+	c.hello.Store(&serverInfo{version, hello.Text("instructions"), hello.Object("capabilities")})
 }
 
 // start follows the server's changes, and reads its lists.

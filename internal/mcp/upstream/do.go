@@ -36,7 +36,7 @@ func (s *Server) Do(ctx context.Context, call *Call) (rawjson.Object, error) {
 	return result, s.outward(ctx, err)
 }
 
-// outward returns an error as the package's callers get it.
+// outward returns an error as it leaves the package: the server's own, the context's, or a failure.
 func (s *Server) outward(ctx context.Context, err error) error {
 	switch {
 	case err == nil || wire.PeerError(err) != nil:
@@ -110,18 +110,17 @@ func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object)
 		}
 		if challenge, ok := errors.AsType[*signin.Challenge](err); ok && c.lost.Err() == nil {
 			signIns++
-			if signIns > maxSignIns {
-				err = s.cfg.Account.Needed(challenge)
-			} else {
+			err = s.cfg.Account.Needed(challenge)
+			if signIns <= maxSignIns {
 				err = s.cfg.Account.Meet(ctx, challenge, func() {})
-				if err == nil {
-					continue
-				}
+			}
+			if err == nil {
+				continue
 			}
 			if errors.Is(err, signin.ErrNeeded) && challenge.Status == http.StatusUnauthorized {
-				// The state follows if the whole server wants a sign-in, and not just this tool.
+				// Listing shows whether the whole server wants a sign-in, or just this tool.
 				c.refresh(toolList)
-				if !c.awaitRefreshFor(ctx, lastWords, toolList) && c.lost.Err() != nil && try < maxTries {
+				if !c.awaitRefreshFor(ctx, windDown, toolList) && c.lost.Err() != nil && try < maxTries {
 					continue
 				}
 			}
@@ -174,7 +173,7 @@ func (c *conn) call(ctx context.Context, call *Call, params rawjson.Object) (raw
 // enableLogging asks an old server for its whole log, since the level is the
 // session's. Each call then gets the part that it asked for.
 func (c *conn) enableLogging(ctx context.Context) {
-	bounded, cancel := context.WithTimeout(ctx, lastWords)
+	bounded, cancel := context.WithTimeout(ctx, windDown)
 	defer cancel()
 	_, _ = c.request(bounded, "logging/setLevel", rawjson.Object{{Name: "level", Value: rawjson.Quote(wire.LowestLogLevel)}})
 	if ctx.Err() == nil {
@@ -206,7 +205,7 @@ func (ex *exchange) follow(ctx context.Context, call *Call) (rawjson.Object, err
 		data, _ := rawjson.ParseObject(e.Data)
 		elicitations, _ := rawjson.ParseArray(data.Get("elicitations"))
 		for _, params := range elicitations {
-			ex.conn.expectVisit(params, call)
+			ex.conn.expectCompletion(params, call)
 		}
 	}
 	return result, err

@@ -154,8 +154,8 @@ func (c *conn) notified(method string, m *rawjson.Message, via *exchange) {
 		c.retracted(m.Params.Get("requestId"))
 	case "notifications/elicitation/complete":
 		id := m.Params.Text("elicitationId")
-		if completed := c.visits[id]; completed != nil {
-			delete(c.visits, id)
+		if completed := c.completions[id]; completed != nil {
+			delete(c.completions, id)
 			after = func() { completed(m.Params) }
 		}
 	case "notifications/subscriptions/acknowledged":

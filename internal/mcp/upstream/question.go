@@ -56,11 +56,11 @@ type habit struct {
 
 func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, via *exchange) {
 	if method == "ping" {
-		c.tell(response(id, json.RawMessage("{}"), nil))
+		c.postAsync(response(id, json.RawMessage("{}"), nil))
 		return
 	}
 	if wire.CapabilityFor(method, params) == nil {
-		c.tell(response(id, nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "toolmux does not offer " + method}))
+		c.postAsync(response(id, nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "toolmux does not offer " + method}))
 		return
 	}
 	c.mu.Lock()
@@ -88,7 +88,7 @@ func (c *conn) dormantFrom(ex *exchange) time.Duration {
 	switch {
 	case ex.abandoned != 0 && ex.call.Party == "": // two callers with no name may be two people
 	case ex.abandoned != 0:
-		return ex.abandoned + lastWords
+		return ex.abandoned + windDown
 	case ex.parkedAt != 0 && c.isAsking(ex):
 		return ex.parkedAt + settleWait
 	}
@@ -220,7 +220,7 @@ func (c *conn) isAsking(ex *exchange) bool {
 
 func (c *conn) answer(q *question, result json.RawMessage, err error) {
 	if c.forget(q) {
-		c.tell(response(q.id, result, err))
+		c.postAsync(response(q.id, result, err))
 	}
 }
 
@@ -287,7 +287,7 @@ func (c *conn) awaitTurn(ctx context.Context, ex *exchange) {
 			switch {
 			case other.habit == nil || other.owner == ex.owner:
 			case h.asks && other.abandoned != 0:
-				until = max(until, other.abandoned+lastWords)
+				until = max(until, other.abandoned+windDown)
 			case other.abandoned != 0:
 				until = max(until, min(other.abandoned, began)+headStart)
 			case !h.asks && other.habit == h:

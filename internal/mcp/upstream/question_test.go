@@ -24,7 +24,7 @@ func scripted(t testing.TB, cfg Config) (*Server, *script) {
 	s := New(withDefaults(cfg))
 	w := &script{newConn(s), make(chan rawjson.Object, 2*maxPosts)}
 	w.conn.transport = w
-	w.conn.greeted(wire.OldVersion, nil)
+	w.conn.handshakeDone(wire.OldVersion, nil)
 	s.conn.Store(w.conn)
 	t.Cleanup(func() { w.conn.close(0) })
 	return s, w
@@ -168,7 +168,7 @@ func TestWhoseQuestion(t *testing.T) {
 				cancel()
 				w.next()
 				w.conn.mu.Lock()
-				w.conn.pending[idOf([]byte(cancelled))].abandoned -= lastWords + time.Minute
+				w.conn.pending[idOf([]byte(cancelled))].abandoned -= windDown + time.Minute
 				w.conn.mu.Unlock()
 				_, id := w.call(t.Context(), s, second)
 				w.ask()

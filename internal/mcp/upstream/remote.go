@@ -170,7 +170,7 @@ func (r remote) start(ex *exchange, inSession bool, run func(ctx context.Context
 func (r remote) fail(ex *exchange, inSession bool, err error) {
 	c := r.conn
 	status, _ := err.(*statusError) //nolint:errorlint // a wrapped one is that of a later request for the stream
-	_, didNotRun := err.(notRun)    //nolint:errorlint // likewise
+	_, didNotRun := err.(notRun)    //nolint:errorlint // as above
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {

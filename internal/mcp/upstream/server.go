@@ -69,7 +69,7 @@ type Server struct {
 	state    State
 	err      error
 	attempts int  // those that have failed
-	wasUp    bool // it is coming back, not starting
+	wasUp    bool // it has been connected, so the next attempt is a restart
 	asking   bool // a person is signing in
 	final    bool // it will not be tried again
 	changed  signal
@@ -126,7 +126,7 @@ func (s *Server) Status() (State, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c := s.conn.Load(); c != nil && c.lost.Err() != nil {
-		if cause := context.Cause(c.lost); !errors.Is(cause, errIdle) { // run is about to see it
+		if cause := context.Cause(c.lost); !errors.Is(cause, errIdle) { // run has yet to notice the loss
 			return Connecting, s.failure(cause)
 		}
 	}
@@ -285,11 +285,11 @@ func (s *Server) serve(c *conn) error {
 func (s *Server) set(edit func()) {
 	s.mu.Lock()
 	before, errBefore := s.state, fmt.Sprint(s.err)
-	if !errors.Is(s.err, errClosed) { // that is its last state
+	if !errors.Is(s.err, errClosed) { // a closed server never changes state
 		edit()
 	}
 	select {
-	case <-s.wanted: // those who still wait will say so again
+	case <-s.wanted: // a request that still waits will signal again
 	default:
 	}
 	s.changed.broadcast()

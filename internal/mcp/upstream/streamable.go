@@ -108,7 +108,7 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 			if name == "message" {
 				c.receive(data, ex)
 				if linger == nil && c.hasEnded(ex) {
-					linger = time.AfterFunc(lastWords, ex.stop)
+					linger = time.AfterFunc(windDown, ex.stop)
 				}
 			}
 		})
@@ -182,13 +182,13 @@ func (w *streamable) post(ctx context.Context, msg []byte) error {
 }
 
 // close ends the session, to spare the server its upkeep.
-func (w *streamable) close(grace time.Duration, farewell [][]byte) {
+func (w *streamable) close(grace time.Duration, cancellations [][]byte) {
 	if w.session.Load() == nil || errors.Is(context.Cause(w.conn.lost), errExpired) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), grace/2)
 	defer cancel()
-	for _, msg := range farewell {
+	for _, msg := range cancellations {
 		if w.post(ctx, msg) != nil {
 			break
 		}

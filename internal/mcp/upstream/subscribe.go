@@ -162,7 +162,7 @@ func (c *conn) reconcile(ctx context.Context, uri string) error {
 	case !c.isNew():
 		_, err = c.request(ctx, "resources/subscribe", params)
 		stop = func() {
-			ctx, cancel := context.WithTimeout(c.lost, lastWords)
+			ctx, cancel := context.WithTimeout(c.lost, windDown)
 			defer cancel()
 			_, _ = c.request(ctx, "resources/unsubscribe", params)
 		}

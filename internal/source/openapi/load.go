@@ -23,7 +23,7 @@ import (
 const maxSize = 64 << 20
 
 // A Document is for one goroutine, and for as long as the context of [Load] lasts.
-// What it returns is for any.
+// What it returns is safe for concurrent use.
 type Document struct {
 	ctx     context.Context
 	root    *node
