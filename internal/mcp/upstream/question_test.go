@@ -24,7 +24,7 @@ func scripted(t testing.TB, cfg Config) (*Server, *script) {
 	s := New(withDefaults(cfg))
 	w := &script{newConn(s), make(chan rawjson.Object, 2*maxPosts)}
 	w.conn.transport = w
-	w.conn.handshakeDone(wire.OldVersion, nil)
+	w.conn.setServerInfo(wire.OldVersion, nil)
 	s.conn.Store(w.conn)
 	t.Cleanup(func() { w.conn.close(0) })
 	return s, w
