@@ -213,7 +213,7 @@ func TestARevocationDoesNotWaitForASilentDocument(t *testing.T) {
 	<-reached
 	check.Holds(t, postMCP(t, url, mcptest.New, "tools/list", "", "", "", "Authorization: Bearer "+token), "401 ")
 	tk.Close()
-	check.Receive(t, done)
+	_ = check.Receive(t, done)
 }
 
 func TestAConfigThatIsChangedInPlaceCountsFromItsReload(t *testing.T) {

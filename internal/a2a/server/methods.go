@@ -71,7 +71,7 @@ func (m *methods) storeFailure(ctx context.Context, err error) error {
 		return nil
 	}
 	if refusal, ok := errors.AsType[task.Refusal](err); ok {
-		return fmt.Errorf("%w: %s", a2a.ErrServerError, refusal)
+		return fmt.Errorf("%w: %w", a2a.ErrServerError, refusal)
 	}
 	if ctx.Err() == nil {
 		m.opts.Log.Error("the task store failed", "error", err)

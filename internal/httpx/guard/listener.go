@@ -49,7 +49,7 @@ func (c *conn) Read(p []byte) (int, error) {
 
 func (c *conn) Write(p []byte) (written int, err error) {
 	for err == nil && written < len(p) {
-		_ = c.Conn.SetWriteDeadline(time.Now().Add(c.stall))
+		_ = c.SetWriteDeadline(time.Now().Add(c.stall))
 		var n int
 		n, err = c.Conn.Write(p[written:min(len(p), written+1<<20)])
 		written += n
