@@ -90,7 +90,7 @@ type record struct {
 	exposure *exposure // what the route that the call came by lets out
 	depth    int
 	nests    bool         // a call made from here is a step of this one, in the same journal
-	charged  *atomic.Bool // whether the rate limit has counted the call; nil if it is not to
+	charged  *atomic.Bool // whether the rate limit has counted the call; nil for a nested call, which is free
 
 	// The call as it came in, before any middleware.
 	args  json.RawMessage // known to be well-formed JSON
@@ -284,7 +284,7 @@ func (r *record) outcome(ctx context.Context, result *Result, err error) (*Resul
 	if err := pause.Check(); err != nil {
 		return ErrorResult(err), nil
 	}
-	if err != nil { // the words that a tool has put around the pause are about no failure
+	if err != nil { // drop any text that a tool has wrapped the pause in, which would read as a failure
 		result = ErrorResult(pause)
 	}
 	pending := *result

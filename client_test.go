@@ -161,9 +161,10 @@ func TestClientHooks(t *testing.T) {
 		Toolkit: loopToolkit(t, loopAdd()), Model: model,
 		BeforeModel: func(_ context.Context, r *toolmux.ModelRequest) error {
 			turn++
-			if turn == 2 {
+			switch turn {
+			case 2:
 				r.Messages[0].Text, r.Tools[0].Name = "edited", "renamed"
-			} else if turn == 4 {
+			case 4:
 				return enough
 			}
 			return nil

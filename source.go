@@ -194,22 +194,22 @@ func mountAll(specs []sourceSpec, before *state) []*mount {
 
 // startAll starts the sources of a config that has just come into force, and retires those that it has dropped.
 func (tk *Toolkit) startAll(mounts []*mount, before *state) {
-	dropped := map[*mount]bool{}
+	previous := map[*mount]bool{}
 	for _, m := range before.mounts {
-		dropped[m] = true
+		previous[m] = true
 	}
 	for _, m := range mounts {
 		if !m.local {
 			m.source.start()
 		}
-		if !dropped[m] {
+		if !previous[m] {
 			tk.settle(m)
 		}
-		delete(dropped, m)
+		delete(previous, m)
 	}
 	tk.mu.Lock()
 	defer tk.mu.Unlock()
-	for m := range dropped {
+	for m := range previous { // those that are left have been dropped
 		tk.retiring[m.source] = true
 		tk.running.Go(func() {
 			m.source.retire()

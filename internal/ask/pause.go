@@ -68,7 +68,7 @@ type State struct {
 	CallID  string `json:"call,omitempty"`
 	Charged bool   `json:"charged,omitempty"`
 
-	// These say which call it is, where no seal does.
+	// These identify the call in a Pending. The gateway leaves them out, since its sealed state is bound to the request.
 	Caller string `json:"caller,omitempty"`
 	Args   []byte `json:"args,omitempty"` // byte for byte, since a request may quote them
 	Scope  string `json:"scope,omitempty"`

@@ -86,7 +86,7 @@ func (g *Gateway) Close() {
 
 // Describe implements [inbound.Backend]. A session's capabilities are fixed at its
 // start, so they cover whatever a server that is not up yet may offer.
-func (g *Gateway) Describe(ctx context.Context) (instructions string, more bool) {
+func (g *Gateway) Describe(ctx context.Context) (instructions string, beyondTools bool) {
 	v := g.view(ctx)
 	return v.instructions(), v.contents().HasServers
 }

@@ -26,9 +26,9 @@ func (s *Server) newSDKServer() *mcp.Server {
 	return sdk
 }
 
-func capabilities(more bool) *mcp.ServerCapabilities {
+func capabilities(beyondTools bool) *mcp.ServerCapabilities {
 	c := &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}}
-	if more {
+	if beyondTools {
 		c.Prompts = &mcp.PromptCapabilities{ListChanged: true}
 		c.Resources = &mcp.ResourceCapabilities{ListChanged: true, Subscribe: true}
 		c.Completions = &mcp.CompletionCapabilities{}
@@ -78,8 +78,8 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 }
 
 func (s *Server) describe(ctx context.Context) (string, *mcp.ServerCapabilities) {
-	instructions, more := s.backend.Describe(ctx)
-	return instructions, capabilities(more)
+	instructions, beyondTools := s.backend.Describe(ctx)
+	return instructions, capabilities(beyondTools)
 }
 
 // valuesFrom is a context that looks for values in another first. In a session,

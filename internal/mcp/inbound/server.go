@@ -29,8 +29,8 @@ type Backend interface {
 	Handles(method string) bool
 	// Handle answers a request of such a method.
 	Handle(ctx context.Context, r *Request) (rawjson.Object, error)
-	// Describe returns the instructions, and whether there may be more than tools.
-	Describe(ctx context.Context) (instructions string, more bool)
+	// Describe returns the instructions, and whether there may be prompts, resources, completions and logs.
+	Describe(ctx context.Context) (instructions string, beyondTools bool)
 	// InputSchema returns the schema of a tool that the caller may use, or nil.
 	InputSchema(ctx context.Context, tool string) json.RawMessage
 	// Subscribe passes the updates of a resource to updated.

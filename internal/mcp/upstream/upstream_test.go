@@ -227,6 +227,7 @@ func TestListsAndSubscriptions(t *testing.T) {
 		stopOther()
 		hears := func(when string) {
 			t.Helper()
+			t.Log("listening", when)
 			for len(updates) > 0 {
 				<-updates
 			}
