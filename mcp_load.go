@@ -6,18 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
-	"github.com/toolmux/toolmux/internal/mcp/signin"
-	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
 // LoadOptions configures [LoadMCP]. The zero value works.
@@ -72,72 +69,6 @@ func (s *MCPSource) Status() map[string]ServerStatus { return s.tk.MCPStatus() }
 
 // Close stops the servers, all at once, gently first and within 3 s. Calls in flight fail.
 func (s *MCPSource) Close() error { return s.tk.Close() }
-
-// Login signs in to a remote server anew, and stores the token in opts.TokenDir. A
-// source in the state [StateNeedsAuth] takes it up, in another process too.
-//
-// opts.WaitFor gets a [RequestAuthorization] with the URL to open in a browser. It may
-// accept at once. If it waits, its context ends when the browser has come back.
-// Login reports false, and no error, if the server has no sign-in for a person.
-func Login(ctx context.Context, name string, server ServerConfig, opts *LoadOptions) (signedIn bool, err error) {
-	once := *cmp.Or(opts, &LoadOptions{})
-	once.freshSignIn, once.Background, once.Retry, once.LockFile, server.Disabled = true, false, false, "", false
-	switch {
-	case server.Command != "":
-		return false, fmt.Errorf("server %q is a local command, and only a remote server has a sign-in", name)
-	case once.WaitFor == nil:
-		return false, errors.New("signing in needs LoadOptions.WaitFor")
-	case once.tokenDir() == "":
-		return false, errors.New("there is no folder for tokens: set HOME, or LoadOptions.TokenDir")
-	}
-	source, err := LoadMCP(ctx, map[string]ServerConfig{name: server}, &once)
-	if err != nil {
-		return false, err
-	}
-	defer source.Close()
-	if err := source.Status()[name].Err; err != nil {
-		return false, err
-	}
-	if account := source.tk.snapshot().servers[0].Account; account != nil {
-		return account.SignIn(ctx)
-	}
-	return false, nil
-}
-
-func (o *LoadOptions) tokenDir() string {
-	if dir, err := os.UserConfigDir(); o.TokenDir == "" && err == nil {
-		return filepath.Join(dir, "toolmux", "tokens")
-	}
-	return o.TokenDir
-}
-
-// signIn returns nil for a server that has its own Authorization header, or must not sign in.
-func (o *LoadOptions) signIn(link *upstream.Config, oauth *OAuthConfig) *signin.Config {
-	oauth = cmp.Or(oauth, &OAuthConfig{})
-	if oauth.Disabled || link.Header.Get("Authorization") != "" {
-		return nil
-	}
-	config := &signin.Config{
-		Dir: o.tokenDir(), Fresh: o.freshSignIn,
-		ClientID: oauth.ClientID, ClientSecret: oauth.ClientSecret, ClientMetadataURL: oauth.ClientMetadataURL,
-		ClientCredentials: oauth.ClientCredentials, Scopes: oauth.Scopes, RedirectURL: oauth.RedirectURL,
-	}
-	if o.WaitFor != nil {
-		config.Open = func(ctx context.Context, url string) (err error) {
-			defer func() { // it runs on a goroutine of the link's, where a panic would end the program
-				if v := recover(); v != nil {
-					err = fmt.Errorf("WaitFor panicked: %v", v)
-				}
-			}()
-			answer, err := o.WaitFor(ctx, Request{Kind: RequestAuthorization, Message: fmt.Sprintf("Sign in to the MCP server %q.", link.Name), URL: url})
-			if err == nil && answer.Action != Accept {
-				err = errors.New("the sign-in was declined")
-			}
-			return err
-		}
-	}
-	return config
-}
 
 func (tk *Toolkit) mcpSpecs(config *Config) (specs []sourceSpec, err error) {
 	lock, err := tk.opts.Load.readLock()
@@ -248,4 +179,75 @@ func (s *mcpSource) tools() []*funcTool {
 		}}
 	}
 	return tools
+}
+
+// A Lock is a record of the tools that servers offered when they were last reviewed.
+// With one in [LoadOptions.LockFile], those tools are listed at once, a server starts at
+// its first call, and a tool that is new or has changed is withheld. A nil Lock is empty.
+type Lock struct {
+	records fleet.Lock
+}
+
+// ReadLock reads a lock file. If there is none, the error matches [fs.ErrNotExist].
+func ReadLock(path string) (*Lock, error) {
+	records, err := fleet.ReadLock(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Lock{records}, nil
+}
+
+func (o *LoadOptions) readLock() (fleet.Lock, error) {
+	if o.LockFile == "" {
+		return nil, nil
+	}
+	lock, err := fleet.ReadLock(o.LockFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return lock, err
+}
+
+// RecordLock starts the servers, records what they offer, and stops them. It returns the new
+// lock, how that differs from the one in opts.LockFile, and the status of each server.
+// A server that is disabled or has failed keeps its old record. No file is written.
+func RecordLock(ctx context.Context, servers map[string]ServerConfig, opts *LoadOptions) (*Lock, []LockChange, map[string]ServerStatus, error) {
+	once := *cmp.Or(opts, &LoadOptions{})
+	old, err := once.readLock()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	once.LockFile, once.Background, once.Retry = "", false, false
+	source, err := LoadMCP(ctx, servers, &once)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	defer source.Close()
+	records, status := fleet.Lock{}, source.Status()
+	for name := range servers {
+		if old[name] != nil {
+			records[name] = old[name]
+		}
+	}
+	for _, server := range source.tk.snapshot().servers {
+		if state := status[server.Name].State; state == StateConnected || state == StateIdle {
+			records[server.Name] = server.Record(old[server.Name])
+		}
+	}
+	var changes []LockChange
+	for _, change := range records.ChangesFrom(old) {
+		changes = append(changes, LockChange(change))
+	}
+	return &Lock{records}, changes, status, nil
+}
+
+// Write replaces the file at path. The same tools always give the same bytes.
+func (l *Lock) Write(path string) error { return cmp.Or(l, &Lock{}).records.Write(path) }
+
+// A LockChange is a tool that differs between two locks.
+type LockChange struct {
+	Server, Tool string
+	// Old and New are the definitions, indented and with sorted keys, for comparing line
+	// by line. Old is nil for a new tool, and New for one that is gone.
+	Old, New json.RawMessage
 }
