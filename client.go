@@ -149,7 +149,6 @@ func (c *Client) Stream(ctx context.Context, in Input) iter.Seq2[RunEvent, error
 const (
 	defaultMaxTurns       = 10
 	defaultMaxConcurrency = 8
-	defaultMaxResultBytes = 100_000
 
 	// lastSaveTimeout bounds the save at the end of a run, which outlives its context.
 	lastSaveTimeout = 30 * time.Second
@@ -527,38 +526,6 @@ func (l *modelLoop) resultMessage(call ToolCall, result *Result) Message {
 		return m
 	}
 	m := Message{Role: RoleTool, CallID: call.ID, IsError: result.IsError()}
-	m.Text = clipMiddle(result.Text(), cmp.Or(l.MaxResultBytes, defaultMaxResultBytes))
-	room, left := maxImageBytes, 0
-	for _, block := range result.Content() {
-		switch image := Image(block.Data); {
-		case block.Type != "image" && !strings.HasPrefix(block.MIMEType, "image/") || len(image) == 0:
-		case len(image) > room || len(m.Images) == maxResultImages || image.check() != nil || image.tooLong():
-			left++
-		default:
-			m.Images, room = append(m.Images, image), room-len(image)
-		}
-	}
-	if left > 0 {
-		m.Text += fmt.Sprintf("\n[Images not shown, for their size, number or format: %d]", left)
-	}
+	m.Text, m.Images = result.ForModel(l.MaxResultBytes)
 	return m
 }
-
-// clipMiddle keeps limit bytes of text, from its start and from its end, which is
-// where a command says why it failed.
-func clipMiddle(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	head := strings.ToValidUTF8(text[:limit-limit/4], "")
-	tail := strings.ToValidUTF8(text[len(text)-limit/4:], "")
-	return fmt.Sprintf("%s\n[%d of %d bytes are left out here. Ask for less at a time.]\n%s", head, len(text)-len(head)-len(tail), len(text), tail)
-}
-
-// An image that a provider refuses would fail every later turn of its conversation,
-// so these are the limits of the strictest.
-const (
-	maxImageBytes   = (5 << 20) / 4 * 3 // 5 MiB in base64; also for those of one result together
-	maxImageSide    = 8000
-	maxResultImages = 20
-)

@@ -2,7 +2,11 @@ package toolmux
 
 import (
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
@@ -68,3 +72,66 @@ func exportTools(tools []Tool, define func(head rawjson.Object, schema json.RawM
 	}
 	return definitions
 }
+
+// OpenAISchema returns the tool's input schema as [ToOpenAI] repairs it, for an SDK or
+// a framework that builds the rest of the definition itself.
+func (t ToolInfo) OpenAISchema() json.RawMessage { return toolschema.ForOpenAI(t.InputSchema) }
+
+// AnthropicSchema returns the tool's input schema as [ToAnthropic] repairs it.
+func (t ToolInfo) AnthropicSchema() json.RawMessage { return toolschema.ForAnthropic(t.InputSchema) }
+
+// GeminiSchema returns the tool's input schema as [ToGemini] repairs it.
+func (t ToolInfo) GeminiSchema() json.RawMessage { return toolschema.ForGemini(t.InputSchema) }
+
+const defaultMaxResultBytes = 100_000
+
+// ForModel returns the result as a model should read it, and as [Client] shows it.
+//
+// The text is [Result.Text], with its middle left out if it has more than maxBytes; 0
+// means 100,000. The images are those that every provider accepts, and the text says
+// how many others there were.
+func (r *Result) ForModel(maxBytes int) (text string, images []Image) {
+	if maxBytes <= 0 {
+		maxBytes = defaultMaxResultBytes
+	}
+	text = clipMiddle(r.Text(), maxBytes)
+	room, left := maxImageBytes, 0
+	for _, block := range r.Content() {
+		switch image := Image(block.Data); {
+		case block.Type != "image" && !strings.HasPrefix(block.MIMEType, "image/") || len(image) == 0:
+		case len(image) > room || len(images) == maxResultImages || image.check() != nil || image.tooLong():
+			left++
+		default:
+			images, room = append(images, image), room-len(image)
+		}
+	}
+	if left > 0 {
+		text += fmt.Sprintf("\n[Images not shown, for their size, number or format: %d]", left)
+	}
+	return text, images
+}
+
+// MIMEType returns the image's type, such as "image/png", from its first bytes.
+func (image Image) MIMEType() string { return http.DetectContentType(image) }
+
+// Base64 returns the image in the encoding that providers take.
+func (image Image) Base64() string { return base64.StdEncoding.EncodeToString(image) }
+
+// clipMiddle keeps limit bytes of text, from its start and from its end, which is
+// where a command says why it failed.
+func clipMiddle(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	head := strings.ToValidUTF8(text[:limit-limit/4], "")
+	tail := strings.ToValidUTF8(text[len(text)-limit/4:], "")
+	return fmt.Sprintf("%s\n[%d of %d bytes are left out here. Ask for less at a time.]\n%s", head, len(text)-len(head)-len(tail), len(text), tail)
+}
+
+// An image that a provider refuses would fail every later turn of its conversation,
+// so these are the limits of the strictest.
+const (
+	maxImageBytes   = (5 << 20) / 4 * 3 // 5 MiB in base64; also for those of one result together
+	maxImageSide    = 8000
+	maxResultImages = 20
+)

@@ -76,6 +76,7 @@ func resultOf(out any, promisedObject bool) (*Result, error) {
 // validated against info.InputSchema, draft-07 or 2020-12, before fn runs.
 func RawTool(info ToolInfo, fn func(ctx context.Context, args json.RawMessage) (*Result, error)) (Tool, error) {
 	tool, err := checkedTool(info, fn)
+	err = cmp.Or(err, toolschema.CheckAnnotations(info.Annotations))
 	if err != nil {
 		return nil, fmt.Errorf("tool %q: %w", info.Name, err)
 	}

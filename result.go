@@ -65,6 +65,49 @@ func (r *Result) Err() error { return r.err }
 // Structured returns the structured content, or nil.
 func (r *Result) Structured() json.RawMessage { return r.fields.Get("structuredContent") }
 
+// Meta returns the result's _meta, or nil.
+func (r *Result) Meta() json.RawMessage { return r.fields.Get("_meta") }
+
+// WithContent returns a copy of the result with other content blocks. All else is kept:
+// an error stays an error, and a [Pending] call can still be resumed. A middleware that
+// hides something must also edit the structured content, which often repeats the text.
+func (r *Result) WithContent(blocks ...Content) *Result {
+	return r.with("content", NewResult(blocks...).fields.Get("content"))
+}
+
+// WithStructured returns a copy of the result with the JSON encoding of v as its structured
+// content, or with none if v is nil. All else is kept. If v can't be encoded, it returns an error result.
+func (r *Result) WithStructured(v any) *Result {
+	data, err := typeschema.Encode(v)
+	if err != nil {
+		return ErrorResult(fmt.Errorf("encoding the structured content: %w", err))
+	}
+	return r.with("structuredContent", orNil(data))
+}
+
+// WithMeta returns a copy of the result with the JSON encoding of v as its _meta, or with
+// none if v is nil. All else is kept. If v is not an object, it returns an error result.
+func (r *Result) WithMeta(v any) *Result {
+	data, err := typeschema.Encode(v)
+	if err == nil && !rawjson.IsNull(data) && !rawjson.IsObject(data) {
+		err = fmt.Errorf("%T is not a JSON object", v)
+	}
+	if err != nil {
+		return ErrorResult(fmt.Errorf("encoding the result's _meta: %w", err))
+	}
+	return r.with("_meta", orNil(data))
+}
+
+func (r *Result) with(field string, value json.RawMessage) *Result {
+	edited := *r
+	edited.fields = r.object().With(field, value)
+	if field == "content" && wire.PeerError(r.err) != nil {
+		// A bare protocol error is relayed as it came, which would undo the edit.
+		edited.err = fmt.Errorf("%w", r.err)
+	}
+	return &edited
+}
+
 // Content decodes the content blocks.
 func (r *Result) Content() []Content {
 	values, _ := rawjson.ParseArray(r.fields.Get("content"))

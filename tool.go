@@ -3,6 +3,7 @@ package toolmux
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -26,7 +27,8 @@ type ToolInfo struct {
 	Description  string
 	InputSchema  json.RawMessage
 	OutputSchema json.RawMessage
-	Annotations  json.RawMessage // MCP's hints, such as {"readOnlyHint":true}
+	Annotations  json.RawMessage // MCP's hints, such as {"readOnlyHint":true}; see [ToolInfo.Hints]
+	Meta         json.RawMessage // MCP's _meta, a JSON object, or nil
 	Source       Source
 
 	// Server is the configured name of the tool's MCP server, OpenAPI document or
@@ -38,6 +40,27 @@ type ToolInfo struct {
 	definition rawjson.Object
 }
 
+// Hints says how a tool behaves, by its own account. Trust them as far as you trust its source.
+type Hints struct {
+	ReadOnly    bool // it changes nothing
+	Destructive bool // it may delete or overwrite; never set together with ReadOnly
+	Idempotent  bool // a second call with the same arguments has no further effect
+	OpenWorld   bool // it reaches beyond its own data, as a web search does
+}
+
+// Hints reads the tool's annotations. Where they are silent it gives MCP's defaults,
+// which assume the worst: the tool is Destructive and OpenWorld.
+func (t ToolInfo) Hints() Hints {
+	o, _ := rawjson.ParseObject(t.Annotations)
+	readOnly := o.True("readOnlyHint")
+	return Hints{
+		ReadOnly:    readOnly,
+		Destructive: !readOnly && string(o.Get("destructiveHint")) != "false",
+		Idempotent:  o.True("idempotentHint"),
+		OpenWorld:   string(o.Get("openWorldHint")) != "false",
+	}
+}
+
 // mcpToolInfo reads an MCP server's tool object. The tool has yet to get its exposed name.
 func mcpToolInfo(server string, definition rawjson.Object) ToolInfo {
 	return ToolInfo{
@@ -46,7 +69,8 @@ func mcpToolInfo(server string, definition rawjson.Object) ToolInfo {
 		Description:  definition.Text("description"),
 		InputSchema:  toolschema.AsObject(definition.Get("inputSchema")),
 		OutputSchema: definition.Get("outputSchema"),
-		Annotations:  definition.Get("annotations"),
+		Annotations:  toolschema.WellTypedAnnotations(definition.Get("annotations")),
+		Meta:         definition.Get("_meta"),
 		Source:       SourceMCP,
 		Server:       server,
 		OriginalName: definition.Text("name"),
@@ -64,7 +88,8 @@ func (t *ToolInfo) object() rawjson.Object {
 			o = o.With(f[0], rawjson.Quote(f[1]))
 		}
 	}
-	return o.With("inputSchema", toolschema.AsObject(t.InputSchema)).With("outputSchema", orNil(t.OutputSchema)).With("annotations", orNil(t.Annotations))
+	o = o.With("inputSchema", toolschema.AsObject(t.InputSchema)).With("outputSchema", orNil(t.OutputSchema))
+	return o.With("annotations", orNil(t.Annotations)).With("_meta", orNil(t.Meta))
 }
 
 // orNil leaves out a field that is blank or null, for which clients reject the whole list.
@@ -122,12 +147,15 @@ func (t *ToolInfo) check() error {
 	if !names.Valid(t.Name) {
 		return fmt.Errorf("the name must match %s", names.Rule)
 	}
-	for field, value := range map[string]json.RawMessage{"InputSchema": t.InputSchema, "OutputSchema": t.OutputSchema, "Annotations": t.Annotations} {
+	for field, value := range map[string]json.RawMessage{"InputSchema": t.InputSchema, "OutputSchema": t.OutputSchema, "Annotations": t.Annotations, "Meta": t.Meta} {
 		if !rawjson.IsNull(value) && !json.Valid(value) {
 			return fmt.Errorf("its %s is not valid JSON", field)
 		}
 	}
-	return nil
+	if !rawjson.IsNull(t.Meta) && !rawjson.IsObject(t.Meta) {
+		return errors.New("its Meta is not a JSON object")
+	}
+	return toolschema.CheckAnnotations(t.Annotations)
 }
 
 // asFuncTools is asFuncTool for a list, less its nils.
