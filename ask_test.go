@@ -128,7 +128,7 @@ func TestOneApprovalRunsANestedCallOnce(t *testing.T) {
 		return toolmux.TextResult(receipts), nil
 	})
 	tk = kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{pay, payAll}, Middleware: []toolmux.Middleware{approveFirst}})
-	ctx := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ann", RateLimit: 1}) // all of it is one call
+	ctx := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ann", Tools: []string{"*"}, RateLimit: 1}) // all of it is one call
 	result, err := tk.Execute(ctx, "pay_all", nil)
 	check.Holds(t, kittest.Outcome(tk.Resume(t.Context(), result.Pending(), answerWith(""))), `belongs to the caller "ann"`)
 	approvals := 0

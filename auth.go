@@ -33,8 +33,9 @@ type Caller struct {
 
 	// Tools holds patterns for the tools that the caller may see and call, where *
 	// stands for any text. "server/tool" matches by original names, a pattern with
-	// no slash matches a tool with no server, and "*" matches all. Nil allows every
-	// tool, and an empty list none.
+	// no slash matches a tool with no server, and "*" matches all. An empty list allows
+	// none. Nil allows every tool if the caller has no Name, and is an error if it has
+	// one, because a query that finds no rows gives nil too.
 	Tools []string
 
 	// RateLimit is the most tool calls, resource reads and prompts a minute, or 0 for no limit.
@@ -56,23 +57,45 @@ func (c *Caller) isZero() bool {
 	return c.Name == "" && c.Groups == nil && c.Tools == nil && c.RateLimit == 0
 }
 
+// check refuses a named caller whose Tools were never set. Such a caller may use nothing.
+func (c *Caller) check() error {
+	if c.Name != "" && c.Tools == nil {
+		return fmt.Errorf(`the caller %q has nil Tools; give []string{"*"} to allow every tool, or an empty list to allow none`, c.Name)
+	}
+	return nil
+}
+
+func (c *Caller) unrestricted() bool { return c.Tools == nil && c.Name == "" }
+
+// nameAfter names a caller that has no name after the credential of r, and leaves it its rights.
+func (c *Caller) nameAfter(r *http.Request) {
+	if c.Name != "" {
+		return
+	}
+	c.Name = nameOfRequest(r)
+	if c.Name != "" && c.Tools == nil {
+		c.Tools = []string{"*"}
+	}
+}
+
 func (c *Caller) mayUse(tool *ToolInfo) bool {
 	if tool.Server != "" {
 		return c.mayUseOn(tool.Server, tool.OriginalName)
 	}
-	return c.Tools == nil || slices.ContainsFunc(c.Tools, func(pattern string) bool { return names.Match(pattern, tool.Name) })
+	return c.unrestricted() || slices.ContainsFunc(c.Tools, func(pattern string) bool { return names.Match(pattern, tool.Name) })
 }
 
 func (c *Caller) mayUseOn(server, tool string) bool {
-	return c.Tools == nil || slices.ContainsFunc(c.Tools, func(pattern string) bool { return pattern == "*" || names.MatchOn(pattern, server, tool) })
+	return c.unrestricted() || slices.ContainsFunc(c.Tools, func(pattern string) bool { return pattern == "*" || names.MatchOn(pattern, server, tool) })
 }
 
 // Auth says who made a request. An error refuses the request with 401, and its
 // text is not sent. It is called once for each request.
 //
-// Give each user a Name, since sessions and tasks belong to it. A caller with none
-// is named by the UserID of the SDK's auth.TokenInfo, or else by a hash of its
-// Authorization, X-Api-Key or Cookie header. Those with neither are all one caller.
+// Give each user a Name, since sessions and tasks belong to it, and Tools: a Name with
+// nil Tools is logged and refused with 500. A caller with no name is named by the UserID
+// of the SDK's auth.TokenInfo, or else by a hash of its Authorization, X-Api-Key or Cookie
+// header. Those with neither are all one caller.
 type Auth func(*http.Request) (Caller, error)
 
 // NoAuth says that the host does its own checks. The caller is the one that the
@@ -101,6 +124,11 @@ func (tk *Toolkit) authenticate(auth Auth, next http.Handler) (http.Handler, err
 		caller, err := auth(r)
 		if err != nil {
 			bearer.Refuse(w, err)
+			return
+		}
+		if err := caller.check(); err != nil {
+			tk.log.Error("refusing a request", "error", err)
+			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
 		if section != nil && (r.Method == http.MethodGet || r.Header.Get("Mcp-Method") == "subscriptions/listen") {
@@ -154,9 +182,7 @@ func (a *sectionAuth) identify(r *http.Request) (Caller, error) {
 		return c.gate.Identify(r)
 	}
 	caller := CallerFrom(r.Context()) // "auth": false
-	if caller.Name == "" {
-		caller.Name = nameOfRequest(r)
-	}
+	caller.nameAfter(r)
 	return caller, nil
 }
 
@@ -190,8 +216,8 @@ func (tk *Toolkit) named(auth Auth) Auth {
 	})
 	return func(r *http.Request) (Caller, error) {
 		caller, err := auth(r)
-		if err == nil && caller.Name == "" {
-			caller.Name = nameOfRequest(r)
+		if err == nil {
+			caller.nameAfter(r)
 			if caller.Name == "" {
 				warn()
 			}

@@ -26,6 +26,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 )
 
 func ExampleAuthConfig() {
@@ -201,7 +203,32 @@ func TestAuthKeepsNamelessUsersApart(t *testing.T) {
 	}, nil)(newAuthSite(t, toolmux.Options{}, toolmux.NoAuth).Config.Handler)
 	host := &authSite{Server: httptest.NewServer(behindSDK), t: t}
 	defer host.Close()
-	host.wantCaller("Bearer any", toolmux.Caller{Name: "user-7"})
+	host.wantCaller("Bearer any", toolmux.Caller{Name: "user-7", Tools: []string{"*"}})
+}
+
+func TestNamedCallerWithNilToolsIsRefused(t *testing.T) {
+	const want = `the caller "ann" has nil Tools; give []string{"*"}`
+	ann := toolmux.Caller{Name: "ann"}
+	site := newAuthSite(t, toolmux.Options{}, func(*http.Request) (toolmux.Caller, error) { return ann, nil })
+	refused := site.open("/", "Bearer any")
+	defer refused.Body.Close()
+	body, _ := io.ReadAll(refused.Body)
+	check.Holds(t, refused.Status, "500")
+	check.Holds(t, string(body), want)
+
+	tools := []toolmux.Tool{toolNamed("secret", func(context.Context) (string, error) { return "ran", nil })}
+	tk, asAnn := kittest.Open(t, toolmux.Options{Tools: tools}), toolmux.WithCaller(t.Context(), ann)
+	check.Holds(t, kittest.Outcome(tk.Execute(asAnn, "secret", nil)), want)
+	check.Holds(t, kittest.Outcome(tk.Tools()[0].Execute(asAnn, nil)), want)
+	_, err := (&toolmux.Client{Toolkit: tk}).Run(asAnn, toolmux.Input{Prompt: "Hi."})
+	check.Holds(t, fmt.Sprint(err), want)
+
+	tk = kittest.Open(t, toolmux.Options{Tools: tools, Middleware: []toolmux.Middleware{func(next toolmux.CallFunc) toolmux.CallFunc {
+		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+			return next(toolmux.WithCaller(ctx, ann), call)
+		}
+	}}})
+	check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), "secret", nil)), want)
 }
 
 // An authIssuer is an OpenID Connect issuer on loopback.

@@ -143,7 +143,7 @@ func (tk *Toolkit) lookUp(ctx context.Context, name string, pick func(*snapshot)
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case e == nil:
-		return nil, fmt.Errorf("%w: %q", ErrToolNotFound, name)
+		return nil, cmp.Or(recordFrom(ctx).call.Caller.check(), fmt.Errorf("%w: %q", ErrToolNotFound, name))
 	}
 	return e, nil
 }
@@ -296,7 +296,7 @@ func (r *record) outcome(ctx context.Context, result *Result, err error) (*Resul
 func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
 	rec := recordFrom(ctx)
 	if !rec.entry.allows(&call.Caller) { // a middleware has named another caller
-		return nil, fmt.Errorf("%w: %q", ErrToolNotFound, rec.entry.info.Name)
+		return nil, cmp.Or(call.Caller.check(), fmt.Errorf("%w: %q", ErrToolNotFound, rec.entry.info.Name))
 	}
 	if call.Caller.RateLimit > 0 && rec.charged != nil && !rec.charged.Load() {
 		if err := tk.rates.Take(call.Caller.Name, call.Caller.RateLimit); err != nil {

@@ -189,16 +189,6 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 		c.Skills = append(skills, c.Skills...)
 	case m.Name == "builtins" && c.Builtins != nil:
 		c.Builtins.Root = cmp.Or(c.Builtins.Root, f.Project)
-	case m.Name == "http":
-		for name, tool := range c.HTTP {
-			tool.expanded = true
-			c.HTTP[name] = tool
-		}
-	case m.Name == "openapi":
-		for name, document := range c.OpenAPI {
-			document.expanded = true
-			c.OpenAPI[name] = document
-		}
 	case m.Name == "auth":
 		return c.Auth.check()
 	}

@@ -94,6 +94,9 @@ func (c *Client) Conversation(ctx context.Context, id string) (*Conversation, er
 
 // open returns a copy of the conversation that in continues.
 func (c *Client) open(ctx context.Context, in *Input) (Conversation, error) {
+	if err := recordFrom(ctx).call.Caller.check(); err != nil {
+		return Conversation{}, err
+	}
 	from, owner := in.Conversation, CallerFrom(ctx).Name
 	switch {
 	case from != nil && in.ConversationID != "" && in.ConversationID != from.ID:

@@ -160,7 +160,7 @@ func TestConversationInTheStoreIsTheResultsJSON(t *testing.T) {
 
 func TestConversationBelongsToItsCaller(t *testing.T) {
 	client := &toolmux.Client{Model: loopModel(), Store: loopStore()}
-	ci, web := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ci"}), toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "web"})
+	ci, web := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ci", Tools: []string{"*"}}), toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "web", Tools: []string{"*"}})
 	for i, ctx := range []context.Context{ci, web, t.Context(), ci} {
 		result, err := client.Run(ctx, toolmux.Input{Prompt: "Hi.", ConversationID: "c"})
 		if want := 2 + i/3*2; err != nil || len(result.Conversation.Messages) != want {

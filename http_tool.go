@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
@@ -30,8 +29,8 @@ type HTTPConfig struct {
 	// URL may have a {placeholder} for an argument in its path or its query.
 	URL string `json:"url"`
 
-	// Headers go to the URL's host alone. ${VAR} in a value is expanded once: by
-	// [ReadConfig], or else by [HTTPTool].
+	// Headers go to the URL's host alone. They are sent as they are: only [ReadConfig]
+	// expands variables.
 	Headers map[string]string `json:"headers"`
 
 	// InputSchema describes the arguments. A placeholder that it lacks is added.
@@ -48,8 +47,6 @@ type HTTPConfig struct {
 	Timeout        time.Duration `json:"timeout"`        // for the whole call; default 30 s
 	MaxResultBytes int           `json:"maxResultBytes"` // of a response; default 64 MiB
 	HTTPClient     *http.Client  `json:"-"`              // for your own TLS, proxy or sign-in
-
-	expanded bool // Headers came from a file, whose variables are filled in
 }
 
 // HTTPTool makes a tool of an HTTP endpoint. Arguments are validated and stay data:
@@ -67,7 +64,7 @@ func newHTTPTool(name string, config *HTTPConfig) (*funcTool, error) {
 	if !names.Valid(name) {
 		return nil, fmt.Errorf("the name must match %s", names.Rule)
 	}
-	client, err := endpointClient(config.HTTPClient, config.Headers, config.expanded, config.Timeout, config.MaxResultBytes)
+	client, err := endpoint.NewClient(config.HTTPClient, config.Headers, config.Timeout, int64(config.MaxResultBytes))
 	if err != nil {
 		return nil, err
 	}
@@ -128,20 +125,6 @@ func placeArguments(e *endpoint.Endpoint, schema rawjson.Object, query []string)
 		declare(e.Body.Arg, `{"type":"string"}`, true)
 	}
 	return schema
-}
-
-func endpointClient(base *http.Client, headers map[string]string, expanded bool, timeout time.Duration, limit int) (*endpoint.Client, error) {
-	if !expanded {
-		headers = maps.Clone(headers)
-		for name, value := range headers {
-			var err error
-			headers[name], err = new(configfile.File).Expand(value)
-			if err != nil {
-				return nil, fmt.Errorf("header %s: %w", name, err)
-			}
-		}
-	}
-	return endpoint.NewClient(base, headers, timeout, int64(limit))
 }
 
 func endpointTool(info ToolInfo, client *endpoint.Client, e *endpoint.Endpoint) *funcTool {
@@ -215,8 +198,7 @@ type OpenAPIConfig struct {
 	BaseURL string `json:"baseUrl"`
 
 	// Headers go to one host: that of BaseURL, or else the document's only server,
-	// which for a Spec that is a URL must be that URL's host. Variables are expanded as
-	// in [HTTPConfig].
+	// which for a Spec that is a URL must be that URL's host.
 	Headers map[string]string `json:"headers"`
 
 	// If Tags or Operations is not nil, only an operation that one of them names
@@ -231,8 +213,6 @@ type OpenAPIConfig struct {
 	Timeout        time.Duration `json:"timeout"`        // for the whole of a call; default 30 s
 	MaxResultBytes int           `json:"maxResultBytes"` // of a response; default 64 MiB
 	HTTPClient     *http.Client  `json:"-"`              // for your own TLS, proxy or sign-in
-
-	expanded bool // Headers came from a file, whose variables are filled in
 }
 
 // OpenAPITools makes a tool of each operation of a document, named name_operationId.
@@ -273,7 +253,7 @@ func readOpenAPI(ctx context.Context, name string, config *OpenAPIConfig) (_ []*
 	if name == "" {
 		return nil, errors.New("the name is empty")
 	}
-	client, err := endpointClient(config.HTTPClient, config.Headers, config.expanded, config.Timeout, config.MaxResultBytes)
+	client, err := endpoint.NewClient(config.HTTPClient, config.Headers, config.Timeout, int64(config.MaxResultBytes))
 	if err != nil {
 		return nil, err
 	}

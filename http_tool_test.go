@@ -86,7 +86,7 @@ func webWant(t *testing.T, what, got, want string) {
 func TestHTTPToolRequests(t *testing.T) {
 	type config = toolmux.HTTPConfig
 	base := webServer(t, webEcho)
-	t.Setenv("WEB_KEY", "k${HOME}")
+	t.Setenv("WEB_KEY", "the host's secret")
 	for _, c := range []struct {
 		config     config
 		args, want string
@@ -105,7 +105,7 @@ func TestHTTPToolRequests(t *testing.T) {
 		{config{URL: "/?q=is:{q}&role=user"}, `{"q":"a&role=admin"}`, "GET /?q=is:a%26role%3Dadmin&role=user"},
 		{config{URL: "/?q={q}&v=2", InputSchema: []byte(`{"properties":{"q":{}}}`)}, `{}`, "GET /?v=2"},
 		{config{URL: "/?role=user"}, `{"role":"admin"}`, `error: "role" is fixed`},
-		{config{Headers: map[string]string{"x-key": "${WEB_KEY}\n"}}, `{}`, "GET / k${HOME}"},
+		{config{Headers: map[string]string{"x-key": "${WEB_KEY}\n"}}, `{}`, "GET / ${WEB_KEY}"},
 		{config{Method: "post", URL: "/{id}", Query: []string{"q"}}, `{"z":1.50,"id":1,"q":true,"a":null}`, `POST /1?q=true application/json {"z":1.50,"a":null}`},
 		{config{Method: "PUT", Body: "form"}, `{"a":"1&b=2","c":[1,2]}`, "PUT / application/x-www-form-urlencoded a=1%26b%3D2&c=1&c=2"},
 		{config{Method: "POST", Body: "raw", Headers: map[string]string{"Content-Type": "text/csv"}}, `{"body":"a,\"b\""}`, `POST / text/csv a,"b"`},
@@ -248,7 +248,6 @@ func TestHTTPToolRefusesBadConfigs(t *testing.T) {
 		`"json", "form" or "raw"`:  {URL: base, Body: "xml"},
 		"inputSchema":              {URL: base, InputSchema: []byte("[]")},
 		"negative":                 {URL: base, Timeout: -1},
-		"WEB_NO_SUCH is not set":   {URL: base, Headers: map[string]string{"A": "secret ${WEB_NO_SUCH}"}},
 		"header A: the value hold": {URL: base, Headers: map[string]string{"A": "secret\nB: c"}},
 		"a header's name":          {URL: base, Headers: map[string]string{"A: secret": ""}},
 	} {

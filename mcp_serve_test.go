@@ -371,7 +371,7 @@ func TestGatewayDoesNotPassATaskOffAsAResult(t *testing.T) {
 
 func TestRateLimitCoversReadsAndPrompts(t *testing.T) {
 	url := serveToolkit(t, twoServers(t), toolmux.ServeOptions{Auth: func(*http.Request) (toolmux.Caller, error) {
-		return toolmux.Caller{Name: "ann", RateLimit: 2}, nil
+		return toolmux.Caller{Name: "ann", Tools: []string{"*"}, RateLimit: 2}, nil
 	}}).URL()
 	session := dialMCP(t, url, mcptest.New, "", nil)
 	check.Holds(t, readMCP(t, session, "test://readme")+promptMCP(t, session, "a_greet")+readMCP(t, session, "test://readme"), "A test://readmeA greets youerror: ", "2 calls a minute")

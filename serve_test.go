@@ -48,7 +48,7 @@ func userIs(r *http.Request) (toolmux.Caller, error) {
 	case 0:
 		return toolmux.Caller{}, errors.New("nobody")
 	case 1:
-		return toolmux.Caller{Name: fields[0]}, nil
+		return toolmux.Caller{Name: fields[0], Tools: []string{"*"}}, nil
 	}
 	return toolmux.Caller{Name: fields[0], Tools: fields[1:]}, nil
 }

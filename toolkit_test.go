@@ -114,7 +114,7 @@ func TestMiddlewareCanRewriteRefuseAndPanic(t *testing.T) {
 		}
 	}}})
 	for name, want := range map[string]string{"ann": `new {"text":"new"} ann`, "refused": "error: not you", "fatal": `error: tool "seen" panicked: in the middle`} {
-		check.Same(t, kittest.Outcome(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name}), "seen", nil)), want)
+		check.Same(t, kittest.Outcome(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name, Tools: []string{"*"}}), "seen", nil)), want)
 	}
 	if toolmux.CallFrom(t.Context()) != nil {
 		t.Error("there is a call outside any call")
@@ -198,7 +198,7 @@ func TestRateLimitIsPerCaller(t *testing.T) {
 	})}})
 	var got []string
 	for _, name := range []string{"a", "a", "a", "b"} {
-		got = append(got, kittest.Outcome(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name, RateLimit: 2}), "outer", nil)))
+		got = append(got, kittest.Outcome(tk.Execute(toolmux.WithCaller(t.Context(), toolmux.Caller{Name: name, Tools: []string{"*"}, RateLimit: 2}), "outer", nil)))
 	}
 	check.Same(t, got, "[ok ok error: the limit of 2 calls a minute is reached; nothing ran; try again in 30s ok]")
 }

@@ -67,7 +67,9 @@ func (g *gateway) adminHandler(loopback bool) (http.Handler, error) {
 	} else {
 		return nil, err
 	}
-	opts.Auth = func(*http.Request) (toolmux.Caller, error) { return toolmux.Caller{Name: "anyone"}, nil }
+	opts.Auth = func(*http.Request) (toolmux.Caller, error) {
+		return toolmux.Caller{Name: "anyone", Tools: []string{"*"}}, nil
+	}
 	return g.tk.Guard(mux, opts)
 }
 

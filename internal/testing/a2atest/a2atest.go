@@ -122,7 +122,7 @@ func Auth(r *http.Request) (toolmux.Caller, error) {
 	case limited:
 		return toolmux.Caller{Name: name, Tools: strings.Split(tools, ",")}, nil
 	}
-	return toolmux.Caller{Name: name}, nil
+	return toolmux.Caller{Name: name, Tools: []string{"*"}}, nil
 }
 
 // Serve serves an agent, with the scripted model by default, until the test ends.
