@@ -12,6 +12,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +22,7 @@ import (
 
 	sdkauth "github.com/modelcontextprotocol/go-sdk/auth"
 
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx/bearer"
 	"github.com/toolmux/toolmux/internal/names"
 )
@@ -40,6 +43,9 @@ type Caller struct {
 
 	// RateLimit is the most tool calls, resource reads and prompts a minute, or 0 for no limit.
 	RateLimit int
+
+	// Vars holds the caller's own values, such as its keys, for ${caller:NAME} in a config file.
+	Vars map[string]string
 }
 
 // WithCaller returns a context whose calls are made for c. In a middleware, it also
@@ -53,8 +59,34 @@ func WithCaller(ctx context.Context, c Caller) context.Context {
 // CallerFrom returns the caller that the calls of ctx are made for.
 func CallerFrom(ctx context.Context) Caller { return recordFrom(ctx).call.Caller }
 
+// callerValues returns what the caller of ctx has for the variables that differ by caller.
+func callerValues(ctx context.Context, opts *LoadOptions) *percaller.Values {
+	caller := &recordFrom(ctx).call.Caller
+	return &percaller.Values{
+		Caller: caller.Name, Vars: caller.Vars, Header: percaller.HeaderFrom(ctx),
+		Dir: func() (string, error) { return callerDir(opts.CallerDir, caller.Name) },
+	}
+}
+
+// callerDir makes a caller's private folder. A name may hold anything, so a hash keeps two apart.
+func callerDir(parent, name string) (string, error) {
+	if parent == "" {
+		dir, err := os.UserConfigDir()
+		if err != nil {
+			return "", fmt.Errorf("there is no place for ${callerDir}; set LoadOptions.CallerDir: %w", err)
+		}
+		parent = filepath.Join(dir, "toolmux", "callers")
+	}
+	sum := sha256.Sum256([]byte(name))
+	dir, err := filepath.Abs(filepath.Join(parent, fmt.Sprintf("%.32s-%x", names.Clean(name), sum[:16])))
+	if err != nil {
+		return "", err
+	}
+	return dir, os.MkdirAll(dir, 0o700)
+}
+
 func (c *Caller) isZero() bool {
-	return c.Name == "" && c.Groups == nil && c.Tools == nil && c.RateLimit == 0
+	return c.Name == "" && c.Groups == nil && c.Tools == nil && c.RateLimit == 0 && c.Vars == nil
 }
 
 // check refuses a named caller whose Tools were never set. Such a caller may use nothing.
@@ -136,11 +168,11 @@ func (tk *Toolkit) authenticate(auth Auth, next http.Handler) (http.Handler, err
 			defer stop()
 			r = r.WithContext(ctx)
 		}
-		// A gateway with no auth is spared the copy.
-		if recordFrom(r.Context()) != &noRecord || !caller.isZero() {
-			r = r.WithContext(WithCaller(r.Context(), caller))
+		ctx := percaller.WithHeader(r.Context(), r.Header)
+		if recordFrom(ctx) != &noRecord || !caller.isZero() { // a gateway with no auth is spared the record
+			ctx = WithCaller(ctx, caller)
 		}
-		next.ServeHTTP(w, r)
+		next.ServeHTTP(w, r.WithContext(ctx))
 	}), nil
 }
 
@@ -257,6 +289,8 @@ type CallerConfig struct {
 	Tools     []string `json:"tools"`     // patterns as in [Caller], added to those of its groups
 	Groups    []string `json:"groups"`    // names in AuthConfig.Groups
 	RateLimit int      `json:"rateLimit"` // calls a minute; default: the highest that its groups set
+
+	Vars map[string]string `json:"vars"` // as in [Caller]
 }
 
 // GroupConfig is what each member of a group may do.
@@ -365,7 +399,7 @@ func isSecureURL(s string) bool {
 
 // caller returns a caller with its own grants and those of its groups. Its Tools is never nil.
 func (c *AuthConfig) caller(name string, own CallerConfig) Caller {
-	caller := Caller{Name: name, Groups: slices.Clip(own.Groups), Tools: append([]string{}, own.Tools...)}
+	caller := Caller{Name: name, Groups: slices.Clip(own.Groups), Tools: append([]string{}, own.Tools...), Vars: own.Vars}
 	for _, name := range own.Groups {
 		group := c.Groups[name]
 		caller.Tools = append(caller.Tools, group.Tools...)

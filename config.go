@@ -180,6 +180,8 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 		c.warn("the section %q is taken to be another program's, and passed over", m.Name)
 		return nil
 	}
+	f.SameForAll = !slices.Contains([]string{"http", "openapi", "agents", "overrides"}, m.Name)
+	defer func() { f.SameForAll = false }()
 	skills := c.Skills
 	if err := f.DecodeField("", m, c); err != nil {
 		return err

@@ -35,6 +35,9 @@ type LoadOptions struct {
 	// TokenDir is where the tokens of sign-ins are kept. The default is toolmux/tokens
 	// in [os.UserConfigDir].
 	TokenDir string
+	// CallerDir holds a private folder for each caller, which is ${callerDir} in a config
+	// file. The default is toolmux/callers in [os.UserConfigDir].
+	CallerDir string
 
 	MaxResultBytes int // of one message, or one whole list; default 64 MiB
 	MaxTools       int // of one server, and likewise its prompts and resources; default 10,000

@@ -37,6 +37,8 @@ type File struct {
 
 	// Matched counts the keys that Decode has found a field for, or nearly so.
 	Matched int
+	// SameForAll refuses the variables that differ by caller, while a section that can't have them is read.
+	SameForAll bool
 
 	inputs  map[string]string // the defaults of VS Code's inputs
 	literal bool              // Decode takes strings as they are

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
@@ -16,7 +17,7 @@ import (
 // hold a reference; opencode's {kind:name}; and a bare $NAME. Other text, such as a shell's ${1}, is no reference.
 var reference = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`\$\$\{` +
-		`|\$\{(input|file|config|command):([^{}-][^{}]*)\}` +
+		`|\$\{(input|file|config|command|caller|header):([^{}-][^{}]*)\}` +
 		`|\$\{(?:env:|process\.env\.)?([A-Za-z_][\w()]*|/)(:-(?:[^{}]|\{[^{}]*\})*)?\}` +
 		`|\{(env|file):([^{}]+)\}` +
 		`|\$([A-Za-z_]\w*)`)
@@ -49,6 +50,11 @@ func (f *File) resolve(match []string) (string, error) {
 		return ref, nil
 	case kind == "config" || kind == "command":
 		return "", fmt.Errorf("only an editor can fill in %s; use ${NAME} and set that variable", ref)
+	case kind == "caller" || kind == "header" || ref == "${callerDir}":
+		if f.SameForAll {
+			return "", fmt.Errorf("%s differs by caller, and this section is the same for all", ref)
+		}
+		return percaller.Variable(ref[len("${") : len(ref)-len("}")]).Mark()
 	case kind == "file":
 		text, err := f.readText(f.Resolve(expandHome(name)))
 		return strings.TrimSpace(text), err
@@ -139,7 +145,7 @@ func cutHome(s string) (home, rest string) {
 // Resolve returns path as seen from the project. It leaves a URL alone, except
 // that file: may stand before a relative path.
 func (f *File) Resolve(path string) string {
-	if f.Project == "" || path == "" || filepath.IsAbs(path) || strings.Contains(path, "://") {
+	if f.Project == "" || path == "" || filepath.IsAbs(path) || percaller.StartsWithDir(path) || strings.Contains(path, "://") {
 		return path
 	}
 	if rest, ok := strings.CutPrefix(path, "file:"); ok {
