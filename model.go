@@ -40,6 +40,10 @@ type ModelRequest struct {
 	Tools    []ToolInfo
 	Messages []Message // each tool call is followed by its result
 
+	// ToolChoice is empty if the model may choose, or else [ToolChoiceNone],
+	// [ToolChoiceRequired] or the name of the tool that it must call.
+	ToolChoice string
+
 	// Emit, unless it is nil, takes the reply as it is written: events of the kinds
 	// [EventText], [EventReasoning] and [EventRetry]. Call it from the goroutine of
 	// Generate. If a model emits no text, its reply's text becomes one event.
@@ -47,6 +51,12 @@ type ModelRequest struct {
 
 	encoded *encodedRequest // shared by the turns of a run
 }
+
+// The values of a ToolChoice that are not the name of a tool.
+const (
+	ToolChoiceNone     = "none"     // the model may call no tool
+	ToolChoiceRequired = "required" // it must call some tool
+)
 
 // A ModelReply is a model's turn.
 type ModelReply struct {
@@ -104,18 +114,14 @@ type ToolCall struct {
 
 // Usage counts tokens.
 type Usage struct {
-	InputTokens     int `json:"inputTokens"`
-	OutputTokens    int `json:"outputTokens"`
-	CachedTokens    int `json:"cachedTokens,omitempty"`    // the part of the input that was read from a cache
-	ReasoningTokens int `json:"reasoningTokens,omitempty"` // the part of the output that was reasoning
+	InputTokens      int `json:"inputTokens"`
+	OutputTokens     int `json:"outputTokens"`
+	CachedTokens     int `json:"cachedTokens,omitempty"`     // the part of the input that was read from a cache
+	CacheWriteTokens int `json:"cacheWriteTokens,omitempty"` // the part of the input that was written to a cache
+	ReasoningTokens  int `json:"reasoningTokens,omitempty"`  // the part of the output that was reasoning
 }
 
-func (u *Usage) add(v Usage) {
-	u.InputTokens += v.InputTokens
-	u.OutputTokens += v.OutputTokens
-	u.CachedTokens += v.CachedTokens
-	u.ReasoningTokens += v.ReasoningTokens
-}
+func (u *Usage) add(v Usage) { (*modelwire.Usage)(u).Add(modelwire.Usage(v)) }
 
 // LLMConfig says which model to call.
 type LLMConfig struct {
@@ -166,6 +172,15 @@ func (e *ModelError) Error() string {
 	return cmp.Or(label, "error") + ": " + e.Message
 }
 
+// Is makes a provider's refusal of a request for its length match [ErrContextLength].
+func (e *ModelError) Is(target error) bool {
+	return errors.Is(ErrContextLength, target) && modelwire.Overflows(e.StatusCode, e.Code, e.Message)
+}
+
+// ErrContextLength says that a request does not fit the model's window. When a [Model]
+// returns an error that matches it, the loop shortens the request and tries once more.
+var ErrContextLength = errors.New("the request does not fit the model's context window")
+
 type remoteModel struct {
 	name, style string
 	endpoint    *modelwire.Endpoint
@@ -182,7 +197,7 @@ func (m *remoteModel) Generate(ctx context.Context, req *ModelRequest) (*ModelRe
 		emit = func(kind, text string) { req.Emit(RunEvent{Kind: EventKind(kind), Text: text}) }
 	}
 	tools, messages := cmp.Or(req.encoded, &encodedRequest{}).update(m, req)
-	turn, err := m.endpoint.Send(ctx, req.System, tools, messages, emit)
+	turn, err := m.endpoint.Send(ctx, modelwire.Request{System: req.System, Tools: tools, ToolChoice: req.ToolChoice, Messages: messages}, emit)
 	if failure, ok := errors.AsType[*modelwire.Error](err); ok {
 		err = &ModelError{failure.Status, failure.Code, failure.Message}
 		switch {
@@ -197,7 +212,7 @@ func (m *remoteModel) Generate(ctx context.Context, req *ModelRequest) (*ModelRe
 	}
 	reply := &ModelReply{
 		Message: Message{Role: RoleAssistant, Text: turn.Text, Style: m.style, Raw: turn.Raw},
-		Usage:   Usage{turn.InputTokens, turn.OutputTokens, turn.CachedTokens, turn.ReasoningTokens},
+		Usage:   Usage(turn.Usage),
 		Pin:     turn.Pin,
 	}
 	for _, call := range turn.Calls {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
@@ -306,13 +307,19 @@ func TestLLMKeyFromTheEnvironmentGoesOnlyToItsProvider(t *testing.T) {
 		{"anthropic", "", "", "https://api.anthropic.com/v1/messages", "anthropic-key"},
 		{"anthropic", "https://api.anthropic.com/v1/", "mine", "https://api.anthropic.com/v1/messages", "mine"},
 		{"openai", "https://openrouter.ai/api/v1", "", "https://openrouter.ai/api/v1/chat/completions", "Bearer router-key"},
+		{"openai", "https://eu.api.openai.com/v1", "", "https://eu.api.openai.com/v1/chat/completions", "Bearer openai-key"},
+		{"openai", "https://notapi.openai.com", "", "https://notapi.openai.com/chat/completions", ""},
+		{"openai", "https://a.openai.azure.com/openai/v1", "mine", "https://a.openai.azure.com/openai/v1/chat/completions", "mine"},
+		{"openai-responses", "https://a.services.ai.azure.com", "mine", "https://a.services.ai.azure.com/responses", "mine"},
+		{"openai", "https://a.openai.azure.com", "eyJ.entra.token", "https://a.openai.azure.com/chat/completions", "Bearer eyJ.entra.token"},
+		{"openai", "https://vm.cloudapp.azure.com", "mine", "https://vm.cloudapp.azure.com/chat/completions", "Bearer mine"},
 		{"openai", "http://api.openai.com/v1", "", "http://api.openai.com/v1/chat/completions", ""},
 		{"openai", "https://api.openai.com:8443", "", "https://api.openai.com:8443/chat/completions", ""},
 		{"openai", "https://api.openai.com.example/v1?v=2", "", "https://api.openai.com.example/v1/chat/completions?v=2", ""},
 		{"anthropic", "https://models.example/anthropic", "", "https://models.example/anthropic/v1/messages", ""},
 	} {
 		r, _ := llmRecord(t, toolmux.LLMConfig{Style: test.style, BaseURL: test.base, APIKey: test.given}, nil)
-		if key := r.req.Header.Get("Authorization") + r.req.Header.Get("X-Api-Key"); key != test.key || r.req.URL.String() != test.url {
+		if key := r.req.Header.Get("Authorization") + r.req.Header.Get("X-Api-Key") + r.req.Header.Get("Api-Key"); key != test.key || r.req.URL.String() != test.url {
 			t.Errorf("%+v: sent %q to %s", test, key, r.req.URL)
 		}
 	}
@@ -321,8 +328,9 @@ func TestLLMKeyFromTheEnvironmentGoesOnlyToItsProvider(t *testing.T) {
 func TestLLMRequestMembers(t *testing.T) {
 	const messages = `"messages":[{"role":"user","content":"Hi."}]}`
 	for base, want := range map[string]string{
-		"":                       `{"model":"m","stream":true,"max_completion_tokens":9,"temperature":0.10,` + messages,
-		"https://models.example": `{"model":"m","stream":true,"max_tokens":9,"temperature":0.10,` + messages,
+		"":                             `{"model":"m","stream":true,"max_completion_tokens":9,"temperature":0.10,` + messages,
+		"https://eu.api.openai.com/v1": `{"model":"m","stream":true,"max_completion_tokens":9,"temperature":0.10,` + messages,
+		"https://models.example":       `{"model":"m","stream":true,"max_tokens":9,"temperature":0.10,` + messages,
 	} {
 		r, _ := llmRecord(t, toolmux.LLMConfig{BaseURL: base, APIKey: "k", MaxTokens: 9, Params: []byte(`{"temperature":0.10,"stream_options":null}`)}, nil)
 		if r.body != want {
@@ -368,6 +376,9 @@ func TestLLMErrorsNameTheCauseAndNoKey(t *testing.T) {
 			w.Header().Set("Content-Type", "text/event-stream")
 			fmt.Fprint(w, `data: {"error":{"code":"bad_key","message":"\u0053ECRET-key is wrong"}}`+"\n\n")
 		},
+		"HTTP 400: no such model": func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, `[{"error":{"code":400,"message":"no such model"}}]`, http.StatusBadRequest)
+		},
 		"refused a redirect": func(w http.ResponseWriter, r *http.Request) {
 			http.Redirect(w, r, other.URL, http.StatusTemporaryRedirect)
 		},
@@ -398,6 +409,63 @@ func TestLLMDropsTheMemberThatAModelWithoutReasoningRefuses(t *testing.T) {
 	})
 	if err != nil || requests.Load() != 2 {
 		t.Errorf("%d requests, %v", requests.Load(), err)
+	}
+}
+
+// llmReplies returns a model whose server answers each body with a function of it.
+func llmReplies(t *testing.T, config toolmux.LLMConfig, answer func(body string) (int, string)) toolmux.Model {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		status, reply := answer(string(body))
+		w.WriteHeader(status)
+		fmt.Fprint(w, reply)
+	}))
+	t.Cleanup(server.Close)
+	config.BaseURL, config.Model = server.URL, "m"
+	return check.Must(toolmux.NewModel(config))(t)
+}
+
+func TestLLMGoesOnWithAPausedTurn(t *testing.T) {
+	const paused = `[{"type":"text","text":"Searching. "},{"type":"server_tool_use","id":"s"}]`
+	for _, ends := range []bool{true, false} {
+		model := llmReplies(t, toolmux.LLMConfig{Style: "anthropic"}, func(body string) (int, string) {
+			if ends && strings.Contains(body, paused) {
+				return http.StatusOK, `{"content":[{"type":"text","text":"Found."}],"stop_reason":"end_turn","usage":{"cache_creation_input_tokens":7}}`
+			}
+			return http.StatusOK, `{"content":` + paused + `,"stop_reason":"pause_turn","usage":{"input_tokens":1}}`
+		})
+		result := loopRun(t, &toolmux.Client{Model: model}, toolmux.Input{Prompt: "Hi."})
+		loopReload(t, result.Conversation)
+		if ends {
+			check.Same(t, fmt.Sprint(result.Text, result.Stop, result.Usage), "Searching. Found.done{8 0 0 7 0}")
+		} else {
+			check.Equal(t, result.Stop, toolmux.StopLength)
+		}
+	}
+}
+
+func TestLLMReadsOnlyTheFirstOfSeveralChoices(t *testing.T) {
+	model := llmReplies(t, toolmux.LLMConfig{Params: []byte(`{"n":2}`)}, func(string) (int, string) {
+		return http.StatusOK, `data: {"choices":[{"index":1,"delta":{"content":"B"}},{"index":0,"delta":{"content":"A"},"finish_reason":"stop"}]}`
+	})
+	check.Same(t, loopRun(t, &toolmux.Client{Model: model}, toolmux.Input{Prompt: "Hi."}).Text, "A")
+}
+
+func TestLLMShortensDescriptionsForAServerThatRefusesThem(t *testing.T) {
+	tk := loopToolkit(t, toolmux.NativeTool("long", strings.Repeat("é", 2000), func(context.Context, struct{}) (string, error) { return "", nil }))
+	for _, style := range []string{"openai", "openai-responses"} {
+		var lengths []int
+		model := llmReplies(t, toolmux.LLMConfig{Style: style}, func(body string) (int, string) {
+			lengths = append(lengths, strings.Count(body, "é"))
+			if strings.Count(body, "é") > 1024 {
+				return http.StatusBadRequest, `{"error":{"message":"Invalid 'tools[0].function.description': string too long.","code":"string_above_max_length"}}`
+			}
+			return http.StatusOK, `{"choices":[{"message":{"content":"Hi."}}],"output":[]}`
+		})
+		for range 2 {
+			loopRun(t, &toolmux.Client{Toolkit: tk, Model: model}, toolmux.Input{Prompt: "Hi."})
+		}
+		check.Same(t, lengths, "[2000 1023 1023]")
 	}
 }
 

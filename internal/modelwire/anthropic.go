@@ -26,6 +26,16 @@ func (anthropic) system(text string) (rawjson.Object, json.RawMessage) {
 	return members("system", anthropicBlocks(text, nil)), nil
 }
 
+func (anthropic) toolChoice(choice string) json.RawMessage {
+	switch choice {
+	case ChoiceNone:
+		return object("type", "none")
+	case ChoiceRequired:
+		return object("type", "any")
+	}
+	return object("type", "tool", "name", choice)
+}
+
 func (anthropic) User(text string, images [][]byte) json.RawMessage {
 	return anthropicMessage("user", anthropicBlocks(text, images))
 }
@@ -152,13 +162,21 @@ func (r *anthropicReader) reply(bool) (*Reply, error) {
 		return nil, errBrokeOff
 	}
 	usage := r.usage.members
-	reply := &Reply{
-		CutOff:          r.stop == "max_tokens" || r.stop == "model_context_window_exceeded",
-		Refused:         r.stop == "refusal",
-		InputTokens:     count(usage, "input_tokens") + count(usage, "cache_creation_input_tokens") + count(usage, "cache_read_input_tokens"),
-		OutputTokens:    count(usage, "output_tokens"),
-		CachedTokens:    count(usage, "cache_read_input_tokens"),
-		ReasoningTokens: count(usage.Object("output_tokens_details"), "thinking_tokens"),
+	reply := &Reply{Usage: Usage{
+		OutputTokens:     count(usage, "output_tokens"),
+		CachedTokens:     count(usage, "cache_read_input_tokens"),
+		CacheWriteTokens: count(usage, "cache_creation_input_tokens"),
+		ReasoningTokens:  count(usage.Object("output_tokens_details"), "thinking_tokens"),
+	}}
+	reply.Usage.InputTokens = count(usage, "input_tokens") + reply.Usage.CachedTokens + reply.Usage.CacheWriteTokens
+	switch r.stop {
+	case "end_turn", "tool_use", "stop_sequence", "pause_turn":
+	case "max_tokens", "model_context_window_exceeded":
+		reply.CutOff = true
+	case "refusal":
+		reply.Refused = true
+	default:
+		return nil, stoppedEarly(r.stop)
 	}
 	var text strings.Builder
 	var blocks []json.RawMessage
@@ -177,7 +195,7 @@ func (r *anthropicReader) reply(bool) (*Reply, error) {
 			continue
 		case "text":
 			text.WriteString(block.Text("text"))
-			if block.Text("text") == "" {
+			if strings.TrimSpace(block.Text("text")) == "" { // the API writes blank text, and refuses to take it back
 				continue
 			}
 		case "tool_use":
@@ -190,7 +208,8 @@ func (r *anthropicReader) reply(bool) (*Reply, error) {
 		keep = len(blocks)
 	}
 	reply.Text = text.String()
-	if len(reply.Calls) == 0 && strings.TrimSpace(reply.Text) == "" {
+	reply.paused = r.stop == "pause_turn" && len(reply.Calls) == 0
+	if len(reply.Calls) == 0 && strings.TrimSpace(reply.Text) == "" && !reply.paused {
 		keep = 0
 	}
 	reply.Raw = anthropicMessage("assistant", rawjson.Array(blocks[:keep]...))

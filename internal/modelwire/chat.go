@@ -1,11 +1,15 @@
 package modelwire
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
@@ -14,12 +18,14 @@ import (
 const UsualMaxTools = 128
 
 // chat is OpenAI's Chat Completions, and the many servers that follow it.
-type chat struct{}
+type chat struct {
+	several bool // the request asks for more than one choice
+}
 
 func (chat) api(config *Config, host string) api {
-	a := api{baseURL: "https://api.openai.com/v1", path: "chat/completions", header: bearer, list: "messages", optional: "stream_options"}
+	a := api{baseURL: "https://api.openai.com/v1", path: "chat/completions", header: openAIHeader(host), list: "messages", optional: "stream_options"}
 	limit := "max_tokens" // OpenAI's reasoning models refuse this name, and other servers know no other
-	if host == "" || host == "api.openai.com" || strings.HasSuffix(host, ".azure.com") {
+	if host == "" || isOpenAI(host) || azureOpenAI.MatchString(host) {
 		limit, a.maxTools = "max_completion_tokens", UsualMaxTools
 	}
 	a.members = members(limit, positive(config.MaxTokens), "stream_options", json.RawMessage(`{"include_usage":true}`))
@@ -28,6 +34,13 @@ func (chat) api(config *Config, host string) api {
 
 func (chat) system(text string) (rawjson.Object, json.RawMessage) {
 	return nil, rawjson.Array(object("role", "system", "content", text))
+}
+
+func (chat) toolChoice(choice string) json.RawMessage {
+	if choice == ChoiceNone || choice == ChoiceRequired {
+		return rawjson.Quote(choice)
+	}
+	return object("type", "function", "function", object("name", choice))
 }
 
 func (chat) User(text string, images [][]byte) json.RawMessage {
@@ -79,14 +92,16 @@ func (chat) Results(results []Result) json.RawMessage {
 	return rawjson.Array(list...)
 }
 
-func (chat) newReader(emit Emit) reader {
-	r := &chatReader{emit: emit, open: map[string]*chatCall{}}
+func (c chat) newReader(emit Emit) reader {
+	r := &chatReader{emit: emit, several: c.several, open: map[string]*chatCall{}}
 	r.message.set("role", rawjson.Quote("assistant"))
 	return r
 }
 
 type chatReader struct {
 	emit    Emit
+	several bool
+	started bool // a choice has come
 	message draft
 	details []*draft // OpenRouter's reasoning_details
 	calls   []*chatCall
@@ -106,10 +121,11 @@ func (r *chatReader) read(e rawjson.Object, member string) error {
 		r.usage = usage
 	}
 	for _, choice := range objects(e.Get("choices")) {
-		if count(choice, "index") != 0 {
+		// Where only one choice was asked for, its index means nothing: some servers count their chunks in it.
+		if r.several && count(choice, "index") != 0 || r.started && member == "message" {
 			continue
 		}
-		r.finish = cmp.Or(choice.Text("finish_reason"), r.finish)
+		r.started, r.finish = true, cmp.Or(strings.ToLower(choice.Text("finish_reason")), r.finish)
 		if r.finish == "error" {
 			return errorIn(choice)
 		}
@@ -166,11 +182,18 @@ func textOf(parts []rawjson.Object, kind, member string) string {
 func (r *chatReader) addCall(delta rawjson.Object, whole bool) {
 	index, id, function := string(delta.Get("index")), delta.Text("id"), delta.Object("function")
 	c := r.open[index]
-	// Some servers give every call the same index, or none.
-	if c == nil || whole || function.Text("name") != "" && (id != "" && id != c.call.text("id") || id == "" && index == "") {
-		c = &chatCall{}
-		r.calls, r.open[index] = append(r.calls, c), c
+	if c == nil && id != "" && function.Text("name") == "" { // more of a call, under another index
+		for _, earlier := range r.calls {
+			if earlier.call.text("id") == id {
+				c = earlier
+			}
+		}
 	}
+	if c == nil || whole || c.endsBefore(index, id, function.Text("name")) {
+		c = &chatCall{}
+		r.calls = append(r.calls, c)
+	}
+	r.open[index] = c
 	for _, m := range delta.Without("index", "function") {
 		c.call.update(m.Name, m.Value)
 	}
@@ -180,6 +203,44 @@ func (r *chatReader) addCall(delta rawjson.Object, whole bool) {
 		args = rawjson.Quote(string(args))
 	}
 	c.function.extend("arguments", args)
+}
+
+// endsBefore reports whether a piece under c's index starts another call. Some servers
+// give every call the same index, or none, and no id; others repeat the name in each piece.
+func (c *chatCall) endsBefore(index, id, name string) bool {
+	switch own := c.function.text("name"); {
+	case name == "":
+		return false
+	case id != "" && id != c.call.text("id"), id == "" && index == "", own != "" && own != name:
+		return true
+	}
+	return bytes.HasSuffix(c.function.get("arguments"), []byte(`}"`)) && json.Valid([]byte(c.function.text("arguments")))
+}
+
+// distinct returns the calls without those that a server has sent again: under the same
+// id and name, with the same arguments or with none.
+func (r *chatReader) distinct() (calls []*chatCall) {
+	last := map[[2]string]*chatCall{}
+	for _, c := range r.calls {
+		id, args := c.call.text("id"), c.function.text("arguments")
+		key := [2]string{id, c.function.text("name")}
+		if earlier := last[key]; earlier != nil {
+			switch had := earlier.function.text("arguments"); {
+			case args == "" && had != "", id != "" && sameJSON(had, args):
+				continue
+			case id != "" && had == "":
+				*earlier = *c
+				continue
+			}
+		}
+		calls, last[key] = append(calls, c), c
+	}
+	return calls
+}
+
+func sameJSON(a, b string) bool {
+	x, y := jsontext.Value(a), jsontext.Value(b)
+	return a == b || x.Format(jsontext.ReorderRawObjects(true)) == nil && y.Format(jsontext.ReorderRawObjects(true)) == nil && bytes.Equal(x, y)
 }
 
 // addDetail joins the pieces of a block of reasoning, whose signature covers the whole.
@@ -205,19 +266,23 @@ func (r *chatReader) reply(done bool) (*Reply, error) {
 	if r.finish == "" && !done {
 		return nil, errBrokeOff
 	}
+	if !r.started {
+		return nil, errors.New("the reply has no message: its list of choices is empty")
+	}
 	refusal := r.message.text("refusal")
-	reply := &Reply{
-		Text:            r.message.text("content") + refusal,
-		CutOff:          r.finish == "length",
-		Refused:         r.finish == "content_filter" || refusal != "",
-		InputTokens:     count(r.usage, "prompt_tokens"),
-		OutputTokens:    count(r.usage, "completion_tokens"),
-		CachedTokens:    count(r.usage.Object("prompt_tokens_details"), "cached_tokens"),
-		ReasoningTokens: count(r.usage.Object("completion_tokens_details"), "reasoning_tokens"),
+	reply := &Reply{Text: r.message.text("content") + refusal, Refused: refusal != "", Usage: openAIUsage(r.usage, "prompt_tokens", "completion_tokens")}
+	switch r.finish { // OpenAI's words, and those of other servers for the same
+	case "", "stop", "tool_calls", "function_call", "tool_call", "tool_use", "eos", "eos_token", "end_turn", "stop_sequence":
+	case "length", "max_tokens", "model_length":
+		reply.CutOff = true
+	case "content_filter", "safety", "refusal":
+		reply.Refused = true
+	default:
+		return nil, stoppedEarly(r.finish)
 	}
 	var calls, details []json.RawMessage
 	ids := map[string]bool{"": true}
-	for _, c := range r.calls {
+	for _, c := range r.distinct() {
 		call := Call{c.call.text("id"), c.function.text("name"), json.RawMessage(c.function.text("arguments"))}
 		if r.finish == "" && !json.Valid(call.Args) {
 			return nil, errBrokeOff // a proxy has closed the stream in the model's place

@@ -35,11 +35,14 @@ type Endpoint struct {
 	Style
 	// MaxTools is the most tools that the server takes, or 0 if that is not known.
 	MaxTools int
+	// MaxTokens is the longest reply that is asked for, or 0 if that is left to the server.
+	MaxTokens int
 
 	list       string
 	members    rawjson.Object
 	optional   string
 	refused    atomic.Bool // the server has refused the optional member
+	terse      atomic.Bool // the server has refused a long description of a tool
 	url        *url.URL
 	header     http.Header
 	redactor   *strings.Replacer
@@ -116,19 +119,11 @@ func (e *Endpoint) setMembers(config *Config, api *api) error {
 		}
 		e.members = e.members.With(m.Name, m.Value)
 	}
-	return nil
-}
-
-// keyVariable returns the environment variable whose key belongs to the host of u.
-func keyVariable(u *url.URL) string {
-	if u.Scheme != "https" || cmp.Or(u.Port(), "443") != "443" {
-		return ""
+	e.MaxTokens = max(count(e.members, "max_tokens"), count(e.members, "max_completion_tokens"), count(e.members, "max_output_tokens"))
+	if _, ok := e.Style.(chat); ok {
+		e.Style = chat{several: count(params, "n") > 1}
 	}
-	return map[string]string{
-		"api.openai.com":    "OPENAI_API_KEY",
-		"api.anthropic.com": "ANTHROPIC_API_KEY",
-		"openrouter.ai":     "OPENROUTER_API_KEY",
-	}[strings.ToLower(u.Hostname())]
+	return nil
 }
 
 func (e *Endpoint) setHeader(config *Config, api *api, secrets *httpx.Secrets) error {
@@ -176,11 +171,27 @@ func elements(array json.RawMessage) []byte {
 	return bytes.TrimSpace(inner)
 }
 
+// A Request is what a model is shown for one turn.
+type Request struct {
+	System     string
+	Tools      json.RawMessage // the style's list of definitions
+	ToolChoice string          // empty, [ChoiceNone], [ChoiceRequired] or the name of a tool
+	Messages   Transcript
+}
+
 // body returns the pieces of a request.
-func (e *Endpoint) body(system string, tools json.RawMessage, messages Transcript) [][]byte {
-	head := e.members
+func (e *Endpoint) body(r *Request) [][]byte {
+	head, system, tools, messages := e.members, r.System, r.Tools, r.Messages
 	if e.refused.Load() {
 		head = head.Without(e.optional)
+	}
+	if e.terse.Load() {
+		tools = shortenDescriptions(tools)
+	}
+	if len(elements(tools)) == 0 { // servers refuse these without tools
+		head = head.Without("tool_choice", "parallel_tool_calls")
+	} else if r.ToolChoice != "" {
+		head = head.With("tool_choice", e.toolChoice(r.ToolChoice))
 	}
 	var first Transcript
 	if system != "" {
@@ -197,4 +208,25 @@ func (e *Endpoint) body(system string, tools json.RawMessage, messages Transcrip
 		pieces = append(pieces, []byte(`,"tools":`), tools)
 	}
 	return append(pieces, []byte("}"))
+}
+
+// maxDescription is the most characters of a tool's description that some of OpenAI's and Azure's models take.
+const maxDescription = 1024
+
+// shortenDescriptions cuts each description in a list of definitions to maxDescription.
+func shortenDescriptions(tools json.RawMessage) json.RawMessage {
+	shorten := func(o rawjson.Object) rawjson.Object {
+		if text := []rune(o.Text("description")); len(text) > maxDescription {
+			return o.With("description", rawjson.Quote(string(text[:maxDescription-1])+"…"))
+		}
+		return o
+	}
+	var list []json.RawMessage
+	for _, tool := range objects(tools) {
+		if function := tool.Object("function"); function != nil {
+			tool = tool.With("function", shorten(function).JSON())
+		}
+		list = append(list, shorten(tool).JSON())
+	}
+	return rawjson.Array(list...)
 }

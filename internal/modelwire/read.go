@@ -1,12 +1,12 @@
 package modelwire
 
 import (
+	"bufio"
 	"bytes"
-	"cmp"
+	"encoding/json"
 	"errors"
 	"io"
-	"slices"
-	"strconv"
+	"strings"
 
 	"github.com/toolmux/toolmux/internal/httpx/sse"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -16,48 +16,18 @@ import (
 // bytes around it.
 const maxReplyBytes = 128 << 20
 
-// An Error is a failure that a provider has reported.
-type Error struct {
-	Status  int // 0 inside a reply
-	Code    string
-	Message string
-
-	param string // the member of the request that is at fault
-}
-
-func (e *Error) Error() string { return e.Message }
-
-// A malformed error says that a reply is not of its style. Asking again won't help.
-type malformed string
-
-func (m malformed) Error() string { return "the reply is malformed: " + string(m) }
-
-var errBrokeOff = errors.New("the reply broke off before its end")
-
-// errorIn reads the error in a body or an event. Servers put it under "error" or at the top.
-func errorIn(o rawjson.Object) *Error {
-	if inner := o.Object("error"); inner != nil {
-		o = inner
+// unwrap returns the first element of an array, in which Gemini wraps its errors, and any other data as it is.
+func unwrap(data []byte) []byte {
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
+		if list := objects(data); len(list) > 0 && list[0].Get("error") != nil {
+			return list[0].JSON()
+		}
 	}
-	e := &Error{Code: cmp.Or(o.Text("code"), o.Text("type")), Message: cmp.Or(o.Text("message"), o.Text("error")), param: o.Text("param")}
-	if status := count(o, "code"); status != 0 {
-		e.Code = strconv.Itoa(status)
-	}
-	return e
-}
-
-// passing reports whether an error inside a reply is one for which the status, had
-// it come earlier, would have asked for a retry.
-func (e *Error) passing() bool {
-	status, _ := strconv.Atoi(e.Code)
-	return retriesStatus(status) || slices.Contains([]string{
-		"overloaded_error", "api_error", "rate_limit_error", "timeout_error", // Anthropic
-		"server_error", "rate_limit_exceeded", "server_is_overloaded", // OpenAI
-	}, e.Code)
+	return data
 }
 
 func parse(data []byte) (rawjson.Object, error) {
-	o, err := rawjson.ParseObject(data)
+	o, err := rawjson.ParseObject(unwrap(data))
 	switch {
 	case err != nil:
 		return nil, malformed("it is not a JSON object; check baseUrl and style")
@@ -65,6 +35,21 @@ func parse(data []byte) (rawjson.Object, error) {
 		return nil, errorIn(o)
 	}
 	return o, nil
+}
+
+// read reads a stream or a whole reply. Some servers label one as the other, so the first byte decides where it can.
+func read(r reader, body io.Reader, contentType string) (*Reply, error) {
+	in := bufio.NewReaderSize(body, 16)
+	first, err := in.Peek(1)
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return nil, err
+	case bytes.ContainsAny(first, "{["):
+		return readWhole(r, in)
+	case bytes.ContainsAny(first, "de:"), strings.HasPrefix(strings.ToLower(contentType), "text/event-stream"):
+		return readStream(r, in)
+	}
+	return readWhole(r, in)
 }
 
 func readWhole(r reader, body io.Reader) (*Reply, error) {
@@ -86,7 +71,8 @@ func readWhole(r reader, body io.Reader) (*Reply, error) {
 }
 
 func readStream(r reader, body io.Reader) (*Reply, error) {
-	events := sse.NewReader(body, maxReplyBytes)
+	end := strings.NewReader("\n\n") // some servers leave out the blank line after their last event
+	events := sse.NewReader(io.MultiReader(body, end), maxReplyBytes)
 	for {
 		event, err := events.Next()
 		data := bytes.TrimSpace(event.Data)
@@ -99,10 +85,17 @@ func readStream(r reader, body io.Reader) (*Reply, error) {
 			return r.reply(true)
 		case len(data) == 0:
 			continue
+		case end.Len() == 0 && !json.Valid(data):
+			return r.reply(false)
+		case event.Name == "error":
+			return nil, statusError(0, bytes.NewReader(data))
 		}
 		e, err := parse(data)
 		if err != nil {
 			return nil, err
+		}
+		if e.Get("type") == nil && event.Name != "" {
+			e = e.With("type", rawjson.Quote(event.Name))
 		}
 		if last, err := r.event(e); err != nil {
 			return nil, err

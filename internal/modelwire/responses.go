@@ -10,9 +10,9 @@ import (
 // responses is OpenAI's Responses API, used without state on the server.
 type responses struct{}
 
-func (responses) api(config *Config, _ string) api {
+func (responses) api(config *Config, host string) api {
 	return api{
-		baseURL: "https://api.openai.com/v1", path: "responses", header: bearer, list: "input", optional: "include",
+		baseURL: "https://api.openai.com/v1", path: "responses", header: openAIHeader(host), list: "input", optional: "include",
 		members: members("max_output_tokens", positive(config.MaxTokens), "store", json.RawMessage("false"),
 			"include", json.RawMessage(`["reasoning.encrypted_content"]`)),
 	}
@@ -20,6 +20,13 @@ func (responses) api(config *Config, _ string) api {
 
 func (responses) system(text string) (rawjson.Object, json.RawMessage) {
 	return members("instructions", text), nil
+}
+
+func (responses) toolChoice(choice string) json.RawMessage {
+	if choice == ChoiceNone || choice == ChoiceRequired {
+		return rawjson.Quote(choice)
+	}
+	return object("type", "function", "name", choice)
 }
 
 func (responses) User(text string, images [][]byte) json.RawMessage {
@@ -84,8 +91,12 @@ func (r *responsesReader) event(e rawjson.Object) (bool, error) {
 }
 
 func (r *responsesReader) whole(response rawjson.Object) error {
-	if response.Text("status") == "failed" {
+	switch status := response.Text("status"); status {
+	case "", "completed", "incomplete":
+	case "failed":
 		return errorIn(response)
+	default:
+		return stoppedEarly(status)
 	}
 	if output := objects(response.Get("output")); len(output) > len(r.items) {
 		r.items = output
@@ -98,14 +109,10 @@ func (r *responsesReader) reply(bool) (*Reply, error) {
 	if r.response == nil {
 		return nil, errBrokeOff
 	}
-	usage := r.response.Object("usage")
 	reply := &Reply{
-		CutOff:          r.response.Text("status") == "incomplete",
-		Refused:         r.response.Object("incomplete_details").Text("reason") == "content_filter",
-		InputTokens:     count(usage, "input_tokens"),
-		OutputTokens:    count(usage, "output_tokens"),
-		CachedTokens:    count(usage.Object("input_tokens_details"), "cached_tokens"),
-		ReasoningTokens: count(usage.Object("output_tokens_details"), "reasoning_tokens"),
+		CutOff:  r.response.Text("status") == "incomplete",
+		Refused: r.response.Object("incomplete_details").Text("reason") == "content_filter",
+		Usage:   openAIUsage(r.response.Object("usage"), "input_tokens", "output_tokens"),
 	}
 	var text strings.Builder
 	var items []json.RawMessage

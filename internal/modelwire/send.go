@@ -25,14 +25,57 @@ const (
 	maxBackoff    = 8 * time.Second
 	maxRetryAfter = 2 * time.Minute // a server that asks for more gets no retry
 	maxErrorBytes = 2000
+	maxPauses     = 10 // of one turn
 )
 
-// Send asks for the next turn. tools is the style's list of definitions, and emit
-// may be nil. A provider's failure is an [*Error].
-func (e *Endpoint) Send(ctx context.Context, system string, tools json.RawMessage, messages Transcript, emit Emit) (*Reply, error) {
+// Send asks for the next turn. emit may be nil. A provider's failure is an [*Error].
+//
+// Anthropic may pause a long turn. Send then asks for the rest, and returns the parts as one reply.
+func (e *Endpoint) Send(ctx context.Context, r Request, emit Emit) (*Reply, error) {
+	reply, err := e.retrying(ctx, &r, emit)
+	for pauses, before := 0, r.Messages; err == nil && reply.paused; pauses++ {
+		if pauses == maxPauses {
+			reply.CutOff = true
+			break
+		}
+		r.Messages = slices.Clip(before)
+		r.Messages.Add(reply.Raw)
+		first := reply
+		reply, err = e.retrying(ctx, &r, emit.after(first.Text))
+		if err == nil {
+			reply.prepend(first)
+		}
+	}
+	return reply, err
+}
+
+// after returns f for the rest of a turn that began with text. A retry voids all of
+// the turn's pieces, so that text is then given again.
+func (f Emit) after(text string) Emit {
+	if f == nil || text == "" {
+		return f
+	}
+	return func(kind, piece string) {
+		f(kind, piece)
+		if kind == "retry" {
+			f("text", text)
+		}
+	}
+}
+
+// prepend puts the earlier part of a paused turn before r.
+func (r *Reply) prepend(first *Reply) {
+	var raw Transcript
+	raw.Add(first.Raw)
+	raw.Add(r.Raw)
+	r.Text, r.Raw, r.Pin = first.Text+r.Text, rawjson.Array(json.RawMessage(raw)), first.Pin || r.Pin
+	r.Usage.Add(first.Usage)
+}
+
+func (e *Endpoint) retrying(ctx context.Context, r *Request, emit Emit) (*Reply, error) {
 	for retries := 0; ; {
-		refused := e.refused.Load()
-		reply, header, err := e.attempt(ctx, e.body(system, tools, messages), emit)
+		refused, terse := e.refused.Load(), e.terse.Load()
+		reply, header, err := e.attempt(ctx, e.body(r), emit)
 		failure, reported := errors.AsType[*Error](err)
 		switch {
 		case err == nil:
@@ -41,6 +84,9 @@ func (e *Endpoint) Send(ctx context.Context, system string, tools json.RawMessag
 			return nil, ctx.Err()
 		case reported && failure.Status == http.StatusBadRequest && failure.param != "" && failure.param == e.optional && !refused:
 			e.refused.Store(true)
+			continue
+		case reported && failure.Status == http.StatusBadRequest && failure.refusesDescription() && !terse:
+			e.terse.Store(true)
 			continue
 		}
 		wait := retryDelay(header, retries)
@@ -113,14 +159,10 @@ func (e *Endpoint) attempt(ctx context.Context, body [][]byte, emit Emit) (_ *Re
 	defer resp.Body.Close()
 
 	in := http.MaxBytesReader(nil, &watched{resp.Body, silence, e.timeout}, maxReplyBytes)
-	read := readWhole
-	switch {
-	case resp.StatusCode/100 != 2:
+	if resp.StatusCode/100 != 2 {
 		return nil, resp.Header, statusError(resp.StatusCode, in)
-	case strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "text/event-stream"):
-		read = readStream
 	}
-	reply, err := read(e.newReader(emit), in)
+	reply, err := read(e.newReader(emit), in, resp.Header.Get("Content-Type"))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		err = malformed(fmt.Sprintf("it is over the limit of %d bytes", maxReplyBytes))
 	}
@@ -146,8 +188,11 @@ func (w *watched) Read(p []byte) (int, error) {
 
 func statusError(status int, body io.Reader) *Error {
 	data, _ := io.ReadAll(io.LimitReader(body, 64<<10))
-	o, _ := rawjson.ParseObject(data)
+	o, _ := rawjson.ParseObject(unwrap(data))
 	e := errorIn(o)
+	if e.Code == strconv.Itoa(status) {
+		e.Code = ""
+	}
 	e.Status, e.Message = status, cmp.Or(e.Message, strings.Join(strings.Fields(string(data)), " "))
 	return e
 }
@@ -163,6 +208,8 @@ func shouldRetry(header http.Header, err error) bool {
 		return advice == "true"
 	case !reported:
 		return !isMalformed && !untrusted
+	case Overflows(failure.Status, failure.Code, failure.Message):
+		return false
 	case failure.Status == 0:
 		return failure.passing()
 	}

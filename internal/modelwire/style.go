@@ -24,6 +24,8 @@ type Style interface {
 	api(config *Config, host string) api
 	// system returns the members and the first messages that carry a system prompt.
 	system(text string) (rawjson.Object, json.RawMessage)
+	// toolChoice encodes "none", "required" or the name of a tool.
+	toolChoice(choice string) json.RawMessage
 	newReader(emit Emit) reader
 }
 
@@ -59,8 +61,40 @@ type Reply struct {
 	Refused bool
 	Pin     bool // Raw is tied to the system prompt and the tools
 
-	InputTokens, OutputTokens, CachedTokens, ReasoningTokens int
+	Usage Usage
+
+	paused bool // the provider wants Raw back, and will then go on with the turn
 }
+
+// Usage is the root package's Usage, which says what the fields mean.
+type Usage struct {
+	InputTokens, OutputTokens, CachedTokens, CacheWriteTokens, ReasoningTokens int
+}
+
+// Add adds v to u.
+func (u *Usage) Add(v Usage) {
+	u.InputTokens += v.InputTokens
+	u.OutputTokens += v.OutputTokens
+	u.CachedTokens += v.CachedTokens
+	u.CacheWriteTokens += v.CacheWriteTokens
+	u.ReasoningTokens += v.ReasoningTokens
+}
+
+// openAIUsage reads the usage of either of OpenAI's APIs, which differ in their words for input and output.
+func openAIUsage(usage rawjson.Object, input, output string) Usage {
+	details := usage.Object(input + "_details")
+	return Usage{
+		InputTokens: count(usage, input), OutputTokens: count(usage, output),
+		CachedTokens: count(details, "cached_tokens"), CacheWriteTokens: count(details, "cache_write_tokens"),
+		ReasoningTokens: count(usage.Object(output+"_details"), "reasoning_tokens"),
+	}
+}
+
+// The tool choices that are not the name of a tool.
+const (
+	ChoiceNone     = "none"
+	ChoiceRequired = "required"
+)
 
 // A Call is a request to run a tool. Args need not be valid JSON.
 type Call struct {
@@ -153,11 +187,4 @@ func quoteBase64(prefix string, data []byte) json.RawMessage {
 
 func dataURL(image []byte) json.RawMessage {
 	return quoteBase64("data:"+http.DetectContentType(image)+";base64,", image)
-}
-
-func bearer(key string) map[string]string {
-	if key == "" {
-		return nil
-	}
-	return map[string]string{"Authorization": "Bearer " + key}
 }
