@@ -116,6 +116,12 @@ func recordFrom(ctx context.Context) *record {
 	return &noRecord
 }
 
+// underWay reports whether a call made from r is part of work that a shutdown waits for:
+// a call in flight, or an A2A task, which is the one remote client that is no MCP client.
+func (r *record) underWay() bool {
+	return r.entry != nil || r.client.Remote && r.client.MCP == nil
+}
+
 // derive returns a copy of r that is a child of ctx.
 func (r *record) derive(ctx context.Context) *record {
 	derived := *r
@@ -138,7 +144,7 @@ func (tk *Toolkit) lookUp(ctx context.Context, name string, pick func(*snapshot)
 		e = pick(tk.snapshot())
 	}
 	switch {
-	case tk.closed():
+	case tk.closed() || tk.traffic.Stopped() && !recordFrom(ctx).underWay():
 		return nil, ErrClosed
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
@@ -153,19 +159,25 @@ const maxDepth = 100
 
 // run is the one path from any caller to any tool. from is the record of whoever makes the call.
 func (tk *Toolkit) run(ctx context.Context, from *record, x *exposure, e *entry, args json.RawMessage) (*Result, error) {
+	open := tk.traffic.Enter()
+	defer tk.traffic.Leave()
 	args = rawjson.OrEmpty(args)
+	if !open && !from.underWay() {
+		return nil, tk.reportRefusal(ctx, from, e.info, args, ErrClosed)
+	}
 	if err := from.checkObject(args); err != nil {
-		return ErrorResult(err), nil
+		return ErrorResult(tk.reportRefusal(ctx, from, e.info, args, err)), nil
 	}
 	if e.target != nil {
 		target, targetArgs, err := e.target(tk.snapshot(), &from.call.Caller, x, args)
 		if err != nil {
-			return ErrorResult(err), nil
+			return ErrorResult(tk.reportRefusal(ctx, from, e.info, args, err)), nil
 		}
 		return tk.run(ctx, from, x, target, targetArgs)
 	}
 	if from.depth >= maxDepth {
-		return ErrorResult(fmt.Errorf("tool %q did not run: calls are nested more than %d deep", e.info.Name, maxDepth)), nil
+		err := fmt.Errorf("tool %q did not run: calls are nested more than %d deep", e.info.Name, maxDepth)
+		return ErrorResult(tk.reportRefusal(ctx, from, e.info, args, err)), nil
 	}
 	if e.hasRenamedArgs() {
 		args = toolschema.Restore(e.info.InputSchema, args)
@@ -173,16 +185,17 @@ func (tk *Toolkit) run(ctx context.Context, from *record, x *exposure, e *entry,
 	rec := tk.newRecord(ctx, from, x, e, args)
 	journal := rec.client.Journal
 	if !from.nests || rec.client.Kind() == ask.Waits && !journal.Resumed() {
-		return tk.chain(rec, &rec.call)
+		return tk.runChain(rec, from)
 	}
 
 	// The outer call may stop for an answer and run again, and must not repeat this one.
 	rec.client.Scope = journal.Key(fmt.Appendf(nil, "%s %s %s", from.client.Scope, e.info.Name, args))
+	rec.call.ID = journal.CallID + "." + rec.client.Scope // the same on each run
 	if recorded := journal.Lookup(rec.client.Scope); recorded != nil {
 		result := &Result{}
 		return result, result.UnmarshalJSON(recorded)
 	}
-	result, err := tk.chain(rec, &rec.call)
+	result, err := tk.runChain(rec, from)
 	if err != nil {
 		journal.Record(rec.client.Scope, ErrorResult(fmt.Errorf("its outcome is unknown: %w", err)).fields)
 	} else if result.paused == nil {
@@ -296,13 +309,43 @@ func (r *record) outcome(ctx context.Context, result *Result, err error) (*Resul
 func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
 	rec := recordFrom(ctx)
 	if !rec.entry.allows(&call.Caller) { // a middleware has named another caller
-		return nil, cmp.Or(call.Caller.check(), fmt.Errorf("%w: %q", ErrToolNotFound, rec.entry.info.Name))
+		return nil, &refusal{cmp.Or(call.Caller.check(), fmt.Errorf("%w: %q", ErrToolNotFound, rec.entry.info.Name)), call.ID}
 	}
-	if call.Caller.RateLimit > 0 && rec.charged != nil && !rec.charged.Load() {
-		if err := tk.rates.Take(call.Caller.Name, call.Caller.RateLimit); err != nil {
-			return nil, err
-		}
-		rec.charged.Store(true)
+	if err := tk.charge(&call.Caller, rec.charged); err != nil {
+		return nil, &refusal{err, call.ID}
 	}
 	return rec.entry.tool.Execute(ctx, call.Args)
+}
+
+// charge counts a call against its caller's rate limit, unless charged is nil or says that it has been.
+func (tk *Toolkit) charge(caller *Caller, charged *atomic.Bool) error {
+	if caller.RateLimit <= 0 || charged == nil || charged.Load() {
+		return nil
+	}
+	err := tk.rates.Take(caller.Name, caller.RateLimit)
+	charged.Store(err == nil)
+	return err
+}
+
+// CallAs calls a tool with the JSON encoding of in, and decodes its structured content,
+// or else its text, into an Out. A string gets the text as it is.
+//
+// An error result becomes an error with its text, which wraps [Result.Err].
+func CallAs[Out any](ctx context.Context, tk *Toolkit, name string, in any) (Out, error) {
+	var out Out
+	args, err := typeschema.Encode(in)
+	if err != nil {
+		return out, fmt.Errorf("tool %q: encoding the arguments: %w", name, err)
+	}
+	result, err := tk.Execute(ctx, name, args)
+	if err != nil {
+		return out, err
+	}
+	if result.IsError() {
+		return out, fmt.Errorf("tool %q: %w", name, &resultError{result})
+	}
+	if err := result.decode(&out); err != nil {
+		return *new(Out), fmt.Errorf("tool %q: its result is not a %T: %w", name, out, err)
+	}
+	return out, nil
 }

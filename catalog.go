@@ -32,6 +32,7 @@ type entry struct {
 	tk       *Toolkit
 	tool     *funcTool
 	info     ToolInfo
+	original *ToolInfo    // info before any transform or override; patterns match this
 	origin   names.Origin // the same in each snapshot
 	replaces names.Origin // of the configured tool that this one stands in for, if any
 
@@ -49,7 +50,7 @@ const (
 
 func (tk *Toolkit) newEntry(tool *funcTool, origin names.Origin, name string) *entry {
 	e := &entry{tk: tk, tool: tool, info: tool.info, origin: origin}
-	e.info.Name = name
+	e.info.Name, e.original = name, &e.info
 	e.hasRenamedArgs = sync.OnceValue(func() bool { return toolschema.Renames(e.info.InputSchema) })
 	return e
 }
@@ -66,7 +67,7 @@ func (e *entry) Execute(ctx context.Context, args json.RawMessage) (*Result, err
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, e.tk.reportRefusal(ctx, from, e.info, args, err)
 	}
 	if fromReplacement { // this call has been through the middleware
 		result, err := current.tool.Execute(ctx, args)
@@ -77,7 +78,7 @@ func (e *entry) Execute(ctx context.Context, args json.RawMessage) (*Result, err
 
 // allows reports whether a caller may use the tool. Every caller has the search tools.
 func (e *entry) allows(caller *Caller) bool {
-	return e.origin.Kind == kindSearch || caller.mayUse(&e.info)
+	return e.origin.Kind == kindSearch || caller.mayUse(e.original)
 }
 
 func asTools(entries []*entry) []Tool {
@@ -109,6 +110,7 @@ func (tk *Toolkit) newSnapshot(st *state) *snapshot {
 		s.byOrigin[e.origin] = e
 	}
 	s.addTools(tk)
+	s.reshape(tk)
 	s.addServers(tk)
 	return s
 }
@@ -148,6 +150,60 @@ func (s *snapshot) addTools(tk *Toolkit) {
 			}
 		}
 	}
+}
+
+// reshape puts in each entry's place what the transform makes of it. A tool that gets another
+// name does not take it from one that has it already.
+func (s *snapshot) reshape(tk *Toolkit) {
+	if tk.opts.Transform == nil {
+		return
+	}
+	var kept []*entry
+	clear(s.byName)
+	for _, e := range s.entries {
+		delete(s.byOrigin, e.origin)
+		if e := tk.reshaped(e); e != nil {
+			kept, s.byOrigin[e.origin] = append(kept, e), e
+			if e.info.Name == e.original.Name {
+				s.byName[e.info.Name] = e
+			}
+		}
+	}
+	for _, e := range kept {
+		for s.byName[e.info.Name] != nil && s.byName[e.info.Name] != e {
+			e.info.Name = names.Hashed(e.info.Name, e.original.Name)
+		}
+		s.byName[e.info.Name] = e
+	}
+	s.entries = kept
+}
+
+// reshaped returns the entry that takes the place of e, or nil. A tool that the transform
+// fails on is dropped, since the transform may be what makes it safe.
+func (tk *Toolkit) reshaped(e *entry) (reshaped *entry) {
+	defer func() {
+		if v := recover(); v != nil {
+			tk.log.Error("dropping a tool after a panic in Transform", "tool", e.info.Name, "panic", v)
+		}
+	}()
+	given := e.tool.named(e.info.Name)
+	transformed := tk.opts.Transform(given)
+	if transformed == nil {
+		return nil
+	}
+	tool := asFuncTool(transformed)
+	if tool == given {
+		return e
+	}
+	if err := tool.info.check(); err != nil {
+		tk.log.Error("dropping a tool that Transform has made invalid", "tool", e.info.Name, "error", err)
+		return nil
+	}
+	tool = tool.named(tool.info.Name)
+	tool.skills, tool.info.Source, tool.info.Server, tool.info.OriginalName = e.tool.skills, e.info.Source, e.info.Server, e.info.OriginalName
+	reshaped = tk.newEntry(tool, e.origin, tool.info.Name)
+	reshaped.original, reshaped.replaces = e.original, e.replaces
+	return reshaped
 }
 
 // assignNames names the tools of each source. Until then, a tool has the name that its source gives it.

@@ -109,7 +109,7 @@ func (tk *Toolkit) ServeStdio(ctx context.Context, cfg *MCPServeConfig) error {
 	}
 	g := tk.newGateway(cfg, nil)
 	defer g.Close()
-	unwatch := tk.watch(&watcher{changed: g.Changed, close: g.Close})
+	unwatch := tk.watch(&watcher{changed: g.Changed, drain: g.Server.AwaitPipe, close: g.Close})
 	defer unwatch()
 	g.Follow()
 	limit := cmp.Or(tk.mcpServeConfig(cfg).MaxRequestBytes, defaultMaxRequestBytes)
@@ -236,14 +236,15 @@ func (h *gatewayHost) InputSchema(ctx context.Context, tool string) json.RawMess
 }
 
 func (h *gatewayHost) CallTool(ctx context.Context, client *ask.Client, tool string, args json.RawMessage) (gateway.Result, error) {
+	from := record{call: Call{Caller: CallerFrom(ctx)}, client: *client, args: args}
 	e, x, err := h.find(ctx, tool)
-	if errors.Is(err, ErrToolNotFound) {
-		err = gateway.ErrUnknownTool
-	}
 	if err != nil {
+		err = h.tk.reportRefusal(ctx, &from, ToolInfo{Name: tool}, args, err)
+		if errors.Is(err, ErrToolNotFound) {
+			err = gateway.ErrUnknownTool
+		}
 		return gateway.Result{}, err
 	}
-	from := record{call: Call{Caller: CallerFrom(ctx)}, client: *client, args: args}
 	result, err := h.tk.run(ctx, &from, x, e, args)
 	if err != nil {
 		return gateway.Result{Source: string(e.info.Source)}, err
@@ -251,9 +252,6 @@ func (h *gatewayHost) CallTool(ctx context.Context, client *ask.Client, tool str
 	return gateway.Result{Fields: result.object(), Source: string(e.info.Source), Server: result.server, Err: result.err}, nil
 }
 
-func (h *gatewayHost) Charge(ctx context.Context) error {
-	if caller := CallerFrom(ctx); caller.RateLimit > 0 {
-		return h.tk.rates.Take(caller.Name, caller.RateLimit)
-	}
-	return nil
+func (h *gatewayHost) Track(ctx context.Context, client *ask.Client, method, target string, args json.RawMessage, send func() (rawjson.Object, error)) (rawjson.Object, error) {
+	return h.tk.track(ctx, client, method, target, args, send)
 }

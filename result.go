@@ -159,6 +159,28 @@ func (r *Result) object() rawjson.Object {
 	return r.fields
 }
 
+// decode reads the result into what out points to.
+func (r *Result) decode(out any) error {
+	switch out := out.(type) {
+	case *string:
+		*out = r.Text()
+		return nil
+	case **Result:
+		*out = r
+		return nil
+	}
+	if structured := r.Structured(); structured != nil {
+		return typeschema.Decode(structured, out)
+	}
+	return typeschema.Decode([]byte(r.Text()), out)
+}
+
+// A resultError is an error result as an error. Its text is the result's, which a middleware may have edited.
+type resultError struct{ result *Result }
+
+func (e *resultError) Error() string { return e.result.Text() }
+func (e *resultError) Unwrap() error { return e.result.err }
+
 // Content is one block of a result.
 type Content struct {
 	Type     string // "text", "image", "audio", "resource", "resource_link", or a server's own

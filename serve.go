@@ -90,7 +90,7 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 		IdleTimeout:       2 * time.Minute,
 	}
 	go s.serve(guard.Listener(draining, listener, stallTimeout))
-	unwatch := tk.watch(&watcher{close: func() { s.stopWithin(0) }})
+	unwatch := tk.watch(&watcher{drain: s.Shutdown, close: func() { s.stopWithin(0) }})
 	go func() {
 		defer unwatch()
 		select {
@@ -167,8 +167,8 @@ func (s *Server) Wait() error {
 // ServeOptions configures [Toolkit.Serve] and [Toolkit.Handler].
 type ServeOptions struct {
 	// MCP is served at /mcp, and A2A at / with its card. Each defaults to its section
-	// of the config, and is not mounted if there is none. The section's choice of tools
-	// follows [Toolkit.Reload].
+	// of the config, and is not mounted if there is none. With neither, MCP is served with
+	// its defaults. The section's choice of tools follows [Toolkit.Reload].
 	MCP *MCPServeConfig
 	A2A *A2AConfig
 
@@ -205,7 +205,7 @@ func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	tk.watch(&watcher{close: routes.close})
+	tk.watch(&watcher{drain: routes.drain, close: routes.close})
 	return routes.handler, nil
 }
 
@@ -232,23 +232,27 @@ func (tk *Toolkit) mayServe(opts ServeOptions) bool {
 
 // routes is what one server serves: MCP, A2A or both.
 type routes struct {
-	handler http.Handler
-	mounted bool             // in a host's own server
-	a2a     *a2aServer       // nil if not mounted
-	gateway *gateway.Gateway // nil if MCP is not mounted
-	mcp     *inbound.HTTP
-	unwatch func()
-	store   TaskStore // opened for the ledger, or nil
+	handler  http.Handler
+	mounted  bool             // in a host's own server
+	a2a      *a2aServer       // nil if not mounted
+	gateway  *gateway.Gateway // nil if MCP is not mounted
+	mcp      *inbound.HTTP
+	unwatch  func()
+	requests guard.Traffic // those of MCP in a host's server, whose Shutdown is not ours to call
+	store    TaskStore     // opened for the ledger, or nil
 }
 
 func (tk *Toolkit) newRoutes(ctx context.Context, opts ServeOptions) (s *routes, err error) {
 	config := tk.state.Load().config
 	mcp, a2a, ledger := cmp.Or(opts.MCP, config.MCPServer), cmp.Or(opts.A2A, config.A2A), cmp.Or(opts.Ledger, tk.opts.Ledger)
+	if mcp == nil && a2a == nil && !config.NoMCPServer {
+		mcp = &MCPServeConfig{}
+	}
 	switch {
-	case tk.closed():
+	case tk.closed() || tk.traffic.Stopped():
 		return nil, ErrClosed
 	case mcp == nil && a2a == nil:
-		return nil, errors.New(`there is nothing to serve: set ServeOptions.MCP (&toolmux.MCPServeConfig{} gives the defaults) or A2A, or add "mcpServer" or "a2a" to the config`)
+		return nil, errors.New(`there is nothing to serve: the config has "mcpServer": false and no "a2a" section`)
 	case opts.MaxRequestBytes < 0 || mcp != nil && (mcp.MaxRequestBytes < 0 || mcp.MaxIdleSessions < 0 || mcp.SessionTimeout < 0):
 		return nil, errors.New("a limit is negative")
 	case mcp != nil:
@@ -319,6 +323,10 @@ func checkStateKey(key string, ledger Ledger) error {
 func (s *routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case s.mcp != nil && (r.URL.Path == "/mcp" || r.URL.Path == "/mcp/" || s.mounted && s.isMountPoint(r)):
+		if s.mounted {
+			s.requests.Enter()
+			defer s.requests.Leave()
+		}
 		s.mcp.ServeHTTP(w, r)
 	case s.a2a != nil:
 		s.a2a.ServeHTTP(w, r)
@@ -332,15 +340,15 @@ func (s *routes) isMountPoint(r *http.Request) bool {
 	return path.Base(r.URL.Path) == "mcp" || s.a2a == nil && r.Pattern != "" && !strings.HasSuffix(r.Pattern, "/")
 }
 
-// drain ends the standing streams, and waits for A2A's tasks until ctx ends.
-func (s *routes) drain(ctx context.Context) error {
+// drain ends the standing streams, and waits for requests and A2A's tasks until ctx ends.
+func (s *routes) drain(ctx context.Context) (err error) {
 	if s.mcp != nil {
 		s.mcp.Drain()
 	}
 	if s.a2a != nil {
-		return s.a2a.shutdown(ctx)
+		err = s.a2a.shutdown(ctx)
 	}
-	return nil
+	return cmp.Or(err, s.requests.Drain(ctx))
 }
 
 func (s *routes) close() {

@@ -183,13 +183,22 @@ func TestServeWithAFilter(t *testing.T) {
 	}
 }
 
+func TestZeroServeOptionsServeMCP(t *testing.T) {
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool}})
+	server := check.Must(tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{}))(t)
+	check.Same(t, listMCP(t, dialMCP(t, server.URL(), mcptest.New, "", nil)), "[echo]")
+
+	tk = kittest.Open(t, toolmux.Options{Config: &toolmux.Config{NoMCPServer: true}})
+	_, err := tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{})
+	check.Holds(t, err, "nothing to serve")
+}
+
 func TestServeRefusesWhatIsUnsafeOrEmpty(t *testing.T) {
 	tk, defaults := kittest.Open(t, toolmux.Options{}), &toolmux.MCPServeConfig{}
 	for want, c := range map[string]struct {
 		addr string
 		opts toolmux.ServeOptions
 	}{
-		"nothing to serve":             {"127.0.0.1:0", toolmux.ServeOptions{}},
 		`anyone who can reach ":0"`:    {":0", toolmux.ServeOptions{MCP: defaults}},
 		`reach "0.0.0.0:0" could call`: {"0.0.0.0:0", toolmux.ServeOptions{MCP: defaults}},
 		"want an address such as":      {"8080", toolmux.ServeOptions{MCP: defaults}},

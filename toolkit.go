@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/toolmux/toolmux/internal/ask"
@@ -42,6 +43,17 @@ type Options struct {
 	WaitFor    WaitFor      // answers the requests of calls made from Go
 	Logger     *slog.Logger // nil logs nothing
 
+	// Transform sees each tool of any source, under its exposed name, whenever the list of
+	// tools is made. It returns the tool, another to take its place, such as one from [Wrap],
+	// or nil to drop it. Callers and rules still know the tool by its original names.
+	// The tool that it gets runs without the middleware. Transform must not call the toolkit.
+	Transform func(Tool) Tool
+
+	// OnEvent hears of every call, read, prompt, question, answer, refusal and reload, on
+	// every route. It may be called concurrently, and the call waits for it. It must not
+	// reload or close the toolkit.
+	OnEvent func(context.Context, Event)
+
 	// Ledger records which [Pending] calls have been resumed, and which answers MCP clients
 	// have used. Processes that resume each other's calls share one. The default is in memory.
 	Ledger Ledger
@@ -60,6 +72,7 @@ type Toolkit struct {
 	chain   CallFunc
 	search  []*entry // search_tools and call_tool
 	rates   guard.Rates
+	traffic guard.Traffic // the calls, reads and prompts in flight
 
 	callIDPrefix string
 	calls        atomic.Uint64
@@ -95,8 +108,9 @@ type state struct {
 
 // A watcher is something that serves a toolkit, and so follows it.
 type watcher struct {
-	changed func() // must not block; may be nil
-	close   func() // may be called twice
+	changed func()                      // must not block; may be nil
+	drain   func(context.Context) error // ends streams, and waits until requests are answered; may be nil
+	close   func()                      // may be called twice
 }
 
 // New loads the sources in opts.Config and returns their union with opts.Tools. It
@@ -139,6 +153,11 @@ func newToolkit(opts Options) *Toolkit {
 // Tools returns the tools in a stable order. Executing one goes through the
 // middleware, as [Toolkit.Execute] does.
 func (tk *Toolkit) Tools() []Tool { return asTools(tk.snapshot().entries) }
+
+// ToolsFor returns those of [Toolkit.Tools] that the context's [Caller] may use.
+func (tk *Toolkit) ToolsFor(ctx context.Context) []Tool {
+	return asTools(tk.snapshot().listed(&recordFrom(ctx).call.Caller, everything))
+}
 
 // Get returns the tool of that name, bound to the call path as those of [Toolkit.Tools]
 // are. It stays that tool, whatever has the name later, for as long as its source lists it.
@@ -186,6 +205,31 @@ func (tk *Toolkit) Register(tools ...Tool) error {
 	})
 }
 
+// Unregister removes tools that [Toolkit.Register] or [Options.Tools] added, all or none,
+// and tells connected clients. Their calls in flight go on. A tool that one of them had
+// replaced comes back.
+func (tk *Toolkit) Unregister(names ...string) error {
+	removed := setOf(names)
+	return tk.update(func(next *state) error {
+		if tk.closed() {
+			return ErrClosed
+		}
+		for _, name := range names {
+			if !tk.ownNames[name] {
+				return fmt.Errorf("%w: %q was not registered; Options.Transform can drop a configured tool", ErrToolNotFound, name)
+			}
+		}
+		maps.DeleteFunc(tk.ownNames, func(name string, _ bool) bool { return removed[name] })
+		next.own = slices.DeleteFunc(slices.Clone(next.own), func(tool *funcTool) bool {
+			if removed[tool.info.Name] && tool.release != nil {
+				tool.release()
+			}
+			return removed[tool.info.Name]
+		})
+		return nil
+	})
+}
+
 // Execute calls a tool. Missing or null arguments mean {}.
 //
 // It returns an error only where there is nothing for a model to read:
@@ -199,7 +243,7 @@ func (tk *Toolkit) execute(ctx context.Context, x *exposure, name string, args j
 	from := recordFrom(ctx)
 	e, err := tk.find(ctx, &from.call.Caller, x, name)
 	if err != nil {
-		return nil, err
+		return nil, tk.reportRefusal(ctx, from, ToolInfo{Name: name}, args, err)
 	}
 	return tk.run(ctx, from, x, e, args)
 }
@@ -211,7 +255,8 @@ func (tk *Toolkit) execute(ctx context.Context, x *exposure, name string, args j
 // An error says that the config itself is wrong, and then nothing has changed. A source
 // that can't be reached fails alone, as in [New], and holds up no other change.
 func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
-	mounts, err := tk.apply(ctx, configfile.Clone(cmp.Or(config, &Config{})))
+	config = configfile.Clone(cmp.Or(config, &Config{}))
+	mounts, err := tk.reload(ctx, func(*Config) (*Config, error) { return config, nil })
 	if err != nil || tk.opts.Load.Background {
 		return err
 	}
@@ -221,10 +266,64 @@ func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
 	return nil
 }
 
-// apply puts a config in force, and returns its sources, which may still be loading.
-func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) {
+// AddServer adds one MCP server to the toolkit's config, and changes nothing else. As with
+// [Toolkit.Reload], a server that can't be reached is no error: see [Toolkit.MCPStatus].
+// A name that is taken is one. The next Reload replaces the whole config, this server too.
+func (tk *Toolkit) AddServer(ctx context.Context, name string, server ServerConfig) error {
+	mounts, err := tk.reloadServers(ctx, func(servers map[string]ServerConfig) error {
+		if _, taken := servers[name]; taken {
+			return fmt.Errorf("there is a server %q already; remove it first", name)
+		}
+		servers[name] = configfile.Clone(server)
+		return nil
+	})
+	for _, m := range mounts {
+		if m.kind == kindMCP && m.name == name && !tk.opts.Load.Background {
+			m.awaitLoad(ctx)
+		}
+	}
+	return err
+}
+
+// RemoveServer removes one MCP server from the toolkit's config. Its tools go at once, and
+// it stops when its calls have finished.
+func (tk *Toolkit) RemoveServer(ctx context.Context, name string) error {
+	_, err := tk.reloadServers(ctx, func(servers map[string]ServerConfig) error {
+		if _, ok := servers[name]; !ok {
+			return fmt.Errorf("there is no server %q", name)
+		}
+		delete(servers, name)
+		return nil
+	})
+	return err
+}
+
+func (tk *Toolkit) reloadServers(ctx context.Context, edit func(map[string]ServerConfig) error) ([]*mount, error) {
+	return tk.reload(ctx, func(current *Config) (*Config, error) {
+		next := *current
+		next.MCPServers = map[string]ServerConfig{}
+		maps.Copy(next.MCPServers, current.MCPServers)
+		return &next, edit(next.MCPServers)
+	})
+}
+
+// reload applies the config that next makes of the current one, and reports that.
+func (tk *Toolkit) reload(ctx context.Context, next func(current *Config) (*Config, error)) (mounts []*mount, err error) {
 	tk.reloading.Lock()
 	defer tk.reloading.Unlock()
+	before, e := tk.state.Load(), Event{Method: "reload", Time: time.Now()}
+	config, err := next(before.config)
+	if err == nil {
+		mounts, err = tk.apply(ctx, config)
+	}
+	if before.configured && !tk.closed() {
+		tk.finish(ctx, &e, err)
+	}
+	return mounts, err
+}
+
+// apply puts a config in force, and returns its sources, which may still be loading.
+func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) {
 	if tk.closed() {
 		return nil, ErrClosed
 	}
@@ -247,8 +346,26 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 	return mounts, nil
 }
 
+// Shutdown stops the toolkit gently. On every route it refuses new calls with [ErrClosed],
+// ends the standing streams, and waits until the calls and A2A tasks in flight have been
+// answered. Those may still call other tools. Then it closes the toolkit. If ctx ends first,
+// it closes the toolkit at once and returns the context's error.
+//
+// Where a [Toolkit.Handler] is mounted in your own server, call Shutdown before that
+// server's, which would otherwise wait for the standing streams.
+func (tk *Toolkit) Shutdown(ctx context.Context) error {
+	tk.traffic.Stop()
+	var draining errgroup.Group
+	for _, w := range tk.watching() {
+		if w.drain != nil {
+			draining.Go(func() error { return w.drain(ctx) })
+		}
+	}
+	return cmp.Or(draining.Wait(), tk.traffic.Drain(ctx), tk.Close())
+}
+
 // Close stops the toolkit's MCP servers and whatever serves the toolkit. It does
-// not wait for calls in flight; [Server.Shutdown] does.
+// not wait for calls in flight; [Toolkit.Shutdown] does.
 func (tk *Toolkit) Close() error {
 	tk.close(upstream.Gently)
 	return nil

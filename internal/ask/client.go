@@ -38,6 +38,7 @@ type Client struct {
 	Meta     json.RawMessage             // the _meta of its request, or nil
 	Progress func(params rawjson.Object) // nil if it wants none
 	MCP      MCPClient                   // nil unless it is an MCP client
+	Observer Observer                    // may be nil
 
 	// Journal is that of the outermost call, and Scope is this call's place in it: "" for
 	// the outermost, and a key of the journal for a nested one.
@@ -49,6 +50,8 @@ type Client struct {
 type MCPClient interface {
 	// Session returns a value that is the same for the requests of one session, and for no others.
 	Session() any
+	// ClientName returns the name that the client gives itself, or "".
+	ClientName() string
 	Capabilities() json.RawMessage
 	// LogLevel returns the lowest level of message that the client wants, or "" for none.
 	LogLevel() string
@@ -59,6 +62,14 @@ type MCPClient interface {
 
 // Waiter returns the function that answers while the call waits, or nil.
 func (c *Client) Waiter() WaitFunc {
+	wait := c.waiter()
+	if wait == nil || c.Observer == nil {
+		return wait
+	}
+	return observed(wait, c.Observer)
+}
+
+func (c *Client) waiter() WaitFunc {
 	if c.Wait != nil || c.Remote {
 		return c.Wait
 	}
@@ -68,7 +79,7 @@ func (c *Client) Waiter() WaitFunc {
 // Kind returns how the client can be asked.
 func (c *Client) Kind() Kind {
 	switch {
-	case c.Waiter() != nil:
+	case c.waiter() != nil:
 		return Waits
 	case c.ComesBack:
 		return ComesBack
@@ -81,6 +92,9 @@ func (c *Client) Ask(ctx context.Context, r Request) (Answer, error) {
 	params := r.Params()
 	key := c.Journal.Key(append([]byte(c.Scope), params...))
 	reply := c.Journal.Lookup(key)
+	if reply != nil && c.Observer != nil && c.Journal.answered.Get(key) != nil {
+		c.Observer.Answered(wire.Elicit, params, reply, nil)
+	}
 	if reply == nil && c.Kind() != Waits {
 		return Answer{}, c.Pause(Elicitation(key, r), "", nil)
 	}
@@ -98,6 +112,7 @@ func (c *Client) Ask(ctx context.Context, r Request) (Answer, error) {
 // an MCP server or an agent, origin names the step that made them, and state is what
 // that step gets back from [Journal.Responses].
 func (c *Client) Pause(requests rawjson.Object, origin string, state json.RawMessage) *Pause {
+	c.observeRequests(requests)
 	return &Pause{
 		state:   State{Version: version, ID: rand.Text(), Requests: requests, Origin: origin, OriginState: state},
 		journal: c.Journal, unheard: c.Kind() == Nobody,

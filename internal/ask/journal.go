@@ -21,7 +21,8 @@ type Journal struct {
 	CallID  string      // stays the same on each run
 	Charged atomic.Bool // the call has been counted against its caller's rate limit
 
-	resumed bool
+	resumed  bool
+	answered rawjson.Object // the answers to our own questions that this run has come back with
 
 	mu       sync.Mutex
 	entries  map[string]json.RawMessage

@@ -122,7 +122,7 @@ func (s *State) Resume() *Journal {
 	}
 	for _, m := range s.Requests {
 		if response := s.Responses.Get(m.Name); response != nil {
-			j.entries[m.Name] = response
+			j.entries[m.Name], j.answered = response, j.answered.With(m.Name, response)
 		}
 	}
 	return j

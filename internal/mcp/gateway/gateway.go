@@ -37,8 +37,8 @@ type Host interface {
 	InputSchema(ctx context.Context, tool string) json.RawMessage
 	// CallTool runs a tool on well-formed JSON. Its error is [ErrUnknownTool], or ends the request.
 	CallTool(ctx context.Context, client *ask.Client, tool string, args json.RawMessage) (Result, error)
-	// Charge counts a request that is no tool call against the caller's rate limit.
-	Charge(ctx context.Context) error
+	// Track calls send, which reads a resource or gets a prompt for the client, unless it refuses the request.
+	Track(ctx context.Context, client *ask.Client, method, target string, args json.RawMessage, send func() (rawjson.Object, error)) (rawjson.Object, error)
 }
 
 // ErrUnknownTool says that the caller has no tool of that name.
@@ -111,8 +111,8 @@ var methods = map[string]method{
 	"resources/list":           list("resources", func(v *view, _ bool) json.RawMessage { return v.resources().Resources() }),
 	"resources/templates/list": list("resourceTemplates", func(v *view, _ bool) json.RawMessage { return v.resources().Templates() }),
 	"tools/call":               interactive((*Gateway).callTool),
-	"prompts/get":              interactive(charged((*Gateway).getPrompt)),
-	"resources/read":           interactive(charged((*Gateway).readResource)),
+	"prompts/get":              interactive(tracked("name", (*Gateway).getPrompt)),
+	"resources/read":           interactive(tracked("uri", (*Gateway).readResource)),
 	"completion/complete":      interactive((*Gateway).complete),
 }
 
@@ -134,15 +134,12 @@ func list(field string, encode func(v *view, newEra bool) json.RawMessage) metho
 	}
 }
 
-// charged counts a request against its caller's rate limit, as the call path does a tool's.
-func charged(run method) method {
+// tracked lets the host limit and record a request, as its call path does a tool's. The
+// param of that name says what the request is about.
+func tracked(param string, run method) method {
 	return func(g *Gateway, ctx context.Context, r *request) (rawjson.Object, error) {
-		if !r.client.Journal.Charged.Swap(true) {
-			if err := g.host.Charge(ctx); err != nil {
-				return nil, err
-			}
-		}
-		return run(g, ctx, r)
+		send := func() (rawjson.Object, error) { return run(g, ctx, r) }
+		return g.host.Track(ctx, &r.client, r.Method, r.Params.Text(param), r.Params.Get("arguments"), send)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -56,6 +57,7 @@ type Server struct {
 	send       mcp.MethodHandler // the SDK's way to send any message to a session
 	requests   sync.Map          // the contexts of the HTTP requests inside the SDK, by ticket
 	validTexts validTexts
+	pipe       atomic.Pointer[pipe] // the one that ServePipe serves, or nil
 
 	life  context.Context // ends at Close
 	close context.CancelFunc
@@ -157,6 +159,16 @@ func (r *Request) Session() any {
 		return r.session
 	}
 	return r
+}
+
+// ClientName returns the name that the client gives itself, or "".
+func (r *Request) ClientName() string {
+	if r.NewEra || r.session == nil {
+		return r.meta.Object(mcp.MetaKeyClientInfo).Text("name")
+	}
+	r.session.mu.Lock()
+	defer r.session.mu.Unlock()
+	return r.session.clientName
 }
 
 // Meta returns the request's _meta less what speaks only of this hop, or nil.

@@ -24,6 +24,7 @@ type session struct {
 
 	mu           sync.Mutex
 	version      string // "" before the handshake
+	clientName   string
 	capabilities json.RawMessage
 	logLevel     string
 	stream       context.Context // of the latest request for the standing stream, or nil
@@ -52,6 +53,9 @@ func (s *Server) begin(ctx context.Context, ss *mcp.ServerSession, version strin
 	sess.standing.Store(&sdkPeer{s.life, s, ss})
 	sess.mu.Lock()
 	sess.version = version
+	if info := ss.InitializeParams().ClientInfo; info != nil {
+		sess.clientName = info.Name
+	}
 	if c := ss.InitializeParams().Capabilities; c != nil {
 		var o rawjson.Object
 		data, _ := json.Marshal(c)

@@ -45,6 +45,7 @@ func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, max
 	p := &pipe{server: s, session: newSession(), out: out, eof: make(chan struct{}), work: make(chan *pipeCall), values: context.WithoutCancel(ctx)}
 	p.ctx, p.fail = context.WithCancelCause(ctx)
 	defer p.fail(nil)
+	s.pipe.Store(p)
 	defer context.AfterFunc(s.life, func() { p.fail(io.EOF) })()
 	var fromLane *io.PipeReader
 	fromLane, p.toSDK = io.Pipe()
@@ -80,10 +81,28 @@ func (p *pipe) read(in io.Reader, maxLine int) error {
 	}
 	err := wire.ReadLines(contextReader{p.ctx, in}, maxLine, receive, tooLong)
 	close(p.eof)
-	for end := time.Now().Add(stdioDrain); (p.session.busy() || p.running.Load() > 0) && p.ctx.Err() == nil && time.Now().Before(end); {
+	ctx, cancel := context.WithTimeout(context.Background(), stdioDrain)
+	defer cancel()
+	_ = p.awaitIdle(ctx)
+	return err
+}
+
+// AwaitPipe waits until [Server.ServePipe] has answered the requests in flight, or ctx ends.
+func (s *Server) AwaitPipe(ctx context.Context) error {
+	if p := s.pipe.Load(); p != nil {
+		return p.awaitIdle(ctx)
+	}
+	return nil
+}
+
+func (p *pipe) awaitIdle(ctx context.Context) error {
+	for (p.session.busy() || p.running.Load() > 0) && p.ctx.Err() == nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		time.Sleep(5 * time.Millisecond)
 	}
-	return err
+	return nil
 }
 
 // A contextReader starts no read once its context has ended.
