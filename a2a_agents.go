@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/a2a/protocol"
 	"github.com/toolmux/toolmux/internal/a2a/remote"
 )
 
@@ -33,6 +34,7 @@ type AgentSource struct{ tk *Toolkit }
 // AgentTools reads the agents' cards. Each skill becomes a tool agent_skill, with
 // the one argument task. The context bounds the first reading alone. An agent that
 // fails is no error: it has a status, and is tried again until the source is closed.
+// For agents of A2A 0.3, use [New] with [Config.Agents] and [Options.A2ACompat].
 func AgentTools(ctx context.Context, agents map[string]AgentConfig) (*AgentSource, error) {
 	tk, err := New(ctx, Options{Config: &Config{Agents: agents}})
 	if err != nil {
@@ -80,7 +82,7 @@ func (tk *Toolkit) openAgent(name string, config AgentConfig) source {
 	if config.Disabled {
 		return &fixedSource{state: ServerStatus{State: StateDisabled}}
 	}
-	agent, err := remote.New(name, remote.Config(config))
+	agent, err := remote.New(name, remote.Config(config), protocol.Spoken(tk.opts.A2ACompat))
 	if err != nil {
 		tk.log.Warn("a source of tools failed", "error", err)
 		return &fixedSource{state: ServerStatus{State: StateFailed, Err: err}}

@@ -350,7 +350,7 @@ func TestAgentsFailAlone(t *testing.T) {
 		"failed interface: the URL":      {Card: a2aServeCard(t, a2aCardFor("/", ""))},
 		"failed not an agent card":       {Card: a2aServeCard(t, "<html>")},
 		"failed no supportedInterfaces":  {Card: a2aServeCard(t, "{}")},
-		"failed 0.3.0, and toolmux 1.0":  {Card: a2aServeCard(t, `{"protocolVersion":"0.3.0","url":"https://example.com"}`)},
+		"failed 0.3.0 toolmux A2ACompat": {Card: a2aServeCard(t, `{"protocolVersion":"0.3.0","url":"https://example.com"}`)},
 		"failed speaks 0.3 over JSONRPC": {Card: a2aServeCard(t, strings.Replace(a2aCardFor(p.URL, ""), "1.0", "0.3", 1))},
 	}
 	tk := a2aToolkit(t, nil, agents)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -13,11 +14,11 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux/internal/a2a/parts"
+	"github.com/toolmux/toolmux/internal/a2a/protocol"
 	"github.com/toolmux/toolmux/internal/a2a/server"
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx"
-	"github.com/toolmux/toolmux/internal/task"
 )
 
 // A2AConfig configures the A2A agent that a toolkit serves.
@@ -59,6 +60,10 @@ type A2AConfig struct {
 	// replica that has stored that. It may be called concurrently.
 	OnTask func(TaskEvent) `json:"-"`
 }
+
+// An A2AVersion is an earlier version of A2A, for [Options.A2ACompat]. The package
+// a2acompat has the only one, 0.3.
+type A2AVersion interface{ protocol.Version }
 
 // A TaskEvent describes the outcome of a task.
 type TaskEvent struct {
@@ -103,6 +108,7 @@ func BuildAgentCard(url string, skills []Skill, config *A2AConfig) *a2a.AgentCar
 const (
 	defaultLease      = 10 * time.Second
 	defaultMaxRunning = 1000
+	openTimeout       = time.Minute // for the store, which may have tables to upgrade
 )
 
 // An a2aServer is a served agent, whose tasks a [Client] does.
@@ -130,7 +136,7 @@ func (s *a2aServer) start(tk *Toolkit) (err error) {
 	if err := cmp.Or(c.check(), s.setClient(tk)); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), task.StoreTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), openTimeout)
 	defer cancel()
 	s.store = c.TaskStore
 	if s.store == nil {
@@ -140,7 +146,8 @@ func (s *a2aServer) start(tk *Toolkit) (err error) {
 		}
 	}
 	s.Server, err = server.New(ctx, s, runnerStore{s.store}, server.Options{
-		Lease: cmp.Or(c.Lease, defaultLease), MaxRunning: cmp.Or(c.MaxRunning, defaultMaxRunning),
+		Versions: protocol.Spoken(tk.opts.A2ACompat),
+		Lease:    cmp.Or(c.Lease, defaultLease), MaxRunning: cmp.Or(c.MaxRunning, defaultMaxRunning),
 		DirectReply: c.DirectReply, OnTask: s.report, Log: tk.log,
 	})
 	if err != nil {
@@ -201,6 +208,21 @@ func (s *a2aServer) closeStore() error {
 		return nil
 	}
 	return s.store.Close()
+}
+
+// servePublic answers a request that lacks credentials if it asks for the agent's card, from
+// which a client learns how to sign in. It reports whether it did.
+func (s *routes) servePublic(w http.ResponseWriter, r *http.Request, section *sectionAuth) bool {
+	if s.a2a == nil || r.Header.Get("Authorization") != "" {
+		return false
+	}
+	issuer := ""
+	if section != nil {
+		if auth := section.tk.state.Load().config.Auth; auth != nil && auth.OIDC != nil {
+			issuer = auth.OIDC.Issuer
+		}
+	}
+	return s.a2a.ServePublicCard(w, r, issuer)
 }
 
 // Caller implements [server.Agent].

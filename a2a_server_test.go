@@ -24,6 +24,7 @@ import (
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/a2atest"
 	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
@@ -93,6 +94,28 @@ func TestA2ACard(t *testing.T) {
 	check.Equal(t, fmt.Sprint(header.Get("Cache-Control"), " ", status), "private, max-age=60 304")
 }
 
+func TestA2APublicCard(t *testing.T) {
+	t.Parallel()
+	tk := kittest.Open(t, toolmux.Options{Skills: a2aSkills(t, "plan"), Config: &toolmux.Config{Auth: &toolmux.AuthConfig{
+		Callers: map[string]toolmux.CallerConfig{"ann": {Token: "hunter2", Tools: []string{"*"}}},
+		OIDC:    &toolmux.OIDCConfig{Issuer: "https://issuer.test", Audience: "agent", Tools: []string{}},
+	}}})
+	config := &toolmux.A2AConfig{Client: &toolmux.Client{Model: a2atest.Model}}
+	url := check.Must(tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{A2A: config}))(t).URL()
+	card, skills := a2aCard(t, url)
+	check.Equal(t, fmt.Sprintf("%q %v %v", skills, card.SecuritySchemes, card.Capabilities.ExtendedAgentCard),
+		`"" map[bearer:{  Bearer} oidc:{ https://issuer.test/.well-known/openid-configuration}] true`)
+
+	status, _, _ := a2aHTTP(t, "POST", url, a2aRPC("GetExtendedAgentCard", `{}`))
+	check.Equal(t, status, http.StatusUnauthorized)
+	status, _, _ = a2aHTTP(t, "POST", url+a2aCardPath, a2aRPC("GetExtendedAgentCard", `{}`))
+	check.Equal(t, status, http.StatusMethodNotAllowed)
+	status, _, _ = a2aHTTP(t, "GET", url+a2aCardPath, "", "Host", "evil.example")
+	check.Equal(t, status, http.StatusForbidden)
+	extended := check.Must(a2atest.Connect(t, url).GetExtendedAgentCard(a2atest.As(t.Context(), "hunter2"), &a2a.GetExtendedAgentCardRequest{}))(t)
+	check.Equal(t, extended.Skills[0].ID+" "+extended.SupportedInterfaces[0].URL, "plan "+url+"/")
+}
+
 func TestA2ACardURL(t *testing.T) {
 	t.Parallel()
 	tk, _ := toolmux.New(t.Context(), toolmux.Options{})
@@ -157,6 +180,9 @@ func TestA2ARefusals(t *testing.T) {
 		{"GET /", "", "405", nil},
 		{"POST /other", send, "404", nil},
 		{"POST /", "{", "200 -32700", nil},
+		{"POST /", "[]", "200 -32600", nil},
+		{"POST /", `{"jsonrpc":"2.0","id":{},"method":"GetTask"}`, `200 -32600 "id":null`, nil},
+		{"POST /", a2aRPC("GetTask", `{"id":1}`), "200 -32602 INVALID_PARAMS", nil},
 		{"POST /", a2aRPC("Other", `{}`), "200 -32601", nil},
 		{"POST /", a2aRPC("SendMessage", `null`), "200 -32602 messageId", nil},
 		{"POST /", strings.Replace(send, "ROLE_USER", "ROLE_AGENT", 1), "200 -32602 role", nil},
@@ -685,16 +711,30 @@ func TestA2AShutdown(t *testing.T) {
 	a.Send(ctx, a2atest.Say("Ada", waiting), `completed|Name accept{"answer":"Ada"}`)
 }
 
+// BenchmarkA2ASend times a task whose text goes to a tool, and comes back as the answer. A bare
+// HTTP client leaves only the server's work. An agent's tool adds our own client's.
 func BenchmarkA2ASend(b *testing.B) {
 	for _, size := range []int{10, 100_000, 4_000_000} {
+		text := "echo " + strings.Repeat("x", size)
 		for _, store := range []string{"memory", "file:" + b.TempDir()} {
-			b.Run(fmt.Sprint(store[:4], size), func(b *testing.B) {
-				a, text := a2atest.Serve(b, toolmux.A2AConfig{Store: store}, toolmux.Options{}), "echo "+strings.Repeat("x", size)
+			b.Run(fmt.Sprintf("server/%.4s/%d", store, size), func(b *testing.B) {
+				url := a2atest.Serve(b, toolmux.A2AConfig{Store: store}, toolmux.Options{}).Server.URL() + "?A2A-Version=1.0"
+				body := a2aSendRPC(`"parts":[{"text":"` + text + `"}]`)
+				defer http.DefaultClient.CloseIdleConnections()
 				for b.Loop() {
-					a.Send(b.Context(), a2atest.Say(text), "completed")
+					resp := check.Must(http.Post(url, "application/json", strings.NewReader(body)))(b)
+					check.Equal(b, check.Must(io.Copy(io.Discard, resp.Body))(b) > int64(size), true)
+					resp.Body.Close()
 				}
 			})
 		}
+		b.Run(fmt.Sprint("tool/", size), func(b *testing.B) {
+			url := a2atest.Serve(b, toolmux.A2AConfig{}, toolmux.Options{}).Server.URL()
+			tk, args := a2aToolkit(b, nil, map[string]toolmux.AgentConfig{"a": {Card: url}}), []byte(`{"task":"`+text+`"}`)
+			for b.Loop() {
+				check.Equal(b, check.Must(tk.Execute(b.Context(), "a_ask", args))(b).IsError(), false)
+			}
+		})
 	}
 }
 

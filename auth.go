@@ -156,7 +156,9 @@ func (tk *Toolkit) authenticate(auth Auth, next http.Handler) (http.Handler, err
 		caller, err := auth(r)
 		if err != nil {
 			tk.emit(r.Context(), &Event{Method: "auth", Outcome: OutcomeDenied, Err: err, Client: r.RemoteAddr, Target: r.URL.Path})
-			bearer.Refuse(w, err)
+			if served, ok := next.(*routes); !ok || !served.servePublic(w, r, section) {
+				bearer.Refuse(w, err)
+			}
 			return
 		}
 		if err := caller.check(); err != nil {

@@ -58,6 +58,10 @@ type Options struct {
 	// have used. Processes that resume each other's calls share one. The default is in memory.
 	Ledger Ledger
 
+	// A2ACompat adds an earlier version of A2A, for the served agent and for Config.Agents.
+	// Set it to a2acompat.V03.
+	A2ACompat A2AVersion
+
 	// Load says how to load Config.MCPServers. Its WaitFor and Logger default to those above.
 	Load LoadOptions
 }

@@ -54,7 +54,7 @@ func (r *Runner[V]) keepLease(life context.Context) {
 		now := time.Now()
 		ctx, cancel := context.WithTimeout(life, r.opts.Lease/2) // leaves time for the next renewal
 		abandoned, err := r.renew(ctx)
-		r.failAll(ctx, abandoned, "")
+		stuck := r.failAll(ctx, abandoned, "")
 		cancel()
 		if err != nil && !failing && life.Err() == nil {
 			r.opts.Log.Error("the lease on running tasks can't be renewed", "error", err)
@@ -62,7 +62,12 @@ func (r *Runner[V]) keepLease(life context.Context) {
 		failing = err != nil
 		if !failing {
 			renewed = now
-		} else if time.Since(renewed) > r.opts.Lease { // the others may have failed these tasks by now
+		}
+		cutOff := failing && time.Since(renewed) > r.opts.Lease
+		r.mu.Lock()
+		r.cutOff, r.stuck = cutOff, stuck
+		r.mu.Unlock()
+		if cutOff { // the others may have failed these tasks by now
 			for _, key := range r.running() {
 				r.release(key, nil)
 			}
@@ -70,11 +75,19 @@ func (r *Runner[V]) keepLease(life context.Context) {
 	}
 }
 
-// failAll fails the tasks that are still at these revisions. None is run again: its tools may have acted.
-func (r *Runner[V]) failAll(ctx context.Context, keys []runKey, reason string) {
+// cannotSettle reports whether a task can't be expected to change, since the store takes no writes.
+func (r *Runner[V]) cannotSettle(key runKey) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.cutOff || slices.Contains(r.stuck, key)
+}
+
+// failAll fails the tasks that are still at these revisions, and returns those whose failure
+// the store did not take. None is run again: its tools may have acted.
+func (r *Runner[V]) failAll(ctx context.Context, keys []runKey, reason string) (stuck []runKey) {
 	for _, key := range keys {
 		if ctx.Err() != nil {
-			return
+			break
 		}
 		stored, err := r.store.LoadTask(ctx, key.id)
 		if err == nil && stored != nil && stored.Revision == key.revision {
@@ -84,8 +97,13 @@ func (r *Runner[V]) failAll(ctx context.Context, keys []runKey, reason string) {
 			}
 			err = r.Settle(ctx, r.opts.Fail(stored, cmp.Or(reason, cause)))
 		}
-		if err != nil && !errors.Is(err, ErrChanged) && ctx.Err() == nil {
+		if err == nil || errors.Is(err, ErrChanged) {
+			continue
+		}
+		stuck = append(stuck, key)
+		if ctx.Err() == nil && !r.cannotSettle(key) {
 			r.opts.Log.Error("a task can't be marked as failed", "task", key.id, "error", err)
 		}
 	}
+	return stuck
 }

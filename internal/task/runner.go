@@ -29,6 +29,8 @@ type Runner[V any] struct {
 	closed  bool
 	working int // goroutines, which may outlast their runs
 	runs    map[runKey]*run[V]
+	cutOff  bool     // the lease has run out
+	stuck   []runKey // the abandoned tasks that could not be marked as failed at the last attempt
 }
 
 // RunnerOptions configures a [Runner]. Every field must be set.
@@ -56,9 +58,9 @@ type Work[V any] func(ctx context.Context, progress func(V)) Change[V]
 type Step[V any] struct {
 	View V
 
-	revision int64
-	moved    chan struct{} // closed when next is set or the run is lost; nil outside a run
-	next     *Step[V]
+	key   runKey
+	moved chan struct{} // closed when next is set or the run is lost; nil outside a run
+	next  *Step[V]
 }
 
 // A runKey names a run by the write that started it.
@@ -73,8 +75,8 @@ type run[V any] struct {
 	last   *Step[V]
 }
 
-// StoreTimeout bounds each write to a store.
-const StoreTimeout = 30 * time.Second
+// StoreTimeout bounds each read and write of a store, so that one that hangs holds nobody for long.
+const StoreTimeout = 10 * time.Second
 
 const (
 	pollInterval = 250 * time.Millisecond // between looks at a task that is not running here
@@ -87,7 +89,10 @@ type Refusal string
 
 func (r Refusal) Error() string { return string(r) }
 
-const errShuttingDown = Refusal("the server is shutting down")
+const (
+	errShuttingDown = Refusal("the server is shutting down")
+	errStoreStuck   = Refusal("the server can't write to its task store; read the task again later")
+)
 
 // NewRunner takes a lease, and fails the tasks of runners whose leases have run out.
 func NewRunner[V any](ctx context.Context, store Store, opts RunnerOptions[V]) (*Runner[V], error) {
@@ -113,7 +118,7 @@ func (r *Runner[V]) Start(ctx context.Context, working Change[V], work Work[V]) 
 	key := runKey{working.Task.ID, working.Task.Revision + 1}
 	ctx = context.WithoutCancel(ctx)
 	runCtx, stop := context.WithCancel(ctx)
-	first := &Step[V]{View: working.View, revision: key.revision, moved: make(chan struct{})}
+	first := &Step[V]{View: working.View, key: key, moved: make(chan struct{})}
 	run := &run[V]{stop: stop, last: first}
 	if err := r.add(key, run); err != nil {
 		stop()
@@ -177,7 +182,7 @@ func (r *Runner[V]) progress(key runKey, view V) {
 	defer r.mu.Unlock()
 	if run := r.runs[key]; run != nil {
 		last := run.last
-		run.last = &Step[V]{View: view, revision: key.revision, moved: make(chan struct{})}
+		run.last = &Step[V]{View: view, key: key, moved: make(chan struct{})}
 		last.next = run.last
 		close(last.moved)
 	}
@@ -203,11 +208,11 @@ func (r *Runner[V]) Watch(t *Stored, view V) *Step[V] {
 	if run := r.runs[runKey{t.ID, t.Revision}]; run != nil && t.Runner == r.id {
 		return run.last
 	}
-	return &Step[V]{View: view, revision: t.Revision}
+	return &Step[V]{View: view, key: runKey{t.ID, t.Revision}}
 }
 
 // Next waits for the step after this one: from its run, if that is in this process, and
-// otherwise by calling reload now and then.
+// otherwise by calling reload now and then. It gives up on a store that takes no writes.
 func (r *Runner[V]) Next(ctx context.Context, step *Step[V], reload func() (*Step[V], error)) (*Step[V], error) {
 	if step.moved != nil {
 		select {
@@ -221,8 +226,11 @@ func (r *Runner[V]) Next(ctx context.Context, step *Step[V], reload func() (*Ste
 	}
 	for {
 		latest, err := reload()
-		if err != nil || latest.revision != step.revision {
+		if err != nil || latest.key != step.key {
 			return latest, err
+		}
+		if r.cannotSettle(step.key) {
+			return nil, errStoreStuck
 		}
 		select {
 		case <-time.After(pollInterval):
@@ -237,7 +245,11 @@ func (r *Runner[V]) Next(ctx context.Context, step *Step[V], reload func() (*Ste
 func (r *Runner[V]) save(ctx context.Context, c Change[V]) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, StoreTimeout)
 	defer cancel()
-	c.Task.Data, err = json.Marshal(c.Data)
+	if m, ok := c.Data.(json.Marshaler); ok { // json.Marshal would scan and copy what it returns
+		c.Task.Data, err = m.MarshalJSON()
+	} else {
+		c.Task.Data, err = json.Marshal(c.Data)
+	}
 	if err != nil {
 		return err
 	}
@@ -250,7 +262,7 @@ func (r *Runner[V]) Settle(ctx context.Context, c Change[V]) error {
 	if err := r.save(ctx, c); err != nil {
 		return err
 	}
-	defer r.release(runKey{c.Task.ID, c.Task.Revision}, &Step[V]{View: c.View, revision: c.Task.Revision + 1})
+	defer r.release(runKey{c.Task.ID, c.Task.Revision}, &Step[V]{View: c.View, key: runKey{c.Task.ID, c.Task.Revision + 1}})
 	if c.Saved != nil {
 		c.Saved()
 	}

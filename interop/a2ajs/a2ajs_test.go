@@ -1,4 +1,4 @@
-// Package a2ajs tests toolmux against the official JavaScript A2A SDK, in both directions.
+// Package a2ajs tests toolmux against the official JavaScript SDKs for A2A 1.0 and 0.3, in both directions.
 package a2ajs
 
 import (
@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -16,11 +17,9 @@ import (
 	"github.com/toolmux/toolmux/interop/internal/support"
 )
 
-func TestTheirClient(t *testing.T) {
-	config, _ := agenttest.Config(t)
-	config["a2a"] = map[string]any{"store": "file:./tasks"}
-	out, err := exec.Command(support.Node(t), "client.js", support.Gateway(t, support.Config(t, config))).CombinedOutput()
-	const want = `send COMPLETED|sent
+func TestTheirClients(t *testing.T) {
+	for script, want := range map[string]string{
+		"client.js": `send COMPLETED|sent
 get COMPLETED|sent
 stream task WORKING
 stream statusUpdate WORKING|Calling echo
@@ -32,17 +31,36 @@ cancel CANCELED
 subscribe CANCELED
 list 2 of 3
 unknown task not found
-0.3 this agent speaks A2A 1.0, and the request is for 0.3
-`
-	if err != nil || string(out) != want {
-		t.Errorf("%v\n%s\nwant:\n%s", err, out, want)
+0.3 COMPLETED|legacy
+`,
+		"client03.js": `send completed|sent
+get completed|sent
+stream task working
+stream status-update working|Calling echo
+stream artifact-update artifact|streamed
+stream status-update completed (final)
+ask input-required|Name?
+answer true completed|accept Ada
+cancel canceled
+subscribe canceled (final)
+unknown TaskNotFoundError
+`,
+	} {
+		t.Run(script, func(t *testing.T) {
+			config, _ := agenttest.Config(t)
+			config["a2a"] = map[string]any{"store": "file:./tasks"}
+			out, err := exec.Command(support.Node(t), script, support.Gateway(t, support.Config(t, config))).CombinedOutput()
+			if err != nil || string(out) != want {
+				t.Errorf("%v\n%s\nwant:\n%s", err, out, want)
+			}
+		})
 	}
 }
 
 func TestTheirServerThroughMCP(t *testing.T) {
-	for _, mode := range []string{"stream", "poll"} {
-		t.Run(mode, func(t *testing.T) {
-			agent := support.Start(t, exec.Command(support.Node(t), "server.js", mode))
+	for _, args := range []string{"server.js stream", "server.js poll", "server03.js stream", "server03.js poll"} {
+		t.Run(args, func(t *testing.T) {
+			agent := support.Start(t, exec.Command(support.Node(t), strings.Fields(args)...))
 			awaitCounts := func(want string) {
 				t.Helper()
 				check.Eventually(t, func() bool {

@@ -40,4 +40,4 @@ const list = await client.listTasks(ListTasksRequest.fromJSON({ status: "TASK_ST
 console.log("list", list.tasks.length, "of", list.totalSize);
 
 await client.getTask({ id: "none" }).catch((e) => console.log("unknown", e.message));
-await new LegacyJsonRpcTransport({ endpoint: url }).sendMessage(say("echo {}")).catch((e) => console.log("0.3", e.message.split(";")[0]));
+console.log("0.3", show(await new LegacyJsonRpcTransport({ endpoint: url }).sendMessage(say('echo {"text":"legacy"}'))));

@@ -52,7 +52,8 @@ func eachSnippet(t *testing.T, language string, f func(page string, line int, co
 // A Go snippet is a whole program, or statements that have ctx and tk and may return an error.
 func TestGoSnippetsCompile(t *testing.T) {
 	known := strings.Fields(`context crypto/tls database/sql encoding/json errors fmt log log/slog net/http os strings time
-		github.com/modelcontextprotocol/go-sdk/mcp github.com/toolmux/toolmux`)
+		github.com/modelcontextprotocol/go-sdk/mcp github.com/toolmux/toolmux
+		github.com/toolmux/toolmux/a2acompat`)
 	overlay, dir := map[string]string{}, t.TempDir()
 	args := []string{"build", "-overlay", filepath.Join(dir, "overlay.json")}
 	eachSnippet(t, "go", func(page string, line int, code string) {

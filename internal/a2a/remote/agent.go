@@ -16,6 +16,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux/internal/a2a/parts"
+	"github.com/toolmux/toolmux/internal/a2a/protocol"
 	"github.com/toolmux/toolmux/internal/httpx"
 )
 
@@ -40,6 +41,7 @@ type Agent struct {
 
 	name      string
 	config    Config
+	versions  protocol.Versions
 	cardURL   *url.URL
 	transport *http.Transport
 	client    *http.Client
@@ -48,8 +50,8 @@ type Agent struct {
 }
 
 // New checks a config. It contacts nothing.
-func New(name string, config Config) (*Agent, error) {
-	a := &Agent{name: name, config: config, transport: httpx.NewTransport()}
+func New(name string, config Config, versions protocol.Versions) (*Agent, error) {
+	a := &Agent{name: name, config: config, versions: versions, transport: httpx.NewTransport()}
 	var err error
 	a.cardURL, err = httpx.ParseURL(config.Card)
 	if err != nil {
@@ -67,7 +69,7 @@ func (a *Agent) ReadCard(ctx context.Context) ([]Skill, error) {
 	timeout := cmp.Or(a.config.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
 	defer cancel()
-	link, err := dial(ctx, a.client, a.config.Card)
+	link, err := dial(ctx, a.client, a.cardURL, a.versions)
 	if err != nil {
 		return nil, a.failure(err)
 	}

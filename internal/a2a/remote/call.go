@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -116,7 +115,7 @@ func (c *call) send(ctx context.Context, message *a2a.Message) (*a2a.Task, error
 		return nil, ctx.Err()
 	}
 	c.OnFailure()
-	if at, _ := url.Parse(c.link.Card.SupportedInterfaces[0].URL); len(c.config.Headers) > 0 && !httpx.SameOrigin(c.cardURL, at) {
+	if at := c.link.url; len(c.config.Headers) > 0 && !httpx.SameOrigin(c.cardURL, at) {
 		err = fmt.Errorf("%w; its card points at %s://%s, which is not sent the headers that are set for the card's own host", err, at.Scheme, at.Host)
 	}
 	return nil, c.failure(err)

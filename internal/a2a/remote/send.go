@@ -27,7 +27,7 @@ const (
 // in reply counts as a completed task. Where Send gives up, as it does when ctx
 // ends or the task shows no change for the length of silence, it cancels the task.
 func (a *link) Send(ctx context.Context, m *a2a.Message, silence time.Duration, progress func(text string)) (*a2a.Task, error) {
-	ctx, cancel := context.WithCancelCause(quiet(ctx))
+	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	timer := time.AfterFunc(silence, func() { cancel(fmt.Errorf("the task showed no change for %v (callTimeout)", silence)) })
 	defer timer.Stop()
@@ -59,14 +59,14 @@ func (a *link) Send(ctx context.Context, m *a2a.Message, silence time.Duration, 
 	if x.task.ID != "" && !x.task.Status.State.Terminal() {
 		a.Cancel(ctx, x.task.ID)
 	}
-	return nil, clean(err)
+	return nil, err
 }
 
 // Cancel asks the agent to stop a task, even if ctx has ended.
 func (a *link) Cancel(ctx context.Context, id a2a.TaskID) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(quiet(ctx)), grace)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
-	_, _ = a.client.CancelTask(ctx, &a2a.CancelTaskRequest{ID: id})
+	_, _ = a.cancelTask(ctx, id)
 }
 
 // An exchange is one message and what is known of its task.
@@ -76,7 +76,7 @@ type exchange struct {
 	changed func(text string)
 }
 
-// send sends m and reads the reply, which the SDK streams if the card allows.
+// send sends m and reads the reply, which is a stream if the card allows.
 func (x *exchange) send(ctx context.Context, m *a2a.Message) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -97,9 +97,9 @@ func (x *exchange) send(ctx context.Context, m *a2a.Message) error {
 		cancel()
 	})()
 	// A reply that returned at once might still show the question that it answers.
-	request := &a2a.SendMessageRequest{Message: m, Config: &a2a.SendMessageConfig{ReturnImmediately: m.TaskID == ""}}
+	config := &a2a.SendMessageConfig{ReturnImmediately: m.TaskID == ""}
 	stale := m.TaskID != "" && x.Card.Capabilities.Streaming
-	for event, err := range x.client.SendStreamingMessage(sendCtx, request) {
+	for event, err := range x.sendMessage(sendCtx, m, config) {
 		if err != nil {
 			return err
 		}
@@ -152,16 +152,22 @@ func (x *exchange) apply(event a2a.Event) {
 // poll reads the task until it is settled. It also takes over from a broken stream.
 func (x *exchange) poll(ctx context.Context) error {
 	seen, failures := mark(x.task), 0
+	var asked time.Duration // how long the agent has asked us to wait
 	for wait := firstPoll; ; wait = min(2*wait, slowestPoll) {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(wait):
+		case <-time.After(max(wait, asked)):
 		}
-		t, err := x.client.GetTask(ctx, &a2a.GetTaskRequest{ID: x.task.ID})
+		t, err := x.getTask(ctx, x.task.ID)
+		asked = 0
+		if refusal, ok := errors.AsType[*statusError](err); ok && refusal.busy {
+			asked = refusal.retryAfter // the task goes on meanwhile, and callTimeout bounds the wait
+			continue
+		}
 		if err != nil {
 			failures++
-			if failures == pollFailures || errors.Is(err, a2a.ErrTaskNotFound) || errors.Is(clean(err), httpx.ErrTooLarge) {
+			if failures == pollFailures || isGone(err) || errors.Is(err, httpx.ErrTooLarge) {
 				return err
 			}
 			continue

@@ -54,7 +54,9 @@ func (m *methods) find(ctx context.Context, id a2a.TaskID) (*record, error) {
 	if !validID(string(id)) {
 		return nil, a2a.ErrTaskNotFound
 	}
-	stored, err := m.store.LoadTask(ctx, string(id))
+	limited, cancel := context.WithTimeout(ctx, task.StoreTimeout)
+	defer cancel()
+	stored, err := m.store.LoadTask(limited, string(id))
 	if err != nil {
 		return nil, m.storeFailure(ctx, err)
 	}
@@ -113,7 +115,9 @@ func (m *methods) ListTasks(ctx context.Context, req *a2a.ListTasksRequest) (*a2
 	case !validID(req.ContextID):
 		return nil, errContextID
 	}
-	page, total, err := m.store.ListTasks(ctx, q)
+	limited, cancel := context.WithTimeout(ctx, task.StoreTimeout)
+	defer cancel()
+	page, total, err := m.store.ListTasks(limited, q)
 	if err != nil {
 		return nil, m.storeFailure(ctx, err)
 	}
@@ -249,11 +253,11 @@ func (m *methods) taskFor(ctx context.Context, message *a2a.Message) (*record, e
 	return t, nil
 }
 
-func (m *methods) SendMessage(ctx context.Context, req *a2a.SendMessageRequest) (a2a.SendMessageResult, error) {
+func (m *methods) SendMessage(ctx context.Context, req *a2a.SendMessageRequest) (*a2a.StreamResponse, error) {
 	if reply, err := m.screen(ctx, req); err != nil {
 		return nil, err
 	} else if reply != nil {
-		return reply, nil
+		return &a2a.StreamResponse{Event: reply}, nil
 	}
 	at, err := m.accept(ctx, req.Message)
 	for err == nil && !req.Config.ReturnImmediately && !parts.Settled(at.View.Status.State) {
@@ -262,7 +266,7 @@ func (m *methods) SendMessage(ctx context.Context, req *a2a.SendMessageRequest) 
 	if err != nil {
 		return nil, err
 	}
-	return withHistory(at.View, req.Config.HistoryLength), nil
+	return &a2a.StreamResponse{Event: withHistory(at.View, req.Config.HistoryLength)}, nil
 }
 
 func (m *methods) SendStreamingMessage(ctx context.Context, req *a2a.SendMessageRequest) iter.Seq2[a2a.Event, error] {
@@ -340,23 +344,3 @@ func (m *methods) next(ctx context.Context, from *step) (*step, error) {
 }
 
 func (m *methods) watch(t *record) *step { return m.runner.Watch(&t.Stored, t.Task) }
-
-func (*methods) GetTaskPushConfig(context.Context, *a2a.GetTaskPushConfigRequest) (*a2a.PushConfig, error) {
-	return nil, a2a.ErrPushNotificationNotSupported
-}
-
-func (*methods) ListTaskPushConfigs(context.Context, *a2a.ListTaskPushConfigRequest) (*a2a.ListTaskPushConfigResponse, error) {
-	return nil, a2a.ErrPushNotificationNotSupported
-}
-
-func (*methods) CreateTaskPushConfig(context.Context, *a2a.PushConfig) (*a2a.PushConfig, error) {
-	return nil, a2a.ErrPushNotificationNotSupported
-}
-
-func (*methods) DeleteTaskPushConfig(context.Context, *a2a.DeleteTaskPushConfigRequest) error {
-	return a2a.ErrPushNotificationNotSupported
-}
-
-func (*methods) GetExtendedAgentCard(context.Context, *a2a.GetExtendedAgentCardRequest) (*a2a.AgentCard, error) {
-	return nil, fmt.Errorf("%w: this agent has no extended card", a2a.ErrUnsupportedOperation)
-}

@@ -11,6 +11,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux/internal/a2a/parts"
+	"github.com/toolmux/toolmux/internal/a2a/protocol"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/task"
 )
@@ -30,6 +31,11 @@ type recordData struct {
 
 const taskVersion = 1
 
+// encoded gives the runner a record's data through the fast encoder.
+type encoded struct{ data recordData }
+
+func (e encoded) MarshalJSON() ([]byte, error) { return protocol.Current.Marshal(&e.data) }
+
 // An Outcome is how a task ends, or what it waits for.
 type Outcome struct {
 	State    a2a.TaskState
@@ -48,7 +54,7 @@ func Failed(reason string, err error) Outcome {
 
 func decode(stored *task.Stored) (*record, error) {
 	t := &record{Stored: *stored}
-	err := json.Unmarshal(stored.Data, &t.recordData)
+	err := protocol.Current.Unmarshal(stored.Data, &t.recordData)
 	t.Data = nil
 	switch {
 	case t.Version > taskVersion:
@@ -88,7 +94,7 @@ func (t *record) after(out Outcome) *record {
 
 // change returns the change that stores t.
 func (t *record) change() task.Change[*a2a.Task] {
-	return task.Change[*a2a.Task]{Task: t.Stored, Data: t.recordData, View: t.Task}
+	return task.Change[*a2a.Task]{Task: t.Stored, Data: encoded{t.recordData}, View: t.Task}
 }
 
 // withStatus returns a copy of t with a new status. The message may be nil.

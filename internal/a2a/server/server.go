@@ -8,14 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"runtime/debug"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
-	"github.com/a2aproject/a2a-go/v2/a2asrv"
 
 	"github.com/toolmux/toolmux/internal/a2a/parts"
+	"github.com/toolmux/toolmux/internal/a2a/protocol"
 	"github.com/toolmux/toolmux/internal/task"
 )
 
@@ -43,6 +42,7 @@ var ErrDamaged = errors.New("its stored state is damaged")
 
 // Options configures a server. The root package's A2AConfig says what the fields mean.
 type Options struct {
+	Versions    protocol.Versions
 	Lease       time.Duration
 	MaxRunning  int
 	DirectReply func(context.Context, *a2a.Message) string // may be nil
@@ -59,13 +59,7 @@ type Event struct {
 }
 
 // A Server is the HTTP handler of an agent.
-type Server struct {
-	methods *methods
-	rpc     http.Handler
-}
-
-// keepAlive is within the read timeout of a usual proxy.
-const keepAlive = 15 * time.Second
+type Server struct{ methods *methods }
 
 // New returns a server that holds a lease in store until [Server.Shutdown].
 func New(ctx context.Context, agent Agent, store task.Store, opts Options) (*Server, error) {
@@ -75,11 +69,7 @@ func New(ctx context.Context, agent Agent, store task.Store, opts Options) (*Ser
 	if err != nil {
 		return nil, err
 	}
-	onPanic := func(v any) error {
-		opts.Log.Error("panic in an A2A request", "panic", v)
-		return a2a.ErrInternalError
-	}
-	return &Server{m, a2asrv.NewJSONRPCHandler(m, a2asrv.WithTransportKeepAlive(keepAlive), a2asrv.WithTransportPanicHandler(onPanic))}, nil
+	return &Server{m}, nil
 }
 
 // Shutdown waits for running tasks until ctx ends, and then stops them. It leaves no
