@@ -31,12 +31,12 @@ type Config struct {
 	// Files lists the files that the config depends on: the config files, and those
 	// that they take variables from, even if missing. Watch them to reload.
 	Files []string `json:"-"`
-	// Warnings says what was passed over that may have been meant for toolmux.
+	// Warnings says what was passed over, or read in a way that may not have been meant.
 	Warnings []string `json:"-"`
 }
 
 // ReadConfig reads config files: toolmux's own, or those of other MCP clients, in
-// JSON with comments or in TOML. It expands variables and resolves relative paths,
+// JSON with comments, TOML or YAML. It expands variables and resolves relative paths,
 // and starts and contacts nothing.
 //
 // A later file's server, HTTP tool, document or agent replaces an earlier one of
@@ -105,6 +105,7 @@ func (c *Config) add(f *configfile.File) error {
 			return err
 		}
 	}
+	f.BeginServers()
 	policy, names := f.Policy(), map[string]bool{}
 	for _, m := range servers {
 		if isRemark(m.Name) && !rawjson.IsObject(m.Value) {
@@ -115,7 +116,7 @@ func (c *Config) add(f *configfile.File) error {
 		}
 		c.MCPServers[strings.Clone(m.Name)], names[m.Name] = readServer(f, policy, m), true
 	}
-	c.Files = append(c.Files, f.Read...)
+	c.Files, c.Warnings = append(c.Files, f.Read...), append(c.Warnings, f.Warnings...)
 	return nil
 }
 

@@ -114,17 +114,134 @@ func TestConfigDialects(t *testing.T) {
 			server{Command: "x", InheritEnv: []string{"A", "B"}, Timeout: 1500 * time.Millisecond, CallTimeout: 90 * time.Second, Tools: tools{"a": true}}},
 		{"codex", "[mcp_servers.s]\nurl = '" + link + "'\nbearer_token_env_var = 'V'\nhttp_headers = {A = 'b'}\nenv_http_headers = {C = 'V', D = 'NONE'}\n",
 			server{URL: link, Headers: pairs{"Authorization": "Bearer val", "A": "b", "C": "val"}}},
+		{"own.json", `{"s":{"command":"x","tools":["read_*","a"],"includeTools":["read_file","b"]}}`, server{Command: "x", Tools: tools{"read_file": true}}},
+		{"crush.json", `{"lsp":{"go":{"command":"gopls"}},"mcp":{"s":{"type":"http","url":"` + link + `","timeout":120,"disabled_tools":["a"],
+			"headers":{"A":"Bearer $V","B":"$(echo $V)"},"oauth":true,"oauth_client_id":"$V"}}}`,
+			server{URL: link, Timeout: 2 * time.Minute, Headers: pairs{"A": "Bearer val", "B": "val"}, Tools: tools{"a": false}, OAuth: &toolmux.OAuthConfig{ClientID: "val"}}},
+		{".amazonq/mcp.json", `{"mcpServers":{"s":{"command":"x","timeout":60000,"autoApprove":[]}}}`, server{Command: "x", Timeout: time.Minute}},
+		{"copy.json", `{"mcpServers":{"s":{"command":"x","timeout":60000,"autoApprove":[]}}}`, server{Command: "x", Timeout: time.Minute}},
+		{".amazonq/cli-agents/dev.json", `{"name":"dev","tools":["fs_read","@s/get","@other"],"allowedTools":["@s"],"mcpServers":{"s":{"command":"x"}}}`,
+			server{Command: "x", Tools: tools{"get": true}}},
+		{".kiro/agents/dev.json", `{"tools":["read"],"mcpServers":{"s":{"command":"x"}}}`, server{Command: "x", Tools: tools{"": true}}},
+		{".kiro/settings/mcp.json", `{"mcpServers":{"s":{"command":"./x","timeout":2000,"autoApprove":["*"]}}}`, server{Command: filepath.Join(dir, "x"), Timeout: 2 * time.Second}},
+		{".amp/settings.json", `{"amp.mcpServers":{"s":{"command":"x","includeTools":["a*"]}},"amp.tools.disable":["mcp__s__ab"]}`,
+			server{Command: "x", Tools: tools{"a*": true, "ab": false}}},
+		{".amp/settings.json", `{"amp.mcpServers":{"s":{"command":"x","args":["b"]}},"amp.mcpPermissions":[{"matches":{"url":"*"},"action":"allow"},
+			{"matches":{"command":"x","args":"a*"},"action":"allow"},{"matches":{"command":"*"},"action":"reject"}]}`, server{Command: "x", Args: []string{"b"}, Disabled: true}},
+		{".kilocode/mcp.json", `{"mcpServers":{"s":{"command":"x","timeout":60}}}`, server{Command: "x", Timeout: time.Minute}},
+		{".kilo/kilo.jsonc", `{"mcp":{"s":{"type":"local","command":["x"],"timeout":10000}},"permission":{"s_put":"deny"}}`,
+			server{Command: "x", Timeout: 10 * time.Second, Tools: tools{"put": false}}},
+		{".copilot/mcp-config.json", `{"mcpServers":{"s":{"type":"local","command":"x","tools":["*"],"env":{"A":"$V"},"timeout":5000}}}`,
+			server{Command: "x", Env: pairs{"A": "val"}, Timeout: 5 * time.Second}},
+		{".continue/mcpServers/s.yaml", "name: Mine\nschema: v1\nrules:\n  - Be brief\nmcpServers:\n  - name: s\n    command: x\n    args: [1.10, 0123, no, 2027-01-02]\n" +
+			"    env:\n      A: ${{ secrets.V }}\n    connectionTimeout: 5000\n",
+			server{Command: "x", Args: []string{"1.10", "0123", "no", "2027-01-02"}, Env: pairs{"A": "val"}, Timeout: 5 * time.Second}},
+		{"continue", "# mine\nmcpServers:\n- name: s\n  type: streamable-http\n  url: " + link + "\n  requestOptions: {headers: {A: b}}\n", server{URL: link, Headers: pairs{"A": "b"}}},
+		{"goose.yaml", "extensions:\n  developer: {type: builtin, enabled: true}\n  s:\n    type: stdio\n    cmd: x\n    args: [$V]\n    envs: {A: b}\n    env_keys: [K]\n" +
+			"    timeout: 300\n    available_tools: []\n    enabled: True\n",
+			server{Command: "x", Args: []string{"$V"}, Env: pairs{"A": "b"}, InheritEnv: []string{"K"}, Timeout: 5 * time.Minute}},
+		{"goose.yaml", "base: &base {type: streamable_http, available_tools: [a]}\nextensions:\n  s:\n    <<: *base\n    available_tools: [b]\n    uri: " + link +
+			"\n    envs: {T: own}\n    headers: {A: $T $V}\n", server{URL: link, Env: pairs{"T": "own"}, Headers: pairs{"A": "own val"}, Tools: tools{"b": true}}},
 	} {
 		if c.want.Command != "" && c.want.Dir == "" {
 			c.want.Dir = dir
 		}
 		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(c.text)
-		for _, text := range []string{c.text, "\ufeff" + strings.ReplaceAll(c.text, "\n", "\r\n"), utf16} {
+		for _, text := range []string{c.text, "\ufeff" + strings.ReplaceAll(c.text, "\n", "\r\n"), strings.ReplaceAll(c.text, "\n", "\r"), utf16} {
 			servers := configRead(t, configWrite(t, dir, c.path, text)).MCPServers
 			if got := servers["s"]; len(servers) != 1 || !reflect.DeepEqual(got, c.want) {
 				t.Errorf("%s %s\n got %+v\nwant %+v", c.path, c.text, servers, c.want)
 				break
 			}
+		}
+	}
+}
+
+func TestConfigForEveryProjectUsesTheWorkingFolder(t *testing.T) {
+	home, work := t.TempDir(), t.TempDir()
+	for _, name := range []string{"HOME", "USERPROFILE", "AppData"} {
+		t.Setenv(name, home)
+	}
+	t.Setenv("XDG_CONFIG_HOME", "")
+	t.Chdir(work)
+	settings, _ := os.UserConfigDir()
+	const entry = `{"s": {"command": "x", "args": ["${workspaceFolder}"], "cwd": "sub"}}`
+	for path, text := range map[string]string{
+		filepath.Join(home, ".codex/config.toml"):             "[mcp_servers.s]\ncommand = 'x'\nargs = ['${workspaceFolder}']\ncwd = 'sub'",
+		filepath.Join(home, ".gemini/settings.json"):          `{"mcpServers":` + entry + `}`,
+		filepath.Join(home, ".kiro/agents/dev.json"):          `{"mcpServers":` + entry + `}`,
+		filepath.Join(home, ".config/opencode/opencode.json"): `{"mcp":` + entry + `}`,
+		filepath.Join(settings, "toolmux/config.jsonc"):       entry,
+	} {
+		s := configRead(t, configWrite(t, "", path, text)).MCPServers["s"]
+		check.Same(t, []string{s.Dir, s.Args[0]}, fmt.Sprint([]string{filepath.Join(work, "sub"), work}))
+	}
+
+	// What the config itself reads never comes from the working folder.
+	own := filepath.Join(settings, "toolmux")
+	configWrite(t, own, "key", "own")
+	configWrite(t, own, ".env", "B=own")
+	c := configRead(t, configWrite(t, own, "config.jsonc", `{"s": {"command": "x", "env": {"A": "${file:key}"}, "envFile": ".env"}, "skills": ["skills"], "builtins": true}`))
+	check.Same(t, []any{c.MCPServers["s"].Env, c.MCPServers["s"].Dir, c.Builtins.Root, c.Skills[0]},
+		fmt.Sprint([]any{"map[A:own B:own]", work, work, filepath.Join(own, "skills")}))
+}
+
+func TestConfigClaudeProjects(t *testing.T) {
+	project := t.TempDir()
+	t.Chdir(filepath.Dir(configWrite(t, project, "src/main.go", "")))
+	configWrite(t, project, ".git/HEAD", "")
+	c := configRead(t, configWrite(t, t.TempDir(), ".claude.json", fmt.Sprintf(`{
+		"mcpServers": {"both": {"command": "user"}, "off": {"command": "x"}},
+		"projects": {
+			%q: {"mcpServers": {"both": {"command": "project"}, "local": {"command": "x"}}, "disabledMcpServers": ["off"]},
+			"/elsewhere": {"mcpServers": {"far": {"command": "x"}}}, "/empty": {"mcpServers": {}}}}`, project)))
+	check.Same(t, []any{len(c.MCPServers), c.MCPServers["both"].Command, c.MCPServers["off"].Disabled, len(c.Warnings)}, "[3 project true 1]")
+	check.Holds(t, c.Warnings, `/elsewhere are left out`, `"far"`)
+}
+
+func TestConfigSaysWhatIsInDoubt(t *testing.T) {
+	dir := t.TempDir()
+	for _, c := range []struct{ path, text, want string }{
+		{"a.json", `{"s":{"command":"x","timeout":120}}`, "timeout 120 is read as milliseconds"},
+		{"a.json", `{"s":{"command":"x","timeout":60000,"autoApprove":[]}}`, "read as milliseconds, which makes 1m0s"},
+		{"cline_mcp_settings.json", `{"s":{"command":"x","timeout":60000}}`, "read as seconds, as Cline does"},
+		{"a.json", `{"s":{"command":"x","requestTimeoutMs":1}}`, `does not know "requestTimeoutMs"`},
+		{"a.json", `{"s":{"url":"http://a","headers":{"A":"Bearer $HUNTER2"}}}`, "headers has text that looks like a variable"},
+		{"a.json", `{"s":{"command":"x","args":["${env.HUNTER2}"]}}`, "args has text that looks like a variable"},
+		{"a.json", `{"s":{"command":"x","args":["%HUNTER2%/a"]}}`, "args has text that looks like a variable"},
+		{"a.json", `{"servers":{},"customizations":{"vscode":{"mcp":{"servers":{"s":{"command":"x"}}}}}}`, `"customizations.vscode.mcp" seems to hold servers`},
+		{"goose/config.yaml", "extensions:\n  developer: {type: builtin, enabled: true}", `run inside Goose, and are left out: "developer"`},
+		{"a.json", `{"s":{"command":"x","timeout":1000,"args":["$${1}","$HOME","50%"]},"off":{"timeout":5,"enabled":false}}`, ""},
+	} {
+		got := strings.Join(configRead(t, configWrite(t, dir, c.path, c.text)).Warnings, "\n")
+		if !strings.Contains(got, c.want) || (got == "") != (c.want == "") || strings.Contains(got, "HUNTER2") {
+			t.Errorf("%s: got %q, want %q", c.text, got, c.want)
+		}
+	}
+	crush := configRead(t, configWrite(t, dir, "crush.json", `{"mcp":{"s":{"command":"x","env":{"A":"$(op read key)"}}}}`))
+	check.Holds(t, crush.MCPServers["s"].Err, "runs no $(command)")
+}
+
+func TestConfigEnvFileIsLiteral(t *testing.T) {
+	dir := t.TempDir()
+	read := func(text string) toolmux.ServerConfig {
+		configWrite(t, dir, ".env", text)
+		return configRead(t, configWrite(t, dir, "a.json", `{"s":{"command":"x","envFile":".env"}}`)).MCPServers["s"]
+	}
+	for line, want := range map[string]string{
+		`A="C:\new\tools"`: `C:\new\tools`, `A="C:\tools\"`: `C:\tools\`, `A=C:\new`: `C:\new`, `A='$B ${B}' # note`: "$B ${B}", `A=`: "", `A= # note`: "", `A=#fff`: "#fff",
+		`  export A = b c#d  # note`: "b c#d", `A="{"k": "v"}"`: `{"k": "v"}`, `A=it's`: "it's", "A=\"one\n# two\"": "one\n# two", `A=""`: "", `A=b==`: "b==", `A=" #b "`: " #b ",
+	} {
+		for _, end := range []string{"\n", "\r\n", "\r"} {
+			s := read(strings.ReplaceAll("# note\n\n"+line+"\nZ=\"last\"", "\n", end))
+			if !reflect.DeepEqual(s.Env, map[string]string{"A": want, "Z": "last"}) {
+				t.Errorf("%q with %q gave %q, %v", line, end, s.Env, s.Err)
+			}
+		}
+	}
+	for _, line := range []string{"hunter2", "A: hunter2", `A="hunter2`, `A="hunter2" more`, "=hunter2"} {
+		if got := fmt.Sprint(read("Y=1\n" + line + "\nZ=\"last\"\n").Err); !strings.Contains(got, ".env:2: ") || strings.Contains(got, "hunter2") {
+			t.Errorf("%q gave %s", line, got)
 		}
 	}
 }
@@ -149,6 +266,10 @@ func TestConfigBadServerFailsAlone(t *testing.T) {
 		`{"command":"x","timeout":-1}`:                    "milliseconds",
 		`{"command":"x","url":"http://a"}`:                "both",
 		`{"type":"ws","url":"ws://a"}`:                    "not supported",
+		`{"command":"x","args":["${vault:db/key}"]}`:      "no variable of the form ${vault:db/key}",
+		`{"command":"x","args":["${{ inputs.key }}"]}`:    "no variable of the form ${{ inputs.key }}",
+		`{"command":"x","maxTool":1}`:                     `did you mean "maxTools"`,
+		`{"uses":"owner/block"}`:                          "only Continue",
 		`{"type":"stdio"}`:                                `needs a "command"`,
 		`{"url":"u:hunter2@a/mcp"}`:                       "http://",
 		`{"url":"http://a","oauth":{"clientI":1}}`:        `did you mean "clientId"`,
@@ -170,6 +291,12 @@ var configFaults = []struct{ path, text, want string }{
 	{"a.json", "{} {}", "a.json:1:4: "},
 	{"a.json", "{\"a\": \"\xe9\"}", "a.json:1:8: this is not UTF-8"},
 	{"a.toml", "a = 1\nb = \n", "a.toml:2:5: "},
+	{"a.yaml", "a: 1\n b: 2\n", "line 2"},
+	{"a.yaml", "a: 1\na: 2\n", "already defined"},
+	{"a.yaml", "a: 1\n---\nb: 2\n", "more than one"},
+	{"a.yaml", "a: &a [*a]\n", "contains itself"},
+	{"a.yaml", "- a\n", "mapping"},
+	{"a.yaml", "# nothing\n", "empty"},
 	{"a.json", "// nothing\n", "empty"},
 	{"a.json", "[]", "must be a JSON object"},
 	{"a.json", `{"mcpServers":[]}`, "mcpServers: must be an object"},

@@ -143,7 +143,7 @@ func (c *ServerConfig) secrets() *httpx.Secrets {
 	return &secrets
 }
 
-// A serverEntry reads one server of a config file, in any client's spelling.
+// A serverEntry reads one server of a config file, once [configfile.File.Entry] has put it in toolmux's spelling.
 type serverEntry struct {
 	ServerConfig
 	file    *configfile.File
@@ -156,12 +156,17 @@ type serverEntry struct {
 // readServer returns what an entry says. Its first fault is the server's Err.
 func readServer(f *configfile.File, policy *configfile.Policy, m rawjson.Member) ServerConfig {
 	e := &serverEntry{file: f}
-	e.Dir, e.Disabled = f.Project, policy.Disables(m.Name)
-	e.readAll(m.Value)
+	e.Dir, e.Disabled = f.Project, policy.Disables(m)
+	warnings := f.Warnings
+	entry, err := f.Entry(m)
+	e.Err = err
+	for _, member := range entry {
+		e.read(member)
+	}
 	policy.Narrow(m.Name, &e.filter)
 	e.Tools = e.filter.Map()
 	if e.Disabled {
-		e.Err = nil
+		e.Err, f.Warnings = nil, warnings
 		return e.ServerConfig
 	}
 	e.fail("envFile", e.readEnvFile())
@@ -175,39 +180,17 @@ func (e *serverEntry) fail(key string, err error) {
 	}
 }
 
-func (e *serverEntry) readAll(value json.RawMessage) {
-	o, err := rawjson.ParseObject(value)
-	if err != nil {
-		e.Err = cmp.Or(e.Err, errors.New("the entry must be an object"))
-	}
-	for _, m := range o {
-		// Cline may nest everything under transport, and Zed a command's parts under command.
-		if inner, _ := rawjson.ParseObject(m.Value); inner != nil && (m.Name == "transport" || m.Name == "command") {
-			for _, m := range inner {
-				if m.Name == "path" {
-					m.Name = "command"
-				}
-				e.read(m)
-			}
-		} else {
-			e.read(m)
-		}
-	}
-}
-
-// guardedKeys are those whose misspelling is an error. Other unknown keys are some client's own.
+// guardedKeys are, with those of ServerConfig's tags, the keys whose misspelling is an error.
+// Other unknown keys are some client's own.
 var guardedKeys = []string{
 	"command", "args", "env", "environment", "envFile", "inheritEnv", "headers", "enabled", "disabled", "timeout", "callTimeout",
 	"idleTimeout", "prefix", "protocolVersion", "tools", "includeTools", "excludeTools", "enabledTools", "disabledTools",
 }
 
-// read is the table of every client's keys.
+// read reads one key. A field of ServerConfig that has a json tag needs no case here.
 func (e *serverEntry) read(m rawjson.Member) {
-	if rawjson.IsNull(m.Value) {
-		return
-	}
-	switch key := configfile.Fold(m.Name); key {
-	case "type", "transport", "transporttype":
+	switch m.Name {
+	case "type":
 		e.kind = configfile.Fold(decodeAs[string](e, m, "literal"))
 	case "command":
 		e.readCommand(m)
@@ -215,60 +198,49 @@ func (e *serverEntry) read(m rawjson.Member) {
 		e.Args = append(e.Args, e.words(m)...)
 	case "cwd":
 		e.Dir = cmp.Or(decodeAs[string](e, m, "path"), e.Dir)
-	case "env", "environment":
+	case "env":
 		e.readPairs(m, &e.Env, e.file.ExpandPath)
-	case "envfile":
-		e.envFile = decodeAs[string](e, m, "path")
-	case "inheritenv", "envvars":
+	case "envFile":
+		e.envFile = decodeAs[string](e, m, "file")
+	case "inheritEnv":
 		e.readInherited(m)
-	case "url", "serverurl", "httpurl":
+	case "url":
 		e.URL = decodeAs[string](e, m, "")
-	case "headers", "httpheaders":
+	case "headers":
 		e.readPairs(m, &e.Headers, e.file.Expand)
-	case "envhttpheaders": // Codex leaves out a header whose variable is not set
+	case "envHttpHeaders": // Codex leaves out a header whose variable is not set
 		for header, name := range decodeAs[map[string]string](e, m, "literal") {
 			if value := os.Getenv(name); value != "" {
 				setPair(&e.Headers, header, value)
 			}
 		}
-	case "bearertokenenvvar":
-		value, err := e.file.Expand("Bearer {env:" + decodeAs[string](e, m, "literal") + "}")
-		e.fail(m.Name, err)
-		setPair(&e.Headers, "Authorization", value)
-	case "oauth", "auth":
+	case "oauth":
 		e.readOAuth(m)
-	case "scopes":
-		e.readOAuth(rawjson.Member{Name: "oauth", Value: rawjson.Object{m}.JSON()})
 	case "enabled", "disabled":
-		if on := decodeAs[*bool](e, m, ""); on != nil && *on == (key == "disabled") {
+		if on := decodeAs[*bool](e, m, ""); on != nil && *on == (m.Name == "disabled") {
 			e.Disabled = true
 		}
 	case "timeout":
-		e.readTimeout(m)
-	case "startuptimeoutms":
-		e.Timeout = e.duration(m, time.Millisecond)
-	case "startuptimeoutsec":
-		e.Timeout = e.duration(m, time.Second)
-	case "calltimeout":
-		e.CallTimeout = e.duration(m, time.Millisecond)
-	case "tooltimeoutsec":
-		e.CallTimeout = e.duration(m, time.Second)
-	case "idletimeout":
-		e.IdleTimeout = e.duration(m, time.Millisecond)
+		e.Timeout = decodeAs[time.Duration](e, m, "")
+	case "callTimeout":
+		e.CallTimeout = decodeAs[time.Duration](e, m, "")
+	case "idleTimeout":
+		e.IdleTimeout = decodeAs[time.Duration](e, m, "")
 	case "prefix":
 		e.Prefix = decodeAs[*string](e, m, "")
-	case "protocolversion":
+	case "protocolVersion":
 		e.ProtocolVersion = decodeAs[string](e, m, "")
 	case "tools":
 		e.readTools(m)
-	case "includetools", "enabledtools", "allowedtools":
+	case "includeTools":
 		e.filter.Allow(decodeAs[[]string](e, m, "literal"))
-	case "excludetools", "disabledtools":
+	case "excludeTools":
 		e.filter.Deny(decodeAs[[]string](e, m, "literal")...)
 	default:
-		if slices.Contains(configfile.Keys(reflect.TypeFor[ServerConfig]()), m.Name) {
+		key, tagged := configfile.Fold(m.Name), configfile.Keys(reflect.TypeFor[ServerConfig]())
+		if slices.Contains(tagged, m.Name) {
 			e.Err = cmp.Or(e.Err, e.file.DecodeField("", m, &e.ServerConfig))
-		} else if near := configfile.Near(m.Name, guardedKeys); near != "" && !isRemark(m.Name) {
+		} else if near := configfile.Near(m.Name, slices.Concat(guardedKeys, tagged)); near != "" && !isRemark(m.Name) {
 			e.Err = cmp.Or(e.Err, configfile.Mistyped(m.Name, near))
 		} else if strings.HasSuffix(key, "tools") && !strings.Contains(key, "approve") && m.Value[0] == '[' {
 			e.fail(m.Name, errors.New(`this looks like a tool filter that toolmux does not know; write it as "tools"`))
@@ -279,29 +251,6 @@ func (e *serverEntry) read(m rawjson.Member) {
 func decodeAs[T any](e *serverEntry, m rawjson.Member, tag string) (value T) {
 	e.Err = cmp.Or(e.Err, e.file.Decode(m.Name, m.Value, &value, tag))
 	return value
-}
-
-func (e *serverEntry) duration(m rawjson.Member, unit time.Duration) time.Duration {
-	d, err := configfile.Duration(m.Value, unit)
-	e.fail(m.Name, err)
-	return d
-}
-
-func (e *serverEntry) readTimeout(m rawjson.Member) {
-	switch phases, _ := rawjson.ParseObject(m.Value); {
-	case phases != nil: // opencode's
-		for _, phase := range phases {
-			if d := e.duration(phase, time.Millisecond); phase.Name == "startup" || phase.Name == "catalog" {
-				e.Timeout += d
-			} else {
-				e.CallTimeout = d
-			}
-		}
-	case e.file.Dialect.Seconds:
-		e.Timeout = e.duration(m, time.Second)
-	default:
-		e.Timeout = e.duration(m, time.Millisecond)
-	}
 }
 
 // text reads a string, or the number or boolean that some files have in its place.
@@ -412,9 +361,6 @@ func (e *serverEntry) readTools(m rawjson.Member) {
 
 func (e *serverEntry) readOAuth(m rawjson.Member) {
 	o, _ := rawjson.ParseObject(m.Value)
-	if o == nil && m.Name == "auth" {
-		return // only Cursor's object says how to sign in
-	}
 	e.OAuth = cmp.Or(e.OAuth, &OAuthConfig{})
 	if o == nil {
 		e.OAuth.Disabled = !decodeAs[bool](e, m, "")

@@ -152,7 +152,7 @@ func TestExitStatus(t *testing.T) {
 		{2, "unknown command", []string{"frobnicate"}},
 		{2, `"config" not set`, []string{"tools"}},
 		{2, "goes after --config", []string{"tools", empty}},
-		{1, "not YAML", []string{"check", "-c", write(t, empty+".yaml", "servers: {}")}},
+		{0, "0 servers", []string{"check", "-c", write(t, empty+".yaml", "servers: {}")}},
 		{1, `belongs inside "auth"`, []string{"serve", "-c", configFile(t, `{"servers": {}, "callers": {}}`)}},
 		{2, "unknown flag", []string{"check", "-c", empty, "--nope"}},
 		{2, "arg(s)", []string{"call", "-c", empty}},

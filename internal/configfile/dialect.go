@@ -1,6 +1,7 @@
 package configfile
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,56 +12,196 @@ import (
 // A Dialect is what sets one client's files apart. Spellings of keys and of braced
 // variables are not here: each is accepted in every file.
 type Dialect struct {
-	Name     string
-	Settings bool // the file holds the client's other settings too
-	Seconds  bool // timeout is in seconds
-	BareVars bool // $NAME is a variable
+	Name     string // "" for toolmux's own files, and those that no client claims
+	Settings bool   // the file holds the client's other settings too
+	Seconds  bool   // timeout is in seconds
+	BareVars bool   // $NAME is a variable
+	Guessed  bool   // only the keys of its servers say that the file is this client's
 
 	// Any one of these marks a file as this client's.
 	paths      []string // part of its path, in lower case
 	rootKeys   []string
 	serverKeys []string
+
+	// userFiles are the files that hold for every project. Each starts with a folder that [expandFolder] knows.
+	userFiles []string
+	// lift returns the file's root with its servers where other clients keep them.
+	lift func(*File) rawjson.Object
+	// runsShell is set for a client that fills in $(command).
+	runsShell bool
 }
 
+const (
+	ownFile       = "$config/toolmux/config.jsonc"
+	editorStorage = "$config/Code/User/globalStorage/"
+)
+
 var dialects = []Dialect{
-	{Name: "Zed", Settings: true, Seconds: true, paths: []string{"zed/settings.json"}, rootKeys: []string{"context_servers"}},
-	{Name: "Codex", Settings: true, paths: []string{"/.codex/config.toml"}, rootKeys: []string{"mcp_servers"}},
-	{Name: "opencode", Settings: true, paths: []string{"/opencode.json"}, rootKeys: []string{"$schema=https://opencode.ai/config.json"}},
+	{paths: []string{"/toolmux/config.jsonc"}, userFiles: []string{ownFile}},
+	{
+		Name: "Zed", Settings: true, Seconds: true, paths: []string{"zed/settings.json"}, rootKeys: []string{"context_servers"},
+		userFiles: []string{"$xdg/zed/settings.json", "$config/Zed/settings.json"},
+	},
+	{
+		Name: "Codex", Settings: true, paths: []string{"/.codex/config.toml"}, rootKeys: []string{"mcp_servers"},
+		userFiles: []string{"$CODEX_HOME/config.toml", "~/.codex/config.toml"},
+	},
+	{
+		Name: "opencode", Settings: true, paths: []string{"/opencode.json"}, rootKeys: []string{"$schema=https://opencode.ai/config.json"},
+		userFiles: []string{"$xdg/opencode/opencode.json", "$xdg/opencode/opencode.jsonc"},
+	},
+	{Name: "Kilo", Settings: true, paths: []string{"/kilo.json"}, userFiles: []string{"$xdg/kilo/kilo.json", "$xdg/kilo/kilo.jsonc"}},
+	{
+		Name: "Kilo", Seconds: true, paths: []string{"/.kilocode/", "/kilocode.kilo-code/"},
+		userFiles: []string{"~/.kilocode/cli/global/settings/mcp_settings.json", editorStorage + "kilocode.kilo-code/settings/mcp_settings.json"},
+	},
+	{
+		Name: "Crush", Settings: true, Seconds: true, BareVars: true, runsShell: true, paths: []string{"/crush.json", "/.crush.json"},
+		rootKeys: []string{"$schema=https://charm.land/crush.json"}, userFiles: []string{"$xdg/crush/crush.json"},
+	},
 	{
 		Name: "Gemini CLI", Settings: true, BareVars: true, paths: []string{"/.gemini/settings.json", "/gemini-extension.json"},
-		rootKeys: []string{"contextFileName", "selectedAuthType"},
+		rootKeys: []string{"contextFileName", "selectedAuthType"}, userFiles: []string{"~/.gemini/settings.json"},
 	},
 	{Name: "Gemini CLI", BareVars: true, serverKeys: []string{"httpUrl", "trust", "includeTools", "excludeTools"}},
 	{
 		Name: "Cline", Seconds: true, paths: []string{"/cline_mcp_settings.json", "/.cline/"},
 		serverKeys: []string{"autoApprove", "transportType", "type=streamableHttp", "transport={"},
+		userFiles:  []string{"~/.cline/data/settings/cline_mcp_settings.json", editorStorage + "saoudrizwan.claude-dev/settings/cline_mcp_settings.json"},
 	},
-	{Name: "Roo", Seconds: true, paths: []string{"/.roo/", "/mcp_settings.json"}, serverKeys: []string{"alwaysAllow", "watchPaths"}},
-	{Name: "Claude", Settings: true, paths: []string{"/claude_desktop_config.json", "/.claude.json", "/.claude/settings"}},
-	{Name: "VS Code", Settings: true, paths: []string{"/.vscode/settings.json", "/user/settings.json"}},
-	{Name: "VS Code", paths: []string{"/.vscode/"}},
-	{Name: "Cursor", paths: []string{"/.cursor/"}},
-	{Name: "Windsurf", paths: []string{"/windsurf/mcp_config.json"}},
-	{Name: "Kiro", paths: []string{"/.kiro/"}},
+	{
+		Name: "Roo", Seconds: true, paths: []string{"/.roo/", "/mcp_settings.json"}, serverKeys: []string{"alwaysAllow", "watchPaths"},
+		userFiles: []string{editorStorage + "rooveterinaryinc.roo-cline/settings/mcp_settings.json"},
+	},
+	{
+		Name: "Claude Code", Settings: true, lift: liftClaudeProject, paths: []string{"/.claude.json", "/.claude/settings"},
+		rootKeys: []string{"numStartups", "hasCompletedOnboarding"}, userFiles: []string{"$CLAUDE_CONFIG_DIR/.claude.json", "~/.claude.json"},
+	},
+	{
+		Name: "Claude Desktop", Settings: true, paths: []string{"/claude_desktop_config.json"},
+		userFiles: []string{"$config/Claude/claude_desktop_config.json"},
+	},
+	{
+		Name: "VS Code", Settings: true, paths: []string{"/.vscode/settings.json", "/user/settings.json"},
+		userFiles: []string{"$config/Code/User/settings.json"},
+	},
+	{Name: "VS Code", paths: []string{"/.vscode/", "/user/mcp.json"}, userFiles: []string{"$config/Code/User/mcp.json"}},
+	{Name: "Cursor", paths: []string{"/.cursor/"}, userFiles: []string{"~/.cursor/mcp.json"}},
+	{Name: "Windsurf", paths: []string{"/windsurf/mcp_config.json"}, userFiles: []string{"~/.codeium/windsurf/mcp_config.json"}},
+	{Name: "Kiro", Settings: true, paths: []string{"/.kiro/agents/"}, rootKeys: []string{"includeMcpJson"}},
+	{Name: "Kiro", paths: []string{"/.kiro/"}, userFiles: []string{"~/.kiro/settings/mcp.json"}},
+	{Name: "Amazon Q", paths: []string{"amazonq/mcp.json"}, userFiles: []string{"~/.aws/amazonq/mcp.json"}},
+	{
+		Name: "Amazon Q", Settings: true, paths: []string{"/.amazonq/", "/.aws/amazonq/"}, rootKeys: []string{"useLegacyMcpJson", "toolsSettings"},
+		userFiles: []string{"~/.aws/amazonq/default.json"},
+	},
+	{
+		Name: "Amp", Settings: true, paths: []string{"/amp/settings.json", "/.amp/settings.json"}, rootKeys: []string{"amp.mcpServers"},
+		userFiles: []string{"$xdg/amp/settings.json", "$xdg/amp/settings.jsonc"},
+	},
+	{
+		Name: "Copilot CLI", BareVars: true, paths: []string{"/.copilot/", "/.github/mcp.json"},
+		userFiles: []string{"$COPILOT_HOME/mcp-config.json", "~/.copilot/mcp-config.json"},
+	},
+	{
+		Name: "Continue", Settings: true, lift: liftContinue, paths: []string{"/.continue/config.", "/.continue/agents/"},
+		rootKeys: []string{"schema=v1", "mcpServers=[{"}, userFiles: []string{"~/.continue/config.yaml"},
+	},
+	{
+		Name: "Goose", Settings: true, Seconds: true, lift: liftGoose, paths: []string{"/goose/config.yaml", "/goose/config/config.yaml"},
+		rootKeys:  []string{"GOOSE_PROVIDER", "GOOSE_MODEL", "extensions={{"},
+		userFiles: []string{"$xdg/goose/config.yaml", "$config/Block/goose/config/config.yaml"},
+	},
 }
 
-// ServerKeys are the root keys that hold servers.
-var ServerKeys = []string{"mcpServers", "servers", "mcp", "context_servers", "mcp_servers"}
-
 // clientFolders sit in the project that their files describe.
-var clientFolders = []string{".vscode", ".cursor", ".gemini", ".roo", ".zed", ".codex", ".opencode", ".claude", ".cline", ".windsurf", ".toolmux"}
+var clientFolders = strings.Fields(`.vscode .cursor .gemini .roo .zed .codex .opencode .claude .cline .windsurf .toolmux .amp .kilo .kilocode
+	.copilot .github .kiro/settings .kiro/agents .amazonq .amazonq/agents .amazonq/cli-agents .continue .continue/mcpServers .continue/agents`)
 
-func projectOf(path string) string {
+// folderOf returns the folder of a file, or the project that this folder sits in.
+func folderOf(path string) string {
 	dir := filepath.Dir(path)
-	if slices.Contains(clientFolders, filepath.Base(dir)) {
-		return filepath.Dir(dir)
+	for _, folder := range clientFolders {
+		if project, ok := strings.CutSuffix(dir, filepath.FromSlash("/"+folder)); ok {
+			return filepath.Clean(project + string(filepath.Separator))
+		}
 	}
 	return dir
+}
+
+// expandFolder returns one of a dialect's userFiles as a path, or "" if its folder is not set.
+func expandFolder(file string) string {
+	start, rest, _ := strings.Cut(file, "/")
+	dir := os.Getenv(start[1:])
+	switch start {
+	case "~":
+		dir, _ = os.UserHomeDir()
+	case "$config":
+		dir, _ = os.UserConfigDir()
+	case "$xdg": // also on macOS and Windows
+		dir = os.Getenv("XDG_CONFIG_HOME")
+		if dir == "" {
+			return expandFolder("~/.config/" + rest)
+		}
+	}
+	if dir == "" {
+		return ""
+	}
+	return filepath.Join(dir, rest)
+}
+
+// DefaultPath returns where the user's own config is, or "" if the user has no config folder.
+func DefaultPath() string { return expandFolder(ownFile) }
+
+// UserFiles returns the files in which this user's clients keep their servers for every project.
+func UserFiles() (paths []string) {
+	for _, d := range dialects {
+		for _, file := range d.userFiles {
+			path := expandFolder(file)
+			if d.Name != "" && sameFile(path, path) && !slices.ContainsFunc(paths, func(other string) bool { return sameFile(path, other) }) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}
+
+// userDialect returns the client whose file for every project is at path.
+func userDialect(path string) (Dialect, bool) {
+	for _, d := range dialects {
+		if slices.ContainsFunc(d.userFiles, func(file string) bool { return sameFile(path, expandFolder(file)) }) {
+			return d, true
+		}
+	}
+	return Dialect{}, false
+}
+
+// inClientsHome reports whether a file is in a client's folder in the home folder, which is no project.
+func inClientsHome(path string) bool {
+	dir := filepath.Dir(path)
+	return filepath.Base(dir) != ".toolmux" && folderOf(path) != dir && sameFile(folderOf(path), expandFolder("~/")) ||
+		sameFile(filepath.Dir(dir), expandFolder("~/.aws/amazonq"))
+}
+
+func sameFile(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
 }
 
 // recognize trusts a file's path over its root keys, and those over its servers' keys.
 func recognize(path string, f *File) Dialect {
 	path = strings.ToLower(filepath.ToSlash(path))
+	for _, d := range dialects {
+		if slices.ContainsFunc(d.paths, func(part string) bool { return strings.Contains(path, part) }) {
+			return d
+		}
+	}
+	for _, d := range dialects {
+		if hasAny(f.Root, d.rootKeys) {
+			return d
+		}
+	}
 	servers, rooted := f.Servers()
 	if !rooted {
 		servers = f.Root
@@ -70,92 +211,46 @@ func recognize(path string, f *File) Dialect {
 		entry, _ := rawjson.ParseObject(server.Value)
 		serverKeys = append(serverKeys, entry...)
 	}
-	for _, matches := range []func(Dialect) bool{
-		func(d Dialect) bool {
-			return slices.ContainsFunc(d.paths, func(part string) bool { return strings.Contains(path, part) })
-		},
-		func(d Dialect) bool { return hasAny(f.Root, d.rootKeys) },
-		func(d Dialect) bool { return hasAny(serverKeys, d.serverKeys) },
-	} {
-		if i := slices.IndexFunc(dialects, matches); i >= 0 {
-			return dialects[i]
+	for _, d := range dialects {
+		if hasAny(serverKeys, d.serverKeys) {
+			d.Guessed = true
+			return d
 		}
 	}
 	return Dialect{}
 }
 
-// hasAny reports whether o has one of keys: each a name, name=text, or name={ for an object.
+// hasAny reports whether o has one of keys. Each is a name, or name=text, or a name and a shape:
+// { for an object, [{ for a list of named objects, and {{ for Goose's extensions.
 func hasAny(o rawjson.Object, keys []string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool {
-		name, text, _ := strings.Cut(key, "=")
-		return slices.ContainsFunc(o, func(m rawjson.Member) bool {
-			return m.Name == name && (text == "" || rawjson.Unquote(m.Value) == text || text == "{" && rawjson.IsObject(m.Value))
-		})
+		name, want, _ := strings.Cut(key, "=")
+		value := o.Get(name)
+		switch {
+		case value == nil:
+			return false
+		case want == "{":
+			return rawjson.IsObject(value)
+		case want == "[{":
+			return slices.ContainsFunc(objectsIn(value), func(item rawjson.Object) bool { return item.Text("name") != "" || item.Text("uses") != "" })
+		case want == "{{":
+			return slices.ContainsFunc(o.Object(name), func(m rawjson.Member) bool { return hasAny(asObject(m.Value), []string{"cmd", "uri", "bundled"}) })
+		}
+		return want == "" || rawjson.Unquote(value) == want
 	})
 }
 
-// HoldsServers reports whether m is one of the [ServerKeys], and not a server of that name.
-func HoldsServers(m rawjson.Member) bool {
-	return slices.Contains(ServerKeys, m.Name) && !IsServer(m.Value)
-}
-
-// Servers returns the entries under the [ServerKeys], and whether the file has such a key.
-func (f *File) Servers() (entries rawjson.Object, rooted bool) {
-	for _, m := range f.Root {
-		if !HoldsServers(m) {
-			continue
-		}
-		rooted = true
-		o, _ := rawjson.ParseObject(m.Value)
-		if m.Name == "mcp" { // VS Code and opencode nest servers in it, and Gemini keeps settings there
-			if nested := o.Get("servers"); rawjson.IsObject(nested) && !IsServer(nested) {
-				o = o.Object("servers")
-			} else {
-				o = o.Drop(func(m rawjson.Member) bool { return !rawjson.IsObject(m.Value) })
-			}
-		}
-		entries = append(entries, o...)
-	}
-	return entries, rooted
-}
-
-// IsServer reports whether value says how to reach a server.
-func IsServer(value []byte) bool {
+// asObject returns nil for a value that is no object.
+func asObject(value []byte) rawjson.Object {
 	o, _ := rawjson.ParseObject(value)
-	if o.Object("transport").Text("type") != "" {
-		return true
-	}
-	return slices.ContainsFunc([]string{"command", "url", "serverUrl", "httpUrl"}, func(key string) bool {
-		return o.Get(key) != nil && !rawjson.IsObject(o.Get(key))
-	})
+	return o
 }
 
-// Fold returns a key without its letter case and its separators.
-func Fold(key string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '_' || r == '-' || r == ' ' {
-			return -1
-		}
-		return r
-	}, strings.ToLower(key))
-}
-
-// Near returns the first of known that key could be a typo for, or "".
-func Near(key string, known []string) string {
-	key = Fold(key)
-	for _, name := range known {
-		a, b := key, Fold(name)
-		short := min(len(a), len(b)) < 3 || max(len(a), len(b)) < 4
-		for a != "" && b != "" && a[0] == b[0] {
-			a, b = a[1:], b[1:]
-		}
-		for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
-			a, b = a[:len(a)-1], b[:len(b)-1]
-		}
-		swapped := len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
-		if a == b || !short && (swapped || len(a) <= 1 && len(b) <= 1) {
-			return name
-		}
+// objectsIn returns the items of a list, with nil for one that is no object.
+func objectsIn(value []byte) (objects []rawjson.Object) {
+	items, _ := rawjson.ParseArray(value)
+	for _, item := range items {
+		objects = append(objects, asObject(item))
 	}
-	return ""
+	return objects
 }

@@ -16,7 +16,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/joho/godotenv"
 	"github.com/pelletier/go-toml/v2"
 	"github.com/tidwall/jsonc"
 
@@ -32,14 +31,21 @@ var errTooLarge = fmt.Errorf("the file is larger than the limit of %d MiB", maxS
 type File struct {
 	Root    rawjson.Object
 	Dialect Dialect
-	Project string   // the folder that relative paths start from; "" is the working directory
+	Project string   // where its servers run; "" is the working directory
+	ForUser bool     // it holds for every project, so Project is the working directory
 	Read    []string // the files that its values name, also those that could not be read
+
+	// Warnings says what was passed over, or read in a way that may not have been meant.
+	Warnings []string
 
 	// Matched counts the keys that Decode has found a field for, or nearly so.
 	Matched int
 	// SameForAll refuses the variables that differ by caller, while a section that can't have them is read.
 	SameForAll bool
 
+	folder  string            // the file's own place, which is Project unless the file is ForUser
+	base    string            // where relative paths start: folder, and from [File.BeginServers] on, Project
+	pinned  []string          // the servers of a user's file that are for this project alone
 	inputs  map[string]string // the defaults of VS Code's inputs
 	literal bool              // Decode takes strings as they are
 }
@@ -61,9 +67,20 @@ func Open(path string) (*File, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if info, err := os.Stat(abs); err == nil && info.Mode().IsRegular() { // a pipe has no project
-		f.Project = projectOf(abs)
+		f.folder = folderOf(abs)
+		f.Project, f.base = f.folder, f.folder
+	}
+	if f.ForUser {
+		f.Project, _ = os.Getwd()
 	}
 	return f, nil
+}
+
+// BeginServers makes relative paths start from where the file's servers run.
+func (f *File) BeginServers() { f.base = f.Project }
+
+func (f *File) warn(format string, args ...any) {
+	f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...))
 }
 
 // Parse parses a file's content. The path, which may be empty, only hints at its dialect.
@@ -80,17 +97,27 @@ func Parse(data []byte, path string) (*File, error) {
 	switch start := bytes.TrimSpace(plain); {
 	case len(start) == 0:
 		err = errors.New("the file is empty")
-	case start[0] != '{' && (ext == ".yaml" || ext == ".yml"):
-		err = errors.New("a config is JSON or TOML, not YAML")
+	case ext == ".yaml" || ext == ".yml":
+		f.Root, err = parseYAML(text)
 	case start[0] == '{' || ext == ".json" || ext == ".jsonc":
 		f.Root, err = parseJSON(plain, text)
+	case ext != ".toml" && startsAsYAML.Match(text):
+		f.Root, err = parseYAML(text)
 	default:
 		f.Root, err = parseTOML(text)
 	}
 	if err != nil {
 		return nil, err
 	}
-	f.Dialect, f.inputs = recognize(path, f), inputDefaults(f.Root)
+	f.Dialect, f.ForUser = userDialect(path)
+	if !f.ForUser {
+		f.Dialect, f.ForUser = recognize(path, f), path != "" && inClientsHome(path)
+	}
+	if f.Dialect.lift != nil {
+		f.Root = f.Dialect.lift(f)
+	}
+	f.inputs = inputDefaults(f.Root)
+	f.warnOfUnread("", f.Root, 0)
 	return f, nil
 }
 
@@ -109,6 +136,9 @@ func readFile(path string) ([]byte, error) {
 
 func decodeText(data []byte) ([]byte, error) {
 	text := []byte(textfile.Decode(data))
+	if !bytes.Contains(text, []byte("\n")) { // lines that end in CR alone would make one comment of the whole file
+		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	}
 	for i := 0; i < len(text); {
 		r, size := utf8.DecodeRune(text[i:])
 		if r == 0 || r == utf8.RuneError && size == 1 {
@@ -182,20 +212,4 @@ func (f *File) readText(path string) (string, error) {
 		return "", fmt.Errorf("%s:%w", path, err)
 	}
 	return string(data), nil
-}
-
-// EnvFile reads a file of NAME=value lines. A $ in a value stays as it is.
-func (f *File) EnvFile(path string) (map[string]string, error) {
-	text, err := f.readText(path)
-	if err != nil {
-		return nil, err
-	}
-	env, err := godotenv.Unmarshal(strings.ReplaceAll(text, "$", "\x00"))
-	if _, nameless := env[""]; err != nil || nameless { // its errors quote the file's secrets
-		return nil, fmt.Errorf("%s has a line that is not NAME=value", path)
-	}
-	for name, value := range env {
-		env[name] = strings.ReplaceAll(value, "\x00", "$")
-	}
-	return env, nil
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -14,13 +15,15 @@ import (
 )
 
 // reference matches, in turn: an escape; ${kind:name}; ${NAME} or ${env:NAME}, with a default that may
-// hold a reference; opencode's {kind:name}; and a bare $NAME. Other text, such as a shell's ${1}, is no reference.
+// hold a reference; opencode's {kind:name}; a bare $NAME; and a kind of variable that toolmux lacks.
+// Other text, such as a shell's ${1}, is no reference.
 var reference = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`\$\$\{` +
 		`|\$\{(input|file|config|command|caller|header):([^{}-][^{}]*)\}` +
 		`|\$\{(?:env:|process\.env\.)?([A-Za-z_][\w()]*|/)(:-(?:[^{}]|\{[^{}]*\})*)?\}` +
 		`|\{(env|file):([^{}]+)\}` +
-		`|\$([A-Za-z_]\w*)`)
+		`|\$([A-Za-z_]\w*)` +
+		`|\$\{([A-Za-z]\w+:[A-Za-z_/][^{}]*|\{ *\w+\.[^{}]*\})\}`)
 })
 
 // Expand replaces the variables in s. What they hold is not expanded again. After
@@ -31,7 +34,7 @@ func (f *File) Expand(s string) (string, error) {
 	}
 	var first error
 	out := reference().ReplaceAllStringFunc(s, func(ref string) string {
-		value, err := f.resolve(reference().FindStringSubmatch(ref))
+		value, err := f.valueOf(reference().FindStringSubmatch(ref))
 		first = cmp.Or(first, err)
 		return value
 	})
@@ -41,11 +44,13 @@ func (f *File) Expand(s string) (string, error) {
 	return out, nil
 }
 
-func (f *File) resolve(match []string) (string, error) {
+func (f *File) valueOf(match []string) (string, error) {
 	ref, kind, name, fallback, bare := match[0], match[1]+match[5], match[2]+match[3]+match[6]+match[7], match[4], match[7] != ""
 	switch {
 	case ref == "$${":
 		return "${", nil
+	case match[8] != "":
+		return "", fmt.Errorf("toolmux has no variable of the form %s; use ${NAME} or ${file:PATH}, or start it with $$ to pass it on as it is", ref)
 	case bare && !f.Dialect.BareVars:
 		return ref, nil
 	case kind == "config" || kind == "command":
@@ -56,7 +61,7 @@ func (f *File) resolve(match []string) (string, error) {
 		}
 		return percaller.Variable(ref[len("${") : len(ref)-len("}")]).Mark()
 	case kind == "file":
-		text, err := f.readText(f.Resolve(expandHome(name)))
+		text, err := f.readText(resolve(f.folder, expandHome(name)))
 		return strings.TrimSpace(text), err
 	case kind == "input":
 		return f.input(name)
@@ -71,15 +76,19 @@ func (f *File) resolve(match []string) (string, error) {
 	return value, nil
 }
 
+// projectVariables are the clients' names for the project's folder.
+var projectVariables = []string{"workspaceFolder", "workspaceRoot", "workspacePath", "extensionPath", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT"}
+
 // lookup returns a variable of the environment, or one that clients define.
 func (f *File) lookup(name string) (string, bool) {
 	if value, ok := os.LookupEnv(name); ok {
 		return value, true
 	}
-	switch name {
-	case "workspaceFolder", "workspaceRoot", "workspacePath", "extensionPath", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT":
+	if slices.Contains(projectVariables, name) {
 		dir, err := filepath.Abs(f.Project)
 		return dir, err == nil
+	}
+	switch name {
 	case "workspaceFolderBasename":
 		dir, err := filepath.Abs(f.Project)
 		return filepath.Base(dir), err == nil
@@ -95,7 +104,7 @@ func (f *File) lookup(name string) (string, bool) {
 // input returns what VS Code would prompt for: the variable named as the input is,
 // also as a shell can spell it, or else the input's default.
 func (f *File) input(id string) (string, error) {
-	shell := strings.NewReplacer("-", "_", ".", "_", " ", "_").Replace(id)
+	shell := shellName(id)
 	for _, name := range []string{id, shell, strings.ToUpper(shell)} {
 		if value, ok := os.LookupEnv(name); ok {
 			return value, nil
@@ -105,6 +114,10 @@ func (f *File) input(id string) (string, error) {
 		return value, nil
 	}
 	return "", fmt.Errorf("the input %s has no value; set the variable %s", id, strings.ToUpper(shell))
+}
+
+func shellName(id string) string {
+	return strings.NewReplacer("-", "_", ".", "_", " ", "_").Replace(id)
 }
 
 func inputDefaults(root rawjson.Object) map[string]string {
@@ -144,12 +157,14 @@ func cutHome(s string) (home, rest string) {
 
 // Resolve returns path as seen from the project. It leaves a URL alone, except
 // that file: may stand before a relative path.
-func (f *File) Resolve(path string) string {
-	if f.Project == "" || path == "" || filepath.IsAbs(path) || percaller.StartsWithDir(path) || strings.Contains(path, "://") {
+func (f *File) Resolve(path string) string { return resolve(f.base, path) }
+
+func resolve(dir, path string) string {
+	if dir == "" || path == "" || filepath.IsAbs(path) || percaller.StartsWithDir(path) || strings.Contains(path, "://") {
 		return path
 	}
 	if rest, ok := strings.CutPrefix(path, "file:"); ok {
-		return "file:" + f.Resolve(expandHome(rest))
+		return "file:" + resolve(dir, expandHome(rest))
 	}
-	return filepath.Join(f.Project, path)
+	return filepath.Join(dir, path)
 }
