@@ -3,7 +3,6 @@ package toolmux
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"sync"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -11,7 +10,6 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/names"
-	"github.com/toolmux/toolmux/internal/source/search"
 )
 
 // A snapshot is a toolkit at one moment: its state, and what its sources had then, under
@@ -24,7 +22,7 @@ type snapshot struct {
 	byOrigin map[names.Origin]*entry // also has those that are replaced, and the search tools
 	servers  []*fleet.Server         // the enabled MCP servers, sorted by name
 	prompts  []gateway.Prompt
-	index    func() *search.Index // of entries; built at the first search
+	index    func() *searchIndex // of entries; built at the first search
 }
 
 // An entry is a tool under its exposed name. As a [Tool], it is bound to its toolkit's call path.
@@ -36,7 +34,7 @@ type entry struct {
 	origin   names.Origin // the same in each snapshot
 	replaces names.Origin // of the configured tool that this one stands in for, if any
 
-	// target is set for call_tool, which stands for the tool that its arguments name.
+	// target is set for the search tools that stand for the tool that their arguments name.
 	target func(*snapshot, *Caller, *exposure, json.RawMessage) (*entry, json.RawMessage, error)
 	// hasRenamedArgs reports whether a schema export renames any of the arguments.
 	hasRenamedArgs func() bool
@@ -105,7 +103,7 @@ func (tk *Toolkit) snapshot() *snapshot {
 
 func (tk *Toolkit) newSnapshot(st *state) *snapshot {
 	s := &snapshot{state: st, search: tk.search, byName: map[string]*entry{}, byOrigin: map[names.Origin]*entry{}}
-	s.index = sync.OnceValue(func() *search.Index { return newSearchIndex(s.entries) })
+	s.index = sync.OnceValue(s.newSearchIndex)
 	for _, e := range tk.search {
 		s.byOrigin[e.origin] = e
 	}
@@ -254,7 +252,7 @@ func (s *snapshot) addServers(tk *Toolkit) {
 // An exposure is the part of a toolkit that one route lets out.
 type exposure struct {
 	only   map[string]bool // nil for every tool
-	search bool            // search_tools and call_tool are listed in place of the tools
+	search bool            // the search tools are listed in place of the tools
 	always map[string]bool // the tools that are listed beside them
 }
 
@@ -290,7 +288,7 @@ func (s *snapshot) find(caller *Caller, x *exposure, name string) *entry {
 // listed returns the tools that a caller is shown.
 func (s *snapshot) listed(caller *Caller, x *exposure) (listed []*entry) {
 	if x.search {
-		listed = slices.Clone(s.search)
+		listed = s.searchEntriesFor(caller, x)
 	}
 	for _, e := range s.entries {
 		if (!x.search || x.always[e.info.Name]) && s.find(caller, x, e.info.Name) == e {

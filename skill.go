@@ -12,17 +12,19 @@ import (
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/source/search"
 	"github.com/toolmux/toolmux/internal/source/skill"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
-// SkillOptions says where to find skills. Of two with one name the first is kept:
-// Dirs go in order, and FS comes last.
+// SkillOptions says where to find skills. Dirs go in order, and FS comes last. Of two
+// skills with one name, the later gets the name of its folder as a prefix: "ops:status".
 type SkillOptions struct {
 	Dirs []string // searched with their subfolders, following symbolic links
 	FS   fs.FS    // such as an embed.FS
 
-	// Filter picks skills by name. Any true makes it an allow-list.
+	// Filter picks skills by name. Any true makes it an allow-list. A false also
+	// drops the skills that have that name behind a prefix.
 	Filter map[string]bool
 }
 
@@ -35,7 +37,7 @@ type Skill struct {
 
 // Skills is a set of loaded skills. It does not change, and nil is the empty set.
 type Skills struct {
-	folders  map[string]*skill.Folder
+	catalog  *skill.Catalog
 	problems []error
 }
 
@@ -58,19 +60,25 @@ func LoadSkills(opts SkillOptions) (*Skills, error) {
 			l.Problems = append(l.Problems, fmt.Errorf("the filter names %q, and there is no such skill", name))
 		}
 	}
-	keep := names.Filter(opts.Filter)
-	maps.DeleteFunc(l.Skills, func(name string, _ *skill.Folder) bool { return !keep(name) })
-	return &Skills{l.Skills, l.Problems}, nil
+	refusals := maps.Clone(opts.Filter)
+	maps.DeleteFunc(refusals, func(_ string, allowed bool) bool { return allowed })
+	keep, spare := names.Filter(opts.Filter), names.Filter(refusals)
+	maps.DeleteFunc(l.Skills, func(name string, f *skill.Folder) bool { return !keep(name) || !spare(f.OwnName) })
+	return &Skills{skill.NewCatalog(l.Skills), l.Problems}, nil
+}
+
+// folders returns the skills, sorted by name.
+func (s *Skills) folders() []*skill.Folder {
+	if s == nil || s.catalog == nil {
+		return nil
+	}
+	return s.catalog.Folders
 }
 
 // List returns the skills, sorted by name.
-func (s *Skills) List() []Skill {
-	if s == nil {
-		return nil
-	}
-	list := make([]Skill, 0, len(s.folders))
-	for _, name := range slices.Sorted(maps.Keys(s.folders)) {
-		list = append(list, Skill{name, s.folders[name].Description, s.folders[name].Dir})
+func (s *Skills) List() (list []Skill) {
+	for _, f := range s.folders() {
+		list = append(list, Skill{f.Name, f.Description, f.Dir})
 	}
 	return list
 }
@@ -83,30 +91,31 @@ func (s *Skills) Problems() []error {
 	return slices.Clone(s.problems)
 }
 
+const (
+	maxSkillsPrompt = 8000
+	// maxToolDescription is the length at which some clients cut a tool's description.
+	maxToolDescription = 1024
+)
+
 // SkillsPrompt returns the catalog of skills as text for a system prompt, or "" if
-// there are none.
+// there are none. It has at most 8,000 bytes: with many skills, it shortens or leaves out
+// their descriptions, and at last only says how to search them.
 func SkillsPrompt(s *Skills) string {
-	list := s.List()
-	if len(list) == 0 {
+	if len(s.folders()) == 0 {
 		return ""
 	}
-	var b strings.Builder
-	b.WriteString("Skills are instructions for particular tasks. When a task fits one of these, first call the skill tool with its name, and follow what it returns.\n")
-	for _, one := range list {
-		fmt.Fprintf(&b, "\n- %s: %s", one.Name, one.Description)
-	}
-	return b.String()
+	return s.catalog.Summary(maxSkillsPrompt)
 }
 
 // Tools returns the skill tool, or nothing if there are no skills.
 func (s *Skills) Tools() []Tool {
-	catalog := SkillsPrompt(s)
-	if catalog == "" {
+	if len(s.folders()) == 0 {
 		return nil
 	}
+	const intro = "Load a skill, read one of its files, or list and search the skills.\n\n"
 	tool := libraryTool(ToolInfo{
 		Name:        "skill",
-		Description: "Load a skill's instructions and the list of its files, or read one of those files.\n\n" + catalog,
+		Description: intro + s.catalog.Summary(maxToolDescription-len(intro)),
 		Annotations: json.RawMessage(hintsReads),
 		Source:      SourceSkill,
 	}, s.run)
@@ -143,23 +152,38 @@ func (tk *Toolkit) skillSpecs(config *Config) ([]sourceSpec, error) {
 func (s *snapshot) skillsFor(caller *Caller) (*entry, *Skills) {
 	for _, e := range s.entries {
 		if e.info.Source == SourceSkill && e.allows(caller) {
-			return e, cmp.Or(s.byOrigin[e.replaces], e).tool.skills
+			return e, s.skillsOf(e)
 		}
 	}
 	return nil, nil
 }
 
+// skillsOf returns the skills that a tool loads, or nil if it is not the skill tool.
+func (s *snapshot) skillsOf(e *entry) *Skills {
+	return cmp.Or(s.byOrigin[e.replaces], e).tool.skills
+}
+
 type skillArgs struct {
-	Name   string `json:"name" jsonschema:"The name of the skill."`
+	Name   string `json:"name,omitempty" jsonschema:"The skill to load. Leave it out to list or search the skills."`
+	Query  string `json:"query,omitempty" jsonschema:"A few words about the task, to search for a skill."`
 	File   string `json:"file,omitempty" jsonschema:"A path from the skill's list of files, to read instead of its instructions."`
-	Offset int    `json:"offset,omitempty" jsonschema:"The byte at which to go on after a cut."`
+	Offset int    `json:"offset,omitempty" jsonschema:"Where to go on after a cut."`
 }
 
 func (s *Skills) run(_ context.Context, args skillArgs) (*Result, error) {
-	folder := s.folders[args.Name]
-	if folder == nil {
-		known := strings.Join(slices.Sorted(maps.Keys(s.folders)), ", ")
-		return nil, fmt.Errorf("there is no skill %q; the skills are %s", args.Name, textfile.Head(known, textfile.MaxOutput))
+	switch {
+	case args.Offset < 0:
+		return nil, invalidArguments(errors.New("offset can't be negative"))
+	case len(args.Query) > search.MaxQuery || len(args.Name) > search.MaxQuery:
+		return nil, invalidArguments(errLongQuery)
+	case args.Name == "" && args.File != "":
+		return nil, invalidArguments(errors.New("give the name of the skill that has the file"))
+	case args.Name == "":
+		return TextResult(s.catalog.List(args.Query, args.Offset)), nil
+	}
+	folder, err := s.catalog.Find(args.Name)
+	if err != nil {
+		return nil, err
 	}
 	if args.File == "" {
 		return pageResult(skillText(folder), args.Offset)

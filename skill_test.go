@@ -13,6 +13,7 @@ import (
 	"testing/fstest"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
 func ExampleLoadSkills() {
@@ -179,6 +180,73 @@ func TestSkillDiscovery(t *testing.T) {
 	loop := fstest.MapFS{"a/SKILL.md": {Data: []byte(skillFile("a"))}, "b/loop": {Mode: os.ModeSymlink, Data: []byte("../b")}}
 	if _, names := skillLoad(t, toolmux.SkillOptions{FS: loop}); len(names) != 1 {
 		t.Errorf("with a loop in memory: %q", names)
+	}
+}
+
+func TestSkillsOfOneNameAllLoad(t *testing.T) {
+	status := func(body string) string { return "---\nname: status\ndescription: Status.\n---\n" + body }
+	dir := filesWrite(t, map[string]string{
+		"a/ci/skills/status/SKILL.md":      status("Builds."),
+		"b/ops/1.2/skills/status/SKILL.md": status("Servers."),
+		"c/ops/skills/status/SKILL.md":     status("Pagers."),
+		"d/ops/skills/status/SKILL.md":     status("Servers."),
+	})
+	opts := toolmux.SkillOptions{Dirs: []string{filepath.Join(dir, "a"), filepath.Join(dir, "b"), filepath.Join(dir, "c", "ops", "skills"), dir}}
+	skills, names := skillLoad(t, opts)
+	check.Same(t, names, "[ops-2:status ops:status status]")
+	check.Holds(t, skills.Problems(), `loaded as "ops:status"`, "which says the same")
+	_, _, call := searchKit(t, toolmux.Options{Skills: skills})
+	for name, want := range map[string]string{"status": "Builds.", "ops:status": "Servers.", "ops-2:status": "Pagers."} {
+		check.Equal(t, skillCall(t, skills, fmt.Sprintf(`{"name":%q}`, name)), want)
+		check.Equal(t, webCall(t, call, fmt.Sprintf(`{"name":"skill:%s"}`, name)), want)
+	}
+	for want, filter := range map[string]map[string]bool{"[]": {"status": false}, "[status]": {"status": true}, "[ops:status]": {"ops:*": true}} {
+		opts.Filter = filter
+		_, names := skillLoad(t, opts)
+		check.Same(t, names, want)
+	}
+}
+
+// manySkills returns the skills task-0, task-1 and so on, about topic0, topic1 and so on.
+func manySkills(t *testing.T, n int) *toolmux.Skills {
+	files := fstest.MapFS{}
+	for i := range n {
+		text := fmt.Sprintf("---\nname: task-%d\ndescription: Handles topic%[1]d. %s\n---\nDo task-%[1]d.", i, strings.Repeat("Use it when asked to. ", 15))
+		files[fmt.Sprintf("%d/%d/SKILL.md", i%30, i)] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return check.Must(toolmux.LoadSkills(toolmux.SkillOptions{FS: files}))(t)
+}
+
+func TestAnyNumberOfSkillsCanBeFound(t *testing.T) {
+	t.Parallel()
+	for n, want := range map[int][2]string{
+		1:   {"- task-0: Handles topic0.", "- task-0: Handles topic0."},
+		18:  {"task-17, task-2", "- task-17: Handles topic17."},
+		60:  {"task-59, task-6", "- task-59: Handles topic59."},
+		900: {"there are 900", "there are 900"},
+	} {
+		skills := manySkills(t, n)
+		description, prompt := skills.Tools()[0].Info().Description, toolmux.SkillsPrompt(skills)
+		if len(description) > 1024 || len(prompt) > 8000 {
+			t.Errorf("%d skills: a description of %d bytes, and a prompt of %d", n, len(description), len(prompt))
+		}
+		check.Holds(t, description, want[0])
+		check.Holds(t, prompt, want[1])
+
+		listed := 0
+		for more := true; more; {
+			page := skillCall(t, skills, fmt.Sprintf(`{"offset":%d}`, listed))
+			listed += strings.Count(page, "\n- task-")
+			more = strings.Contains(page, fmt.Sprintf("offset=%d ", listed))
+			if len(page) > 16_000 {
+				t.Errorf("%d skills: a page of %d bytes", n, len(page))
+			}
+		}
+		check.Equal(t, listed, n)
+		check.Holds(t, skillCall(t, skills, fmt.Sprintf(`{"query":"something for topic%d"}`, n-1)), fmt.Sprintf("its name.\n\n- task-%d: ", n-1))
+		check.Holds(t, skillCall(t, skills, `{"query":"zebra"}`), "No skill was found")
+		check.Holds(t, skillCall(t, skills, `{"name":"task0"}`), "error: ", " are task-0")
+		check.Holds(t, skillCall(t, skills, `{"file":"a.md"}`), "error: invalid arguments")
 	}
 }
 

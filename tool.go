@@ -1,6 +1,7 @@
 package toolmux
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,6 +39,18 @@ type ToolInfo struct {
 	OriginalName string
 
 	definition rawjson.Object
+	shortened  *shortenedSchema // nil unless the tool was made with a short form of its input schema
+}
+
+type shortenedSchema struct{ short, whole json.RawMessage }
+
+// wholeInputSchema returns the schema that InputSchema is a short form of, or nil. Once someone
+// has changed InputSchema, perhaps to hide an argument, that is all there is to show.
+func (t *ToolInfo) wholeInputSchema() json.RawMessage {
+	if t.shortened == nil || !bytes.Equal(t.shortened.short, t.InputSchema) {
+		return nil
+	}
+	return t.shortened.whole
 }
 
 // Hints says how a tool behaves, by its own account. Trust them as far as you trust its source.

@@ -49,6 +49,9 @@ type Options struct {
 	// The tool that it gets runs without the middleware. Transform must not call the toolkit.
 	Transform func(Tool) Tool
 
+	// Ranker orders the results of search_tools. By default they are ranked by their words.
+	Ranker Ranker
+
 	// OnEvent hears of every call, read, prompt, question, answer, refusal and reload, on
 	// every route. It may be called concurrently, and the call waits for it. It must not
 	// reload or close the toolkit.
@@ -74,7 +77,7 @@ type Toolkit struct {
 	waitFor ask.WaitFunc
 	ledger  Ledger
 	chain   CallFunc
-	search  []*entry // search_tools and call_tool
+	search  []*entry // see [Toolkit.SearchTools]
 	rates   guard.Rates
 	traffic guard.Traffic // the calls, reads and prompts in flight
 

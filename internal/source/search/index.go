@@ -1,98 +1,162 @@
-// Package search ranks short documents by their words, with BM25F over word stems
-// and word fragments.
+// Package search finds tools and skills by their words, and writes what it finds in few bytes.
+// It ranks with BM25F over word stems, word fragments and related words.
 package search
 
 import (
 	"math"
 	"slices"
+	"sort"
 	"strings"
 )
 
-// A Document is the text of one tool, from its most telling part to its least.
-type Document struct{ Name, Description, Arguments string }
+// A Document is the text of one tool or skill.
+type Document struct {
+	Name        string
+	Alias       string // another name, which need not be unique
+	Title       string
+	Description string
+	Arguments   string
+}
 
 const (
 	saturation = 2.0 // BM25's k1
-	lengthNorm = 0.4 // BM25's b
 
-	// What a match is worth, beside that of a stem in a description.
-	nameWeight     = 2.0
-	argumentWeight = 0.3
-	fragmentWeight = 1.5 // of all a word's fragments together
-	commonWeight   = 0.1
+	// A word of the query earns 1 for its stem and fragmentWeight for all its fragments
+	// together. A related word earns a share of that sum.
+	fragmentWeight = 1.0
+	relatedWeight  = 0.6 * (1 + fragmentWeight)
+
+	// Some words of a query count for less than others.
+	askingWeight = 0.5
+	commonWeight = 0.1
 
 	// minEvidence is how many words of a query a document must have in order to be a result.
 	minEvidence = 0.5
 )
 
+// fields says, for each part of a document, what a match in it is worth, and how much
+// less that is in a part that is longer than usual (BM25's b).
+var fields = [...]struct {
+	text               func(*Document) string
+	weight, lengthNorm float64
+}{
+	{func(d *Document) string { return d.Name }, 2, 0.6},
+	{func(d *Document) string { return d.Title }, 1.5, 0.8},
+	{func(d *Document) string { return d.Description }, 1, 0.4},
+	{func(d *Document) string { return d.Arguments }, 0.3, 0.4},
+}
+
 // An Index does not change once built, so goroutines can share it.
 type Index struct {
-	size     int
-	names    map[string]int
-	ids      map[string]int32 // of terms
-	postings [][]posting      // by term
+	size  int
+	ids   map[string]int32 // of terms
+	terms []term
+	named map[label][]int32 // documents
+}
+
+type term struct {
+	rarity   float32
+	postings []posting
 }
 
 type posting struct {
-	doc   int32
-	score float32
+	doc       int32
+	frequency float32
+}
+
+// A label is a name or a title, as one of the ways to compare them leaves it.
+type label struct {
+	closeness closeness
+	text      string
+}
+
+// A closeness says how nearly a query is a document's name or title. The closer document
+// comes first, whatever its score.
+type closeness uint8
+
+const (
+	sameWords closeness = iota + 1
+	sameButForCase
+	sameText
+	sameName
+)
+
+func labels(text string) [3]label {
+	text = strings.Join(strings.Fields(text), " ")
+	return [...]label{{sameWords, loosely(text)}, {sameButForCase, strings.ToLower(text)}, {sameText, text}}
 }
 
 // New indexes docs.
 func New(docs []Document) *Index {
-	x := &Index{size: len(docs), names: map[string]int{}, ids: map[string]int32{}}
-	fields := make([][3][]string, len(docs))
-	var mean [3]float64
-	for i, doc := range docs {
-		x.names[doc.Name] = i
-		for f, text := range [3]string{doc.Name, doc.Description, doc.Arguments} {
-			fields[i][f] = slices.Collect(words(text))
-			mean[f] += float64(len(fields[i][f])) / float64(len(docs))
+	x := &Index{size: len(docs), ids: map[string]int32{}, named: map[label][]int32{}}
+	texts := make([][len(fields)][]string, len(docs))
+	var length, present [len(fields)]float64
+	for i := range docs {
+		x.addLabels(int32(i), &docs[i])
+		for f, field := range fields {
+			texts[i][f] = slices.Collect(words(field.text(&docs[i])))
+			length[f] += float64(len(texts[i][f]))
+			present[f] += float64(min(len(texts[i][f]), 1))
 		}
 	}
 	known := map[string][]int32{}
 	for i := range docs {
-		for f, weight := range [3]float64{nameWeight, 1, argumentWeight} {
-			weight /= 1 - lengthNorm + lengthNorm*float64(len(fields[i][f]))/mean[f]
-			for _, word := range fields[i][f] {
+		for f, field := range fields {
+			relativeLength := float64(len(texts[i][f])) * present[f] / length[f]
+			weight := field.weight / (1 - field.lengthNorm + field.lengthNorm*relativeLength)
+			for _, word := range texts[i][f] {
 				ids, ok := known[word]
 				if !ok {
 					ids = x.intern(terms(word))
 					known[word] = ids
 				}
 				for _, id := range ids {
-					x.count(id, int32(i), float32(weight))
+					x.terms[id].count(int32(i), float32(weight))
 				}
 			}
 		}
 	}
-	for _, list := range x.postings {
-		rarity := math.Log(1 + (float64(len(docs)-len(list))+0.5)/(float64(len(list))+0.5))
-		for i, p := range list {
-			list[i].score = float32(rarity * float64(p.score) / (float64(p.score) + saturation))
+	for i := range x.terms {
+		t := &x.terms[i]
+		t.rarity = float32(math.Log(1 + (float64(len(docs)-len(t.postings))+0.5)/(float64(len(t.postings))+0.5)))
+		for j, p := range t.postings {
+			t.postings[j].frequency /= p.frequency + saturation
 		}
 	}
 	return x
 }
 
-func (x *Index) intern(terms []string) []int32 {
-	ids := make([]int32, len(terms))
-	for i, term := range terms {
-		id, ok := x.ids[term]
+func (x *Index) addLabels(id int32, doc *Document) {
+	all := []label{{sameName, doc.Name}}
+	for _, text := range []string{doc.Name, doc.Alias, doc.Title} {
+		of := labels(text)
+		all = append(all, of[:]...)
+	}
+	for _, l := range all {
+		if l.text != "" {
+			x.named[l] = append(x.named[l], id)
+		}
+	}
+}
+
+func (x *Index) intern(texts []string) []int32 {
+	ids := make([]int32, len(texts))
+	for i, text := range texts {
+		id, ok := x.ids[text]
 		if !ok {
-			id = int32(len(x.postings))
-			x.ids[term], x.postings = id, append(x.postings, nil)
+			id = int32(len(x.terms))
+			x.ids[text], x.terms = id, append(x.terms, term{})
 		}
 		ids[i] = id
 	}
 	return ids
 }
 
-func (x *Index) count(term, doc int32, weight float32) {
-	if list := x.postings[term]; len(list) > 0 && list[len(list)-1].doc == doc {
-		list[len(list)-1].score += weight
+func (t *term) count(doc int32, weight float32) {
+	if last := len(t.postings) - 1; last >= 0 && t.postings[last].doc == doc {
+		t.postings[last].frequency += weight
 	} else {
-		x.postings[term] = append(list, posting{doc, weight})
+		t.postings = append(t.postings, posting{doc, weight})
 	}
 }
 
@@ -101,50 +165,103 @@ func (x *Index) count(term, doc int32, weight float32) {
 func (x *Index) Search(query string, limit int, allow func(doc int) bool) []int {
 	matches := x.match(query)
 	var best []int
-	var floor float32
-	for doc, m := range matches {
-		if m.score <= floor || m.evidence < minEvidence || !allow(doc) {
+	for doc := range matches {
+		m := &matches[doc]
+		if m.evidence < minEvidence && m.closeness == 0 || len(best) == limit && !m.beats(&matches[best[limit-1]]) || !allow(doc) {
 			continue
 		}
-		at := len(best)
-		for at > 0 && matches[best[at-1]].score < m.score {
-			at--
-		}
+		at := sort.Search(len(best), func(i int) bool { return m.beats(&matches[best[i]]) })
 		best = slices.Insert(best, at, doc)
-		if len(best) > limit {
-			best, floor = best[:limit], matches[best[limit]].score
-		}
+		best = best[:min(len(best), limit)]
 	}
 	return best
 }
 
-type match struct{ score, evidence float32 }
+// A match is how well one document fits a query.
+type match struct {
+	score, evidence float32
+	closeness       closeness
+
+	// A word of the query counts once, by the best of its stem and its related words.
+	word      int16
+	wordScore float32
+}
+
+func (m *match) beats(other *match) bool {
+	return m.closeness > other.closeness || m.closeness == other.closeness && m.score > other.score
+}
+
+// MaxQuery is the length in bytes beyond which a query should be refused.
+const MaxQuery = 4096
 
 func (x *Index) match(query string) []match {
-	matches, seen := make([]match, x.size), map[int32]bool{}
+	matches, seen := make([]match, x.size), map[string]bool{}
+	var position int16
 	for word := range words(query) {
 		all := terms(word)
-		for i, term := range all {
-			id, ok := x.ids[term]
-			if !ok || seen[id] {
-				continue
-			}
-			seen[id] = true
-			worth := match{1, 1}
-			if common(word) {
-				worth = match{commonWeight, 0}
-			} else if i > 0 {
-				worth = match{fragmentWeight / float32(len(all)-1), 1 / float32(len(all)-1)}
-			}
-			for _, p := range x.postings[id] {
-				m := &matches[p.doc]
-				m.score += worth.score * p.score
-				m.evidence += worth.evidence
+		if all == nil {
+			continue
+		}
+		weight, evidence := float32(1), float32(1)
+		if common(word) {
+			weight, evidence = commonWeight, 0
+		} else if asks(all[0]) {
+			weight = askingWeight
+		}
+		if !seen[all[0]] {
+			seen[all[0]] = true
+			position++
+			x.matchStem(matches, position, all[0], weight, evidence)
+		}
+		for _, fragment := range all[1:] {
+			if t := x.term(fragment); t != nil && !seen[fragment] {
+				seen[fragment] = true
+				share := 1 / float32(len(all)-1)
+				worth := weight * fragmentWeight * share * t.rarity
+				for _, p := range t.postings {
+					matches[p.doc].score += worth * p.frequency
+					matches[p.doc].evidence += share
+				}
 			}
 		}
 	}
-	if doc, ok := x.names[strings.TrimSpace(query)]; ok {
-		matches[doc] = match{math.MaxFloat32, 1}
+	of := labels(query)
+	for _, l := range append(of[:], label{sameName, strings.TrimSpace(query)}) {
+		for _, doc := range x.named[l] {
+			matches[doc].closeness = l.closeness
+		}
 	}
 	return matches
+}
+
+// matchStem scores one word of a query by its stem, and by the words related to it.
+func (x *Index) matchStem(matches []match, word int16, stem string, weight, evidence float32) {
+	add := func(t *term, worth float32) {
+		for _, p := range t.postings {
+			m := &matches[p.doc]
+			if m.word != word {
+				m.word, m.wordScore, m.evidence = word, 0, m.evidence+evidence
+			}
+			if score := worth * p.frequency; score > m.wordScore {
+				m.score, m.wordScore = m.score+score-m.wordScore, score
+			}
+		}
+	}
+	rarity := float32(math.MaxFloat32)
+	if own := x.term(stem); own != nil {
+		rarity = own.rarity
+		add(own, weight*rarity)
+	}
+	for _, other := range related()[stem] {
+		if t := x.term(other); t != nil { // a rare word for a common one is worth no more than that
+			add(t, weight*relatedWeight*min(rarity, t.rarity))
+		}
+	}
+}
+
+func (x *Index) term(text string) *term {
+	if id, ok := x.ids[text]; ok {
+		return &x.terms[id]
+	}
+	return nil
 }

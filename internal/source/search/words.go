@@ -14,7 +14,7 @@ import (
 func words(text string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for field := range strings.FieldsFuncSeq(text, isSeparator) {
-			for _, word := range split([]rune(field)) {
+			for _, word := range split([]rune(field), true) {
 				if !yield(strings.ToLower(word)) {
 					return
 				}
@@ -27,7 +27,8 @@ func isSeparator(r rune) bool {
 	return !unicode.IsLetter(r) && !unicode.IsNumber(r) && !unicode.IsMark(r)
 }
 
-func split(field []rune) []string {
+// split returns the words of a run of letters. With whole, two that are joined also count as one.
+func split(field []rune, whole bool) []string {
 	var parts []string
 	start := 0
 	for i, r := range field {
@@ -39,7 +40,7 @@ func split(field []rune) []string {
 			parts = append(parts, string(field[i-1:i+1]))
 		}
 	}
-	if len(parts) == 2 && !unspaced(field[0]) && !unspaced(field[len(field)-1]) {
+	if whole && len(parts) == 2 && !unspaced(field[0]) && !unspaced(field[len(field)-1]) {
 		parts = append(parts, string(field)) // GitHub is also github
 	}
 	return parts
@@ -87,10 +88,38 @@ func terms(word string) []string {
 	if common(word) {
 		return []string{"." + word}
 	}
-	all := []string{english.Stem(word, true)}
+	all := []string{stem(word)}
 	padded := []rune("<" + word + ">")
 	for i := 0; i+fragmentLen <= len(padded) && len(padded) > fragmentLen; i++ {
 		all = append(all, "~"+string(padded[i:i+fragmentLen]))
 	}
 	return all
+}
+
+func stem(word string) string { return english.Stem(word, true) }
+
+// asks reports whether word is more likely part of the way that a request is put than of
+// what it is about, as "help me find" is. It takes a stem.
+func asks(stem string) bool {
+	switch stem {
+	case "help", "assist", "provid", "give", "tell", "know", "let", "tri", "look", "find", "get", "show", "use",
+		"inform", "detail", "specif", "particular", "certain", "possibl", "avail", "abl", "way", "thing", "someth",
+		"good", "great", "best", "realli", "interest", "hi", "hello", "hey", "thank", "kind", "tool":
+		return true
+	}
+	return false
+}
+
+// loosely returns what is left of a name or title when its case, punctuation, articles
+// and word endings are ignored.
+func loosely(text string) string {
+	var stems []string
+	for field := range strings.FieldsFuncSeq(text, isSeparator) {
+		for _, word := range split([]rune(field), false) {
+			if word := strings.ToLower(word); word != "a" && word != "an" && word != "the" && len(word) <= maxWord {
+				stems = append(stems, stem(word))
+			}
+		}
+	}
+	return strings.Join(stems, "")
 }

@@ -6,11 +6,15 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 const (
@@ -21,7 +25,10 @@ const (
 
 // A Folder is a skill that has been read.
 type Folder struct {
-	Name, Description, Instructions string
+	Name    string // unique among a loader's skills
+	OwnName string // as the skill gives it; Name has a prefix if an earlier skill has this one
+
+	Description, Instructions string
 
 	Dir string // on disk, or "" for a folder in an fs.FS
 
@@ -30,7 +37,7 @@ type Folder struct {
 	from string // and for a person
 }
 
-// A Loader collects skills. Of two with one name, it keeps the first.
+// A Loader collects skills. Of two with one name, the later gets a prefix.
 type Loader struct {
 	Skills   map[string]*Folder
 	Problems []error
@@ -131,20 +138,49 @@ func (l *Loader) load(src source, file string) error {
 	}
 	dir := src.path(path.Dir(file))
 	f := &Folder{
-		Name: cmp.Or(front.Name, filepath.Base(dir)), Description: front.Description, Instructions: body,
+		OwnName: cmp.Or(front.Name, filepath.Base(dir)), Description: front.Description, Instructions: body,
 		fsys: src.fsys, file: file, from: src.path(file),
 	}
 	if src.dir != "" {
 		f.Dir = dir
 	}
-	if first := l.Skills[f.Name]; first != nil {
-		return fmt.Errorf("the name %q is taken by %s", f.Name, first.from)
+	f.Name = f.OwnName
+	first := l.Skills[f.Name]
+	for prefix := range prefixes(dir, f.OwnName) {
+		other := l.Skills[f.Name]
+		if other == nil {
+			break
+		}
+		if other.Description == f.Description && other.Instructions == f.Instructions {
+			return fmt.Errorf("the name %q is taken by %s, which says the same", f.OwnName, other.from)
+		}
+		f.Name = prefix + ":" + f.OwnName
 	}
-	if !usualName(f.Name) {
-		l.report(f.from, fmt.Errorf("loaded, but the name %q is not 1 to 64 lower-case letters, digits and single hyphens", f.Name))
+	if first != nil {
+		l.report(f.from, fmt.Errorf("loaded as %q, since the name %q is taken by %s", f.Name, f.OwnName, first.from))
+	}
+	if !usualName(f.OwnName) {
+		l.report(f.from, fmt.Errorf("loaded, but the name %q is not 1 to 64 lower-case letters, digits and single hyphens", f.OwnName))
 	}
 	l.Skills[f.Name] = f
 	return nil
+}
+
+// prefixes yields, without end, what may set a skill apart from others of its name. The first
+// is the nearest folder that says whose it is: "ops" for plugins/ops/1.2/skills/status.
+func prefixes(dir, name string) iter.Seq[string] {
+	owner := "other"
+	for step := range strings.SplitSeq(filepath.ToSlash(dir), "/") {
+		step = strings.TrimLeft(step, ".")
+		if first, _ := utf8.DecodeRuneInString(step); unicode.IsLetter(first) && step != name && !strings.EqualFold(step, "skills") {
+			owner = step
+		}
+	}
+	return func(yield func(string) bool) {
+		for prefix, n := owner, 2; yield(prefix); n++ {
+			prefix = owner + "-" + strconv.Itoa(n)
+		}
+	}
 }
 
 func usualName(name string) bool {

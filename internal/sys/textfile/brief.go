@@ -1,0 +1,20 @@
+package textfile
+
+import "strings"
+
+// Brief returns text if it has at most limit bytes. Otherwise it returns a start that fits, and
+// that ends with a sentence, or else with a word and three dots.
+func Brief(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	const dots = "..."
+	head := Head(text, max(limit-len(dots), 0))
+	if end := max(strings.LastIndex(head, ". "), strings.LastIndex(head, ".\n")); end >= limit/2 {
+		return head[:end+1]
+	}
+	if end := strings.LastIndexAny(head, " \n"); end >= limit/2 {
+		head = head[:end]
+	}
+	return head + dots[:min(len(dots), max(limit, 0))]
+}
