@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/toolmux/toolmux/internal/sys/atomicfile"
 )
 
 // A commit is the steps that put a transaction on disk, and the way back from each.
@@ -112,17 +114,21 @@ func (c *commit) swap(f *file, temp string) error {
 		from, to = to, from
 		c.trash = append(c.trash, temp)
 	}
-	if err := c.root.Rename(from, to); err != nil {
+	if err := c.rename(from, to); err != nil {
 		return err
 	}
 	c.undo = append(c.undo, func() error {
 		if !f.exists || f.oldInfo == nil {
-			return c.root.Rename(to, from)
+			return c.rename(to, from)
 		}
 		if err := c.write(temp, f.oldData, f.oldInfo); err != nil {
 			return err
 		}
-		return c.root.Rename(temp, f.name)
+		return c.rename(temp, f.name)
 	})
 	return nil
+}
+
+func (c *commit) rename(from, to string) error {
+	return atomicfile.Retry(func() error { return c.root.Rename(from, to) })
 }
