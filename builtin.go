@@ -26,9 +26,12 @@ import (
 // BuiltinOptions configures [Builtins]. The zero value gives all ten tools, in the
 // working directory.
 type BuiltinOptions struct {
-	// Root is the folder that the file tools stay inside. It does not confine bash,
-	// which only starts there.
+	// Root is the folder that the file tools stay inside, and that bash is confined to.
 	Root string `json:"root" config:"path"`
+
+	// Sandbox gives bash more than Root, closes its network, or turns its sandbox off.
+	// Where there can be no sandbox, bash refuses to run unless it is turned off.
+	Sandbox *SandboxConfig `json:"sandbox"`
 
 	// Tools switches tools on and off by name. Any true makes it an allow-list.
 	Tools map[string]bool `json:"tools"`
@@ -43,9 +46,35 @@ type BuiltinOptions struct {
 	AllowAddresses []string `json:"allowAddresses"`
 }
 
+// SandboxConfig confines a local server, or bash, to the system's folders, those on its PATH,
+// a private home and temp folder, and the paths named here. It needs Linux 6.2 or later.
+// What can't be confined as it says does not start.
+type SandboxConfig struct {
+	Read     []string `json:"read" config:"path"`  // files and folders that it may read and run
+	Write    []string `json:"write" config:"path"` // those that it may also change
+	Network  *bool    `json:"network"`             // new(false) closes the network; default open
+	Disabled bool     `json:"-"`                   // "sandbox": false
+
+	denyRead, denyWrite []string // from VS Code's files
+}
+
+// spec returns nil for no sandbox.
+func (c *SandboxConfig) spec() *proc.Sandbox {
+	if c == nil || c.Disabled {
+		return nil
+	}
+	return &proc.Sandbox{
+		Read: slices.Clone(c.Read), Write: slices.Clone(c.Write), NoNetwork: c.Network != nil && !*c.Network,
+		DenyRead: c.denyRead, DenyWrite: c.denyWrite,
+	}
+}
+
 // Builtins returns the builtin tools: bash, read, write, edit, grep, glob, webfetch,
 // apply_patch, question and todowrite. They hold nothing between calls.
-func Builtins(opts BuiltinOptions) ([]Tool, error) {
+func Builtins(opts BuiltinOptions) ([]Tool, error) { return newBuiltins(&opts, nil) }
+
+// newBuiltins lets bash read the folders of skills too, so that it can run their scripts.
+func newBuiltins(opts *BuiltinOptions, skills []string) ([]Tool, error) {
 	files, err := workspace.New(opts.Root)
 	if err != nil {
 		return nil, fmt.Errorf("root: %w", err)
@@ -54,9 +83,14 @@ func Builtins(opts BuiltinOptions) ([]Tool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("allowAddresses: %w", err)
 	}
-	b := &builtins{files, guard, proc.Environ(false, opts.InheritEnv, opts.Env)}
+	b := &builtins{files, guard, proc.Environ(false, opts.InheritEnv, opts.Env), cmp.Or(opts.Sandbox, &SandboxConfig{}).spec()}
+	aboutBash := bashDescription
+	if b.sandbox != nil {
+		b.sandbox.Write, b.sandbox.Optional = append(b.sandbox.Write, files.Join(".")), skills
+		aboutBash += ` It runs in a sandbox: keep files under the root, and use $TMPDIR in place of /tmp.`
+	}
 	tools := []Tool{
-		builtinTool("bash", bashDescription, hintsRuns, b.bash),
+		builtinTool("bash", aboutBash, hintsRuns, b.bash),
 		builtinTool("read", readDescription, hintsReads, b.read),
 		builtinTool("write", writeDescription, hintsOverwrites, b.write),
 		builtinTool("edit", editDescription, hintsEdits, b.edit),
@@ -85,20 +119,21 @@ func (tk *Toolkit) builtinSpecs(config *Config) ([]sourceSpec, error) {
 		return nil, nil
 	}
 	read := func(context.Context) ([]*funcTool, error) {
-		tools, err := Builtins(*config.Builtins)
+		tools, err := newBuiltins(config.Builtins, config.Skills)
 		if err != nil {
 			return nil, fmt.Errorf("builtins: %w", err)
 		}
 		return asFuncTools(tools), nil
 	}
 	open := func(source) source { return tk.newReadSource(true, 0, read) }
-	return []sourceSpec{{kind: kindBuiltins, settings: config.Builtins, local: true, open: open}}, nil
+	return []sourceSpec{{kind: kindBuiltins, settings: []any{config.Builtins, config.Skills}, local: true, open: open}}, nil
 }
 
 type builtins struct {
-	files *workspace.Workspace
-	guard *webfetch.Guard
-	env   []string
+	files   *workspace.Workspace
+	guard   *webfetch.Guard
+	env     []string
+	sandbox *proc.Sandbox // nil if it is off
 }
 
 // MCP's annotations.
@@ -125,6 +160,9 @@ type bashArgs struct {
 }
 
 func (b *builtins) bash(ctx context.Context, args bashArgs) (string, error) {
+	if err := b.sandbox.Check(); err != nil {
+		return "", fmt.Errorf(`bash did not run: %w; to run it unconfined, set "sandbox": false in "builtins"`, err)
+	}
 	ctx, cancel, err := withTimeoutArg(ctx, cmp.Or(args.Timeout, 60_000), time.Millisecond)
 	if err != nil {
 		return "", err
@@ -144,7 +182,7 @@ func (b *builtins) bash(ctx context.Context, args bashArgs) (string, error) {
 			return "", ErrClosed
 		}
 	}
-	output, err := shell.Run(ctx, args.Command, b.files.Join(args.Workdir), b.env)
+	output, err := shell.Run(ctx, args.Command, b.files.Join(args.Workdir), b.env, b.sandbox)
 	if err != nil && output != "" {
 		err = fmt.Errorf("%s\n%w", strings.TrimSuffix(output, "\n"), err)
 	}

@@ -21,6 +21,10 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/sys/proc"
+	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 func ExampleBuiltins() {
@@ -136,7 +140,108 @@ func newBashKit(t *testing.T) (builtinKit, string) {
 	t.Setenv("BUILTIN_SECRET", "secret")
 	t.Setenv("BUILTIN_NAMED", "named")
 	root := filesWrite(t, map[string]string{"sub/file": "in sub"})
-	return newBuiltinKit(t, toolmux.BuiltinOptions{Root: root, Env: map[string]string{"OWN": "own"}, InheritEnv: []string{"BUILTIN_NAMED"}}), root
+	return newBuiltinKit(t, toolmux.BuiltinOptions{
+		Root: root, Env: map[string]string{"OWN": "own"}, InheritEnv: []string{"BUILTIN_NAMED"},
+		Sandbox: &toolmux.SandboxConfig{Disabled: noSandbox != nil},
+	}), root
+}
+
+// noSandbox is why this system has no sandbox, or nil.
+var noSandbox = new(proc.Sandbox).Check()
+
+func TestBuiltinBashIsConfined(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("the commands are for Unix")
+	}
+	t.Parallel()
+	dir := filesWrite(t, map[string]string{"root/a": "a", "other/b": "b", "skills/s/run.sh": "echo skill"})
+	with := func(sandbox string) builtinKit {
+		path := filepath.Join(dir, "toolmux.json")
+		check.Same(t, os.WriteFile(path, []byte(`{"skills": ["skills"], "builtins": {"root": "root", "sandbox": `+sandbox+`}}`), 0o600), "<nil>")
+		return builtinKit{kittest.Open(t, toolmux.Options{Config: check.Must(toolmux.ReadConfig(path))(t)}), t}
+	}
+	run := func(command string) builtinArgs { return builtinArgs{"command": command} }
+	with("false").gives("bash", run("cat ../other/b"), "b")
+	k := with("null")
+	k.gives("read", builtinArgs{"path": "a"}, "a")
+	if noSandbox != nil {
+		k.fails("bash", run("true"), `set "sandbox": false`)
+		return
+	}
+	k.gives("bash", run("cp a $TMPDIR/c && mv $TMPDIR/c . && cat c && sh ../skills/s/run.sh"), "askill\n")
+	k.fails("bash", run("cat ../other/b"), "Permission denied")
+	k.fails("bash", builtinArgs{"command": "cat b", "workdir": "../other"}, "Permission denied")
+	k.fails("bash", run("touch ../skills/new"), "Permission denied")
+
+	site := httptest.NewServer(http.NotFoundHandler())
+	defer site.Close()
+	connect := run("exec 3<>/dev/tcp/" + strings.Replace(site.Listener.Addr().String(), ":", "/", 1))
+	k.gives("bash", connect, "")
+	k = with(`{"read": ["other"], "network": false}`)
+	k.gives("bash", run("cat a ../other/b"), "ab")
+	k.fails("bash", run("rm ../other/b"), "Permission denied")
+	k.fails("bash", connect, "Permission denied")
+}
+
+func TestServersInASandbox(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ name, top, entry, want string }{
+		{"none", ``, `"sandbox": false`, "read out outside"},
+		{"switched off", ``, `"sandboxEnabled": false, "sandbox": {"filesystem": {}}`, "read out outside"},
+		{"bare", ``, `"sandbox": true`, ""},
+		{"paths", ``, `"sandbox": {"read": ["notes"], "write": ["out"], "network": false}`, "read out"},
+		{"VS Code's", ``, `"sandboxEnabled": true, "sandbox": {"filesystem": {"allowWrite": ["${workspaceFolder}/out"], "denyRead": ["/home/nobody/.ssh"]}}`, "read out"},
+		{"VS Code's at the top", `"sandbox": {"filesystem": {"allowWrite": ["out"]}, "network": {"allowedDomains": ["*"]}},`, `"sandboxEnabled": true`, "read out"},
+		{"domains", ``, `"sandboxEnabled": true, "sandbox": {"network": {"allowedDomains": ["example.com"]}}`, "error: a list of domains can't be enforced"},
+		{"a hole", ``, `"sandboxEnabled": true, "sandbox": {"filesystem": {"denyRead": ["notes"]}}`, "error: can't be denied"},
+		{"missing", ``, `"sandbox": {"write": ["gone"]}`, "error: create it"},
+		{"mistyped", ``, `"sandbx": true`, `error: did you mean "sandbox"`},
+		{"mistyped inside", ``, `"sandbox": {"netwrk": false}`, `error: did you mean "network"`},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			if runtime.GOOS == "windows" {
+				t.Skip("the commands are for Unix")
+			}
+			// The server is a script that says what it could do, and ends.
+			const script = `exec 2>/dev/null; cat notes && echo read >&3; touch out/a && echo out >&3; touch a && echo outside >&3`
+			dir := filesWrite(t, map[string]string{"notes": "", "out/keep": "", ".vscode/mcp.json": fmt.Sprintf(
+				`{%s "servers": {"s": {"command": "sh", "args": ["-c", "echo could: $( (%s) 3>&1 >/dev/null). >&2"], %s}}}`, c.top, script, c.entry)})
+			config := check.Must(toolmux.ReadConfig(filepath.Join(dir, ".vscode/mcp.json")))(t)
+			want, refused := strings.CutPrefix(c.want, "error: ")
+			if !refused {
+				want = "could: " + want + "."
+			}
+			if server := config.MCPServers["s"]; noSandbox != nil && server.Err == nil && server.Sandbox != nil {
+				want = noSandbox.Error()
+			}
+			check.Holds(t, kittest.Load(t, config.MCPServers, toolmux.LoadOptions{}).MCPStatus()["s"].Err, want)
+		})
+	}
+	check.Holds(t, toolmux.ServerConfig{URL: "http://127.0.0.1:1", Sandbox: &toolmux.SandboxConfig{}}.Check(), "only a local server")
+}
+
+func TestSandboxedServerServes(t *testing.T) {
+	t.Parallel()
+	server := kittest.Stdio(mcptest.Options{Only: []string{"echo"}})
+	server.Sandbox = &toolmux.SandboxConfig{Network: new(false)}
+	tk := kittest.Load(t, kittest.Servers{"s": server}, toolmux.LoadOptions{})
+	if noSandbox != nil {
+		check.Holds(t, tk.MCPStatus()["s"].Err, noSandbox.Error())
+		return
+	}
+	check.Same(t, kittest.Call(t.Context(), tk, "s_echo", `{"text": "confined"}`), "confined")
+}
+
+func ExampleSandboxConfig() {
+	server := toolmux.ServerConfig{
+		Command: "mcp-server-filesystem",
+		Args:    []string{"./docs", "./out"},
+		Sandbox: &toolmux.SandboxConfig{Read: []string{"./docs"}, Write: []string{"./out"}, Network: new(false)},
+	}
+	if err := server.Check(); err != nil {
+		log.Print("this server would not start here: ", err)
+	}
+	// Output:
 }
 
 func TestBuiltinBash(t *testing.T) {

@@ -192,6 +192,9 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 		c.Skills = append(skills, c.Skills...)
 	case m.Name == "builtins" && c.Builtins != nil:
 		c.Builtins.Root = cmp.Or(c.Builtins.Root, f.Project)
+		if string(f.Root.Object("builtins").Get("sandbox")) == "false" {
+			c.Builtins.Sandbox = &SandboxConfig{Disabled: true}
+		}
 	case m.Name == "auth":
 		return c.Auth.check()
 	}

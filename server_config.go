@@ -37,6 +37,7 @@ type ServerConfig struct {
 	Env           map[string]string
 	InheritEnv    []string // the host's variables that the child gets besides the usual few
 	InheritAllEnv bool
+	Sandbox       *SandboxConfig // confines the process; nil leaves it the rights of the host
 
 	URL     string
 	Headers map[string]string
@@ -97,6 +98,8 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 		return link, errors.New("it needs a command or a url")
 	case c.Command != "" && c.URL != "":
 		return link, errors.New("it has both a command and a url")
+	case c.URL != "" && c.Sandbox.spec() != nil:
+		return link, errors.New("only a local server can have a sandbox, and this one has a url")
 	case min(link.Timeout, link.CallTimeout, link.IdleTimeout) < 0 || min(link.MaxBytes, link.MaxItems, link.MaxPages) < 0:
 		return link, errors.New("a timeout or a limit is negative")
 	case c.OAuth != nil && c.OAuth.ClientCredentials && (c.OAuth.ClientID == "" || c.OAuth.ClientSecret == ""):
@@ -108,8 +111,8 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 		}
 	}
 	if c.Command != "" {
-		link.Process = &proc.Spec{Command: c.Command, Args: c.Args, Dir: c.Dir, Env: proc.Environ(c.InheritAllEnv, c.InheritEnv, c.Env)}
-		return link, nil
+		link.Process = &proc.Spec{Command: c.Command, Args: c.Args, Dir: c.Dir, Env: proc.Environ(c.InheritAllEnv, c.InheritEnv, c.Env), Sandbox: c.Sandbox.spec()}
+		return link, link.Process.Sandbox.Check()
 	}
 	link.Header = http.Header{}
 	for _, name := range slices.Sorted(maps.Keys(c.Headers)) {
@@ -150,7 +153,8 @@ type serverEntry struct {
 	kind    string // its "type"
 	filter  configfile.Filter
 	envFile string
-	unset   []string // the variables that are null in env
+	sandbox rawjson.Object // the keys that speak of it
+	unset   []string       // the variables that are null in env
 }
 
 // readServer returns what an entry says. Its first fault is the server's Err.
@@ -170,7 +174,7 @@ func readServer(f *configfile.File, policy *configfile.Policy, m rawjson.Member)
 		return e.ServerConfig
 	}
 	e.fail("envFile", e.readEnvFile())
-	e.Err = cmp.Or(e.Err, e.settle())
+	e.Err = cmp.Or(e.Err, e.readSandbox(), e.settle())
 	return e.ServerConfig
 }
 
@@ -185,6 +189,7 @@ func (e *serverEntry) fail(key string, err error) {
 var guardedKeys = []string{
 	"command", "args", "env", "environment", "envFile", "inheritEnv", "headers", "enabled", "disabled", "timeout", "callTimeout",
 	"idleTimeout", "prefix", "protocolVersion", "tools", "includeTools", "excludeTools", "enabledTools", "disabledTools",
+	"sandbox", "sandboxEnabled",
 }
 
 // read reads one key. A field of ServerConfig that has a json tag needs no case here.
@@ -202,6 +207,8 @@ func (e *serverEntry) read(m rawjson.Member) {
 		e.readPairs(m, &e.Env, e.file.ExpandPath)
 	case "envFile":
 		e.envFile = decodeAs[string](e, m, "file")
+	case "sandbox", "sandboxEnabled":
+		e.sandbox = append(e.sandbox, m)
 	case "inheritEnv":
 		e.readInherited(m)
 	case "url":
@@ -335,6 +342,14 @@ func (e *serverEntry) readEnvFile() error {
 	maps.Copy(env, e.Env)
 	e.Env = env
 	return nil
+}
+
+func (e *serverEntry) readSandbox() error {
+	s, err := e.file.Sandbox(e.sandbox, e.Dir)
+	if s != nil {
+		e.Sandbox = &SandboxConfig{Read: s.Read, Write: s.Write, Network: s.Network, denyRead: s.DenyRead, denyWrite: s.DenyWrite}
+	}
+	return err
 }
 
 func (e *serverEntry) readTools(m rawjson.Member) {

@@ -4,7 +4,6 @@ package shell
 import (
 	"context"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -15,14 +14,10 @@ import (
 // grace is how long a command that is being ended has to clean up.
 const grace = 100 * time.Millisecond
 
-// script waits for a line, so that the command starts nothing before Start has
-// returned: from then on, proc knows every descendant.
-const script = `read -r _; eval "shift; $1"`
-
 // Run runs command in the absolute folder dir with bash, or with sh where there is
 // none, and returns its stdout and stderr as one text. Whatever the command started
-// ends with it, or with ctx; the error is then the context's cause.
-func Run(ctx context.Context, command, dir string, env []string) (string, error) {
+// ends with it, or with ctx; the error is then the context's cause. The sandbox may be nil.
+func Run(ctx context.Context, command, dir string, env []string, sandbox *proc.Sandbox) (string, error) {
 	if ctx.Err() != nil {
 		return "", context.Cause(ctx)
 	}
@@ -30,11 +25,10 @@ func Run(ctx context.Context, command, dir string, env []string) (string, error)
 	if _, err := proc.LookPath(shell, dir, env); err != nil {
 		shell = "sh"
 	}
-	p, err := proc.Start(proc.Spec{Command: shell, Args: []string{"-c", script, shell, command}, Dir: dir, Env: env})
+	p, err := proc.Start(proc.Spec{Command: shell, Args: []string{"-c", "--", command}, Dir: dir, Env: env, Sandbox: sandbox})
 	if err != nil {
 		return "", err
 	}
-	_, _ = io.WriteString(p.Stdin, "\n") // if the shell has gone, its status says why
 	p.Stdin.Close()
 
 	var out ends

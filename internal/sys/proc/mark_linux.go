@@ -5,6 +5,9 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"os/exec"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -22,6 +25,45 @@ type mark uint64
 const sweeps = 20
 
 func newMark() mark { return mark(math.MaxInt/2 + rand.IntN(math.MaxInt/2)) }
+
+// start starts cmd by calling start, and marks it. A mark can only be put on a process that
+// exists, and a daemon can be gone sooner than that. So a shell stands in for the program
+// until it has been marked, and then becomes the program.
+func (m mark) start(cmd *exec.Cmd, start func() error) error {
+	if shell := shellFor(cmd.Env); shell != "" {
+		wait, release, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		defer wait.Close()
+		defer release.Close()
+		defer fmt.Fprintln(release)
+		script := `read -r _ <&3 && exec "$0" "$@" 3<&-`
+		if getenv(cmd.Env, "PWD") == "" {
+			script = "unset PWD; " + script // the shell adds it
+		}
+		cmd.Path, cmd.Args, cmd.ExtraFiles = shell, append([]string{"sh", "-c", script}, cmd.Args...), []*os.File{wait}
+	}
+	if err := start(); err != nil {
+		return err
+	}
+	m.put(cmd.Process.Pid)
+	return nil
+}
+
+// shellFor returns a shell that passes on all of env, or "" if there is none.
+func shellFor(env []string) string {
+	shell := "/bin/sh"
+	if slices.ContainsFunc(env, func(entry string) bool { return !shellVariable.MatchString(entry) }) {
+		shell = "/bin/bash" // dash drops a name such as app.mode
+	}
+	if _, err := os.Stat(shell); err != nil {
+		return ""
+	}
+	return shell
+}
+
+var shellVariable = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 
 // put marks a process that has just started, and any that it has started already.
 func (m mark) put(pid int) {
@@ -46,10 +88,8 @@ func (m mark) kill(int) {
 	killed := map[int]bool{} // a zombie keeps its mark
 	for range sweeps {
 		before := len(killed)
-		for _, name := range procEntries() {
-			var limit unix.Rlimit
-			pid, err := strconv.Atoi(name)
-			if err == nil && !killed[pid] && unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == uint64(m) {
+		for pid := range m.processes {
+			if !killed[pid] {
 				_ = unix.Kill(pid, unix.SIGKILL)
 				killed[pid] = true
 			}
@@ -60,14 +100,21 @@ func (m mark) kill(int) {
 	}
 }
 
-func procEntries() []string {
+// processes yields the id of each marked process.
+func (m mark) processes(yield func(int) bool) {
 	dir, err := os.Open("/proc")
 	if err != nil {
-		return nil
+		return
 	}
 	defer dir.Close()
 	names, _ := dir.Readdirnames(-1)
-	return names
+	for _, name := range names {
+		var limit unix.Rlimit
+		pid, err := strconv.Atoi(name)
+		if err == nil && unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == uint64(m) && !yield(pid) {
+			return
+		}
+	}
 }
 
 // script is kill for the watcher, which runs when the host is gone.

@@ -13,9 +13,11 @@ import (
 // for as long as they live.
 type mark struct{}
 
-func newMark() mark  { return mark{} }
-func (mark) put(int) {}
-func unmark(int)     {}
+func newMark() mark { return mark{} }
+func unmark(int)    {}
+
+func (mark) start(_ *exec.Cmd, start func() error) error { return start() }
+func (mark) reapOrphans(int) (finish func())             { return func() {} }
 
 // kill kills the descendants of the group's members.
 func (mark) kill(group int) {

@@ -2,7 +2,7 @@
 //
 // A child and all that it starts are a tree: a watched process group on Unix, a Job
 // Object on Windows. The tree is killed when the child exits, when it is stopped,
-// and when the host dies, however that happens.
+// and when the host dies, however that happens. On Linux a tree can run in a [Sandbox].
 package proc
 
 import (
@@ -27,6 +27,7 @@ type Spec struct {
 	Dir     string
 	Env     []string  // the whole environment: see Environ
 	Stderr  io.Writer // nil sends it to Stdout
+	Sandbox *Sandbox  // nil leaves it the rights of the host
 }
 
 // A Process is a child and all that it starts.
@@ -50,8 +51,17 @@ func Start(spec Spec) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := start(cmd, spec.Stderr)
+	var confined *confinement
+	if spec.Sandbox != nil {
+		confined, err = spec.Sandbox.prepare(cmd.Path, cmd.Env)
+		if err != nil {
+			return nil, err
+		}
+		cmd.Env = confined.environ(cmd.Env)
+	}
+	p, err := start(cmd, confined, spec.Stderr)
 	if err != nil {
+		confined.remove()
 		return nil, fmt.Errorf("command %q: %w", spec.Command, err)
 	}
 	return p, nil
@@ -102,7 +112,7 @@ func LookPath(name, dir string, env []string) (string, error) {
 	return "", fmt.Errorf("command %q not found in PATH", name)
 }
 
-func start(cmd *exec.Cmd, stderr io.Writer) (_ *Process, err error) {
+func start(cmd *exec.Cmd, confined *confinement, stderr io.Writer) (_ *Process, err error) {
 	p := &Process{done: make(chan struct{})}
 	defer func() {
 		if err != nil {
@@ -134,7 +144,7 @@ func start(cmd *exec.Cmd, stderr io.Writer) (_ *Process, err error) {
 		defer errWrite.Close()
 		cmd.Stderr = errWrite
 	}
-	p.tree, err = startTree(cmd)
+	p.tree, err = startTree(cmd, confined)
 	if err != nil {
 		errRead.Close()
 		return nil, err
@@ -142,6 +152,7 @@ func start(cmd *exec.Cmd, stderr io.Writer) (_ *Process, err error) {
 	p.child = cmd.Process
 	go func() {
 		defer close(p.done)
+		defer confined.remove()
 		if stderr != nil {
 			defer CopyPipe(stderr, errRead)()
 		}
@@ -169,8 +180,8 @@ func CopyPipe(w io.Writer, pipe *os.File) (finish func()) {
 	}
 }
 
-// Done is closed once the child has exited, the rest of its tree has been killed
-// and its stderr has been copied.
+// Done is closed once the child has exited, the rest of its tree has been killed,
+// its stderr has been copied and its sandbox's folders are gone.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
 // Err returns how the child exited, after Done: nil or an *exec.ExitError.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,15 +20,28 @@ import (
 	"time"
 )
 
-// With PROC_TEST_HOST set, the test binary is a host that runs that script.
+// With PROC_TEST_HOST set, the test binary is a host that runs that script. With
+// PROC_TEST_DIAL, it writes to that address.
 func TestMain(m *testing.M) {
 	if script := os.Getenv("PROC_TEST_HOST"); script != "" {
-		p, err := Start(shell(script))
+		spec := shell(script)
+		if os.Getenv("PROC_TEST_SANDBOX") != "" {
+			spec.Sandbox = &Sandbox{}
+		}
+		p, err := Start(spec)
 		if err != nil {
 			panic(err)
 		}
 		fmt.Fprintln(p.Stdin)
 		_, _ = io.Copy(os.Stdout, p.Stdout)
+		return
+	}
+	if network, address, ok := strings.Cut(os.Getenv("PROC_TEST_DIAL"), " "); ok {
+		conn, err := net.Dial(network, address)
+		if err == nil {
+			_, err = fmt.Fprintln(conn)
+		}
+		fmt.Println(err)
 		return
 	}
 	os.Exit(m.Run())
@@ -193,6 +207,14 @@ func TestLookup(t *testing.T) {
 		}
 		if !strings.HasSuffix(got, c.want) {
 			t.Errorf("%+v: got %q, want %q", c.spec, got, c.want)
+		}
+	}
+}
+
+func TestChildGetsItsEnvironment(t *testing.T) {
+	for _, entry := range []string{"PLAIN=a 'b' $c", "odd.name=1"} {
+		if got := outputOf(Spec{Command: "/usr/bin/env", Env: []string{entry}}); !slices.Contains(strings.Split(got, "\n"), entry) {
+			t.Errorf("given %q, it has %q", entry, got)
 		}
 	}
 }

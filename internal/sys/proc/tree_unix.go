@@ -23,42 +23,49 @@ type tree struct {
 	mark     mark      // finds the processes that leave the group
 	watcher  *exec.Cmd // nil on a system with no shell
 	lifeline io.Closer
+	reaped   func() // waits for the orphans; nil until the child has started
 }
 
+// watch is the watcher's script. Its argument is the private folder of a sandbox, or empty.
 const watch = `trap '' HUP INT QUIT TERM USR1 USR2 PIPE ALRM TSTP TTIN TTOU
 echo
 read -r _
 %s
+[ -z "$1" ] || { chmod -R u+rwx "$1"; rm -rf "$1"; }
 kill -s KILL 0`
 
-func startTree(cmd *exec.Cmd) (*tree, error) {
+func startTree(cmd *exec.Cmd, confined *confinement) (*tree, error) {
 	t := &tree{mark: newMark()}
+	start, private := cmd.Start, ""
+	if confined != nil {
+		start, private = func() error { return confined.start(cmd) }, confined.private
+	}
 	// An image with no shell is a container, whose processes end with its first.
 	// There the child leads the group.
-	if err := t.startWatcher(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := t.startWatcher(private); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("starting its watcher: %w", err)
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: t.group}
-	if err := cmd.Start(); err != nil {
+	if err := t.mark.start(cmd, start); err != nil {
 		if t.watcher != nil {
 			t.kill()
 		}
 		return nil, err
 	}
-	t.mark.put(cmd.Process.Pid)
+	t.reaped = t.mark.reapOrphans(cmd.Process.Pid)
 	if t.watcher == nil {
 		t.group = cmd.Process.Pid
 	}
 	return t, nil
 }
 
-func (t *tree) startWatcher() error {
+func (t *tree) startWatcher(private string) error {
 	ready, readyWrite, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer ready.Close()
-	w := exec.Command("/bin/sh", "-c", fmt.Sprintf(watch, t.mark.script()), "toolmux-watcher")
+	w := exec.Command("/bin/sh", "-c", fmt.Sprintf(watch, t.mark.script()), "toolmux-watcher", private)
 	w.Dir = "/"
 	w.Env = []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH")}
 	w.Stdout = readyWrite
@@ -95,5 +102,8 @@ func (t *tree) kill() {
 	if t.watcher != nil {
 		t.lifeline.Close()
 		_ = t.watcher.Wait()
+	}
+	if t.reaped != nil {
+		t.reaped()
 	}
 }

@@ -15,7 +15,8 @@ import (
 // its one handle closes, as it does however the host dies.
 type tree struct{ job windows.Handle }
 
-func startTree(cmd *exec.Cmd) (*tree, error) {
+// startTree is never given a confinement, since no sandbox passes its Check here.
+func startTree(cmd *exec.Cmd, _ *confinement) (*tree, error) {
 	// The child runs nothing until it is in the job. A group of its own keeps the
 	// console's Ctrl-C from it, so that the host can drain its calls first.
 	cmd.SysProcAttr = &syscall.SysProcAttr{
