@@ -111,10 +111,7 @@ func (c *Caller) nameAfter(r *http.Request) {
 }
 
 func (c *Caller) mayUse(tool *ToolInfo) bool {
-	if tool.Server != "" {
-		return c.mayUseOn(tool.Server, tool.OriginalName)
-	}
-	return c.unrestricted() || slices.ContainsFunc(c.Tools, func(pattern string) bool { return names.Match(pattern, tool.Name) })
+	return c.unrestricted() || slices.ContainsFunc(c.Tools, tool.matches)
 }
 
 func (c *Caller) mayUseOn(server, tool string) bool {

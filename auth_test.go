@@ -48,7 +48,7 @@ func ExampleAuthConfig() {
 	request := httptest.NewRequest(http.MethodPost, "http://localhost/", nil)
 	request.Header.Set("Authorization", "Bearer a long random token")
 	handler.ServeHTTP(httptest.NewRecorder(), request)
-	// Output: {Name:ci Groups:[readers] Tools:[files/read_*] RateLimit:60}
+	// Output: {Name:ci Groups:[readers] Tools:[files/read_*] RateLimit:60 Vars:map[]}
 }
 
 // An authSite answers each request that passes the guards with its caller, and

@@ -305,7 +305,8 @@ func (r *record) outcome(ctx context.Context, result *Result, err error) (*Resul
 	return &pending, nil
 }
 
-// runTool is the end of the chain. The rate limit is here so that middleware sees a refusal.
+// runTool is the end of the chain. The rate limit and the rules are here so that middleware
+// sees a refusal, and so that nothing changes a call after it has been judged.
 func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
 	rec := recordFrom(ctx)
 	if !rec.entry.allows(&call.Caller) { // a middleware has named another caller
@@ -313,6 +314,9 @@ func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
 	}
 	if err := tk.charge(&call.Caller, rec.charged); err != nil {
 		return nil, &refusal{err, call.ID}
+	}
+	if err := tk.enforce(ctx, rec, rec.entry, call.Args); err != nil {
+		return nil, err
 	}
 	return rec.entry.tool.Execute(ctx, call.Args)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"sync"
+	"sync/atomic"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
@@ -38,6 +39,7 @@ type entry struct {
 	target func(*snapshot, *Caller, *exposure, json.RawMessage) (*entry, json.RawMessage, error)
 	// hasRenamedArgs reports whether a schema export renames any of the arguments.
 	hasRenamedArgs func() bool
+	rules          *atomic.Pointer[toolRules] // see rulesOf
 }
 
 // The kinds of origin besides those of the config's sections.
@@ -47,7 +49,7 @@ const (
 )
 
 func (tk *Toolkit) newEntry(tool *funcTool, origin names.Origin, name string) *entry {
-	e := &entry{tk: tk, tool: tool, info: tool.info, origin: origin}
+	e := &entry{tk: tk, tool: tool, info: tool.info, origin: origin, rules: new(atomic.Pointer[toolRules])}
 	e.info.Name, e.original = name, &e.info
 	e.hasRenamedArgs = sync.OnceValue(func() bool { return toolschema.Renames(e.info.InputSchema) })
 	return e
@@ -68,6 +70,9 @@ func (e *entry) Execute(ctx context.Context, args json.RawMessage) (*Result, err
 		return nil, e.tk.reportRefusal(ctx, from, e.info, args, err)
 	}
 	if fromReplacement { // this call has been through the middleware
+		if err := e.tk.enforceAgain(ctx, from, current, args); err != nil {
+			return from.outcome(ctx, nil, err)
+		}
 		result, err := current.tool.Execute(ctx, args)
 		return from.outcome(ctx, result, err)
 	}
@@ -150,21 +155,28 @@ func (s *snapshot) addTools(tk *Toolkit) {
 	}
 }
 
-// reshape puts in each entry's place what the transform makes of it. A tool that gets another
-// name does not take it from one that has it already.
+// reshape puts in each entry's place what the transform and then the overrides make of it. A tool
+// that gets another name does not take it from one that has it already.
 func (s *snapshot) reshape(tk *Toolkit) {
-	if tk.opts.Transform == nil {
+	if tk.opts.Transform == nil && len(s.config.Overrides) == 0 {
 		return
 	}
 	var kept []*entry
 	clear(s.byName)
 	for _, e := range s.entries {
 		delete(s.byOrigin, e.origin)
-		if e := tk.reshaped(e); e != nil {
-			kept, s.byOrigin[e.origin] = append(kept, e), e
-			if e.info.Name == e.original.Name {
-				s.byName[e.info.Name] = e
-			}
+		if tk.opts.Transform != nil {
+			e = tk.transformed(e)
+		}
+		if e == nil {
+			continue
+		}
+		if o := overrideFor(s.config.Overrides, e); o != nil {
+			e = e.with(o.apply(e.tool.named(e.info.Name)))
+		}
+		kept, s.byOrigin[e.origin] = append(kept, e), e
+		if e.info.Name == e.original.Name {
+			s.byName[e.info.Name] = e
 		}
 	}
 	for _, e := range kept {
@@ -176,9 +188,9 @@ func (s *snapshot) reshape(tk *Toolkit) {
 	s.entries = kept
 }
 
-// reshaped returns the entry that takes the place of e, or nil. A tool that the transform
+// transformed returns the entry that takes the place of e, or nil. A tool that the transform
 // fails on is dropped, since the transform may be what makes it safe.
-func (tk *Toolkit) reshaped(e *entry) (reshaped *entry) {
+func (tk *Toolkit) transformed(e *entry) *entry {
 	defer func() {
 		if v := recover(); v != nil {
 			tk.log.Error("dropping a tool after a panic in Transform", "tool", e.info.Name, "panic", v)
@@ -197,9 +209,14 @@ func (tk *Toolkit) reshaped(e *entry) (reshaped *entry) {
 		tk.log.Error("dropping a tool that Transform has made invalid", "tool", e.info.Name, "error", err)
 		return nil
 	}
+	return e.with(tool)
+}
+
+// with returns an entry for a tool that has been made of e's, and that keeps its identity.
+func (e *entry) with(tool *funcTool) *entry {
 	tool = tool.named(tool.info.Name)
 	tool.skills, tool.info.Source, tool.info.Server, tool.info.OriginalName = e.tool.skills, e.info.Source, e.info.Server, e.info.OriginalName
-	reshaped = tk.newEntry(tool, e.origin, tool.info.Name)
+	reshaped := e.tk.newEntry(tool, e.origin, tool.info.Name)
 	reshaped.original, reshaped.replaces = e.original, e.replaces
 	return reshaped
 }

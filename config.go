@@ -3,13 +3,16 @@ package toolmux
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/configfile"
+	"github.com/toolmux/toolmux/internal/jsonx/argument"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
@@ -26,6 +29,11 @@ type Config struct {
 	A2A        *A2AConfig               `json:"a2a"`
 	Auth       *AuthConfig              `json:"auth"`
 
+	// Overrides changes the tools that each pattern matches, as [Wrap] does. Patterns are as in [Caller].
+	Overrides map[string]Override `json:"overrides"`
+	Rules     []Rule              `json:"rules"`
+	Audit     *AuditConfig        `json:"audit"`
+
 	// NoMCPServer tells "mcpServer": false from an absent section.
 	NoMCPServer bool `json:"-"`
 	// Files lists the files that the config depends on: the config files, and those
@@ -40,7 +48,7 @@ type Config struct {
 // and starts and contacts nothing.
 //
 // A later file's server, HTTP tool, document or agent replaces an earlier one of
-// the same name. Skills add up, and any other section is replaced whole. A bad
+// the same name. Skills and rules add up, and any other section is replaced whole. A bad
 // server entry is no error here: it has an Err, and fails alone when loaded.
 func ReadConfig(paths ...string) (*Config, error) {
 	c := &Config{MCPServers: map[string]ServerConfig{}}
@@ -158,7 +166,7 @@ func hasOurKeys(f *configfile.File, m rawjson.Member) bool {
 }
 
 // addSection reads one of our sections. In a shared file it may be another program's.
-// The two that narrow what is served are never passed over in silence.
+// Those that narrow what is served are never passed over in silence.
 func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) error {
 	value := string(m.Value)
 	switch {
@@ -172,6 +180,7 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 	case m.Name == "auth" && !rawjson.IsObject(m.Value):
 		return errors.New("auth: must be an object or false")
 	case m.Name == "auth":
+	case (m.Name == "overrides" || m.Name == "rules" || m.Name == "audit") && (!shared || mayBeOurs(f, m)):
 	case m.Name == "mcpServer":
 		c.NoMCPServer = value == "false"
 	case f.Dialect.Settings:
@@ -183,7 +192,10 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 	}
 	f.SameForAll = !slices.Contains([]string{"http", "openapi", "agents", "overrides"}, m.Name)
 	defer func() { f.SameForAll = false }()
-	skills := c.Skills
+	skills, rules := c.Skills, c.Rules
+	if m.Name == "rules" {
+		c.Rules = nil
+	}
 	if err := f.DecodeField("", m, c); err != nil {
 		return err
 	}
@@ -197,6 +209,77 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 		}
 	case m.Name == "auth":
 		return c.Auth.check()
+	case m.Name == "overrides":
+		return cmp.Or(c.readArgumentValues(f, m.Value), c.checkOverrides())
+	case m.Name == "rules":
+		return c.addRules(f, rules)
+	}
+	return nil
+}
+
+// mayBeOurs is hasOurKeys, but for a list it is enough that one item has our keys.
+func mayBeOurs(f *configfile.File, m rawjson.Member) bool {
+	items, _ := rawjson.ParseArray(m.Value)
+	return hasOurKeys(f, m) || slices.ContainsFunc(items, func(item json.RawMessage) bool {
+		return hasOurKeys(f, rawjson.Member{Name: m.Name, Value: rawjson.Array(item)})
+	})
+}
+
+// addRules expands the variables in the patterns of the rules that have just been read,
+// and puts them after those of earlier files.
+func (c *Config) addRules(f *configfile.File, earlier []Rule) (err error) {
+	for i, rule := range c.Rules {
+		for name, values := range rule.Arguments {
+			for j, value := range values {
+				if text, ok := value.(string); ok {
+					values[j], err = f.ExpandPath(text)
+				}
+				if err != nil {
+					return fmt.Errorf("rules[%d].arguments.%s: %w", i, name, err)
+				}
+			}
+		}
+	}
+	_, err = newRuleSet(c.Rules)
+	c.Rules = append(earlier, c.Rules...)
+	return err
+}
+
+// readArgumentValues sets the fixed and default values of an overrides section from its text,
+// so that numbers stay exact and null is a value, and expands the variables in their strings.
+func (c *Config) readArgumentValues(f *configfile.File, section json.RawMessage) error {
+	overrides, _ := rawjson.ParseObject(section)
+	for _, o := range overrides {
+		arguments := overrides.Object(o.Name).Object("arguments")
+		for _, m := range arguments {
+			a, written := c.Overrides[o.Name].Arguments[m.Name], arguments.Object(m.Name)
+			var err error
+			if fixed := written.Get("fixed"); fixed != nil {
+				f.SameForAll, a.written = false, bytes.Clone(fixed)
+				a.Fixed, err = argument.EditStrings(a.written, f.Expand)
+			}
+			if value := written.Get("default"); err == nil && !rawjson.IsNull(value) {
+				f.SameForAll = true // every caller sees it in the schema
+				a.Default, err = argument.EditStrings(bytes.Clone(value), f.Expand)
+			}
+			if err != nil {
+				return fmt.Errorf("overrides.%s.arguments.%s: %w", o.Name, m.Name, err)
+			}
+			c.Overrides[o.Name].Arguments[m.Name] = a
+		}
+	}
+	return nil
+}
+
+func (c *Config) checkOverrides() error {
+	for _, pattern := range slices.Sorted(maps.Keys(c.Overrides)) {
+		o := c.Overrides[pattern]
+		if err := o.check(); err != nil {
+			return fmt.Errorf("overrides.%s: %w", pattern, err)
+		}
+		if o.Name != "" && strings.Contains(pattern, "*") {
+			return fmt.Errorf(`overrides.%s: a "name" is for one tool, and this is a pattern`, pattern)
+		}
 	}
 	return nil
 }

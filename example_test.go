@@ -40,7 +40,7 @@ func Example() {
 	}
 	// Output:
 	// false 5
-	// true invalid arguments: required: missing properties: ["b"]
+	// true invalid arguments: "b" is required
 }
 
 func ExampleBuildMCPServer() {

@@ -16,18 +16,51 @@ import (
 //
 // In is a struct or a map. Its schema follows encoding/json: a field is optional
 // if it is a pointer or is tagged omitempty or omitzero, and a jsonschema tag is
-// its description. Arguments are validated before fn runs.
+// its description. These tags narrow it, or the items of a list:
+//
+//	enum:"low,high" minimum:"1" maximum:"9" pattern:"^[a-z]+$"
+//
+// A field with a tag such as default:"5" is optional, and gets that value if a call
+// leaves it out. Arguments are validated before fn runs.
 //
 // Out is a string, a [*Result], or any JSON value. An object also gives structured
 // content and an output schema.
 //
-// NativeTool panics on a type that no schema can describe, naming the field.
-func NativeTool[In, Out any](name, description string, fn func(context.Context, In) (Out, error)) Tool {
-	tool, err := nativeTool(ToolInfo{Name: name, Description: description}, fn)
+// NativeTool panics on a type that no schema can describe, or a tag that does not fit its
+// field, naming the field.
+func NativeTool[In, Out any](name, description string, fn func(context.Context, In) (Out, error), opts ...ToolOption) Tool {
+	info := ToolInfo{Name: name, Description: description}
+	for _, opt := range opts {
+		opt(&info)
+	}
+	tool, err := nativeTool(info, fn)
 	if err != nil {
 		panic(fmt.Sprintf("toolmux.NativeTool %q: %v", name, err))
 	}
 	return tool
+}
+
+// A ToolOption sets more of what a [NativeTool] says about itself. A function of your own
+// can set any other field but the schemas, such as Meta.
+type ToolOption func(*ToolInfo)
+
+// ReadOnly says that the tool changes nothing. A tool without it counts as one that writes.
+func ReadOnly() ToolOption { return hint("readOnlyHint") }
+
+// Destructive says outright that the tool may delete or overwrite, which MCP otherwise only assumes.
+func Destructive() ToolOption { return hint("destructiveHint") }
+
+// Idempotent says that a second call with the same arguments has no further effect.
+func Idempotent() ToolOption { return hint("idempotentHint") }
+
+// Title gives the tool a name for people to read.
+func Title(title string) ToolOption { return func(info *ToolInfo) { info.Title = title } }
+
+func hint(name string) ToolOption {
+	return func(info *ToolInfo) {
+		annotations, _ := rawjson.ParseObject(info.Annotations)
+		info.Annotations = annotations.With(name, json.RawMessage("true")).JSON()
+	}
 }
 
 // nativeTool is NativeTool with the rest of info kept. It derives the schemas.
@@ -45,7 +78,10 @@ func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, e
 		return nil, err
 	}
 	check := func(args json.RawMessage) error { return reader.Read(args, new(In)) }
-	return &funcTool{info: info, check: check, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
+	complete := func(_ context.Context, args json.RawMessage, _ bool) (json.RawMessage, error) {
+		return reader.WithDefaults(args)
+	}
+	return &funcTool{info: info, check: check, complete: complete, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
 		var in In
 		if err := reader.Read(args, &in); err != nil {
 			return nil, invalidArguments(err)

@@ -110,9 +110,9 @@ func TestNativeRefusesBadArgumentsByField(t *testing.T) {
 		return "", nil
 	})
 	for args, field := range map[string]string{
-		``: `"id"`, `{"id":"1"}`: "id", `{"id":1.5}`: "id", `{"id":9223372036854775808}`: "/id", `{"id":1e30}`: "/id", `{"id":1,"small":128}`: "small", `{"id":1,"big":-1}`: "big", `{"id":null}`: "id",
-		`{"id":1,"when":"today"}`: "/when", `{"id":1,"bytes":"!"}`: "/bytes", `{"id":1,"addr":"x"}`: "/addr", `{"id":1,"audit":{}}`: `"by"`, `{"id":1,"pair":[true]}`: "pair",
-		`{"id":1,"ID":2}`: `"ID"`, `{"id":1,"id":2}`: `"id"`, `{"id":1,"tree":{"next":{"nxt":1}}}`: "nxt", `{"id":1`: "EOF", `{"id":9007199254740993.5}`: "/id",
+		``: `"id"`, `{"id":"1"}`: "id", `{"id":1.5}`: "id", `{"id":9223372036854775808}`: "id: ", `{"id":1e30}`: "id: ", `{"id":1,"small":128}`: "small", `{"id":1,"big":-1}`: "big", `{"id":null}`: "id",
+		`{"id":1,"when":"today"}`: "when: ", `{"id":1,"bytes":"!"}`: "bytes: ", `{"id":1,"addr":"x"}`: "addr: ", `{"id":1,"audit":{}}`: `"by"`, `{"id":1,"pair":[true]}`: "pair",
+		`{"id":1,"ID":2}`: `"ID"`, `{"id":1,"id":2}`: `"id"`, `{"id":1,"tree":{"next":{"nxt":1}}}`: "nxt", `{"id":1`: "EOF", `{"id":9007199254740993.5}`: "id: ",
 	} {
 		_, err := tool.Execute(t.Context(), json.RawMessage(args))
 		check.Holds(t, err, "invalid arguments: ", field)
@@ -121,7 +121,7 @@ func TestNativeRefusesBadArgumentsByField(t *testing.T) {
 
 func TestNativeErrorDoesNotRepeatALargeValue(t *testing.T) {
 	_, err := nativeMirror[nativeRecord]().Execute(t.Context(), json.RawMessage(`{"id":"`+strings.Repeat("x", 1<<20)+`"}`))
-	check.Holds(t, err, "id", `want "integer"`)
+	check.Holds(t, err, "id: must be an integer")
 	if len(err.Error()) > 1000 {
 		t.Errorf("the error has %d bytes", len(err.Error()))
 	}

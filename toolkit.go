@@ -110,6 +110,8 @@ type state struct {
 	own        []*funcTool
 	mounts     []*mount // in order of precedence
 	callers    *callers
+	rules      *ruleSet  // nil for none
+	audit      *audit    // nil for none
 	exposure   *exposure // of the config's mcpServer section
 }
 
@@ -326,6 +328,10 @@ func (tk *Toolkit) reload(ctx context.Context, next func(current *Config) (*Conf
 	if before.configured && !tk.closed() {
 		tk.finish(ctx, &e, err)
 	}
+	if old, now := before.audit, tk.state.Load().audit; old != nil && (now == nil || now.log != old.log) {
+		old.write(tk.log, &e) // so the old log says why it ends
+		old.close(tk.log)
+	}
 	return mounts, err
 }
 
@@ -334,17 +340,26 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 	if tk.closed() {
 		return nil, ErrClosed
 	}
-	if err := cmp.Or(ctx.Err(), config.Auth.check()); err != nil {
+	if err := cmp.Or(ctx.Err(), config.Auth.check(), config.checkOverrides()); err != nil {
 		return nil, err
 	}
 	specs, err := tk.sourcesOf(config)
 	if err != nil {
 		return nil, err
 	}
+	rules, err := newRuleSet(config.Rules)
+	if err != nil {
+		return nil, err
+	}
 	before := tk.state.Load()
+	audit, err := openAudit(config.Audit, before.audit)
+	if err != nil {
+		return nil, err
+	}
 	mounts, callers := mountAll(specs, before), newCallers(config.Auth, tk.log)
 	tk.swap(func(next *state) {
 		next.config, next.configured, next.mounts, next.callers = config, true, mounts, callers
+		next.rules, next.audit = rules, audit
 		if config.MCPServer != nil { // a reload that drops the section widens nothing
 			next.exposure = config.MCPServer.exposure()
 		}
@@ -399,6 +414,9 @@ func (tk *Toolkit) close(grace time.Duration) {
 		w.close()
 	}
 	releaseAll(last.own)
+	if last.audit != nil {
+		last.audit.close(tk.log)
+	}
 }
 
 func (tk *Toolkit) closed() bool { return tk.life.Err() != nil }

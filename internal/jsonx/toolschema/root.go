@@ -13,6 +13,38 @@ func Properties(schema json.RawMessage) rawjson.Object {
 	return members(plainRoot(schema)).Object("properties")
 }
 
+// EditProperty returns schema with an argument's own schema replaced by what edit makes of
+// it, or removed if that is nil. If optional is set, nothing requires the argument any more.
+func EditProperty(schema json.RawMessage, name string, optional bool, edit func(rawjson.Object) rawjson.Object) json.RawMessage {
+	root := members(AsObject(schema))
+	// The argument may be declared in a branch, or another may refer to it.
+	if len(root.Without("$ref", "allOf", "anyOf", "oneOf")) < len(root) || strings.Contains(string(schema), `#/properties/`) {
+		root = members(plainRoot(schema))
+	}
+	properties := root.Object("properties")
+	var edited raw
+	if property := edit(properties.Object(name)); property != nil {
+		edited = property.JSON()
+	}
+	root = root.With("properties", properties.With(name, edited).JSON())
+	if !optional {
+		return root.JSON()
+	}
+	without := func(names raw) raw {
+		return quoteAll(slices.DeleteFunc(texts(names), func(other string) bool { return other == name }))
+	}
+	if required := root.Get("required"); required != nil {
+		root = root.With("required", without(required))
+	}
+	if dependent := root.Object("dependentRequired"); dependent != nil {
+		for i := range dependent {
+			dependent[i].Value = without(dependent[i].Value)
+		}
+		root = root.With("dependentRequired", dependent.Without(name).JSON())
+	}
+	return root.Drop(func(m rawjson.Member) bool { return m.Name == "required" && string(m.Value) == "[]" }).JSON()
+}
+
 // plainRoot normalizes schema and makes its root an object with properties and no
 // combinator, which is the only root that every provider takes.
 func plainRoot(schema raw) raw {

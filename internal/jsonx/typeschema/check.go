@@ -3,6 +3,7 @@ package typeschema
 import (
 	"encoding/json"
 	"errors"
+	"regexp"
 	"strings"
 
 	jsonv2 "github.com/go-json-experiment/json"
@@ -43,7 +44,19 @@ func (c *Checker) Check(args json.RawMessage) error {
 		return explain(err)
 	}
 	if err := c.schema.Validate(value); err != nil {
-		return errors.New(shorten(strings.TrimPrefix(err.Error(), "validating root: ")))
+		return c.reword(err, value)
 	}
 	return nil
+}
+
+// reword returns the fault of a value that the validator has refused with err.
+func (c *Checker) reword(err error, value any) error {
+	finder := faultFinder{root: c.schema.Schema(), patterns: map[string]*regexp.Regexp{}}
+	if f := finder.find(finder.root, value, nil); f != nil && finder.steps <= maxSteps {
+		return f
+	}
+	for errors.Unwrap(err) != nil { // each layer names one more schema on the way to the cause
+		err = errors.Unwrap(err)
+	}
+	return errors.New(shorten(strings.ReplaceAll(err.Error(), "<invalid reflect.Value>", "null")))
 }

@@ -93,7 +93,10 @@ var carefulCodec = jsonv2.JoinOptions(codec, jsonv2.WithUnmarshalers(jsonv2.Unma
 	if err != nil || len(number) > 100 || !f.IsInt() || f.MantExp(nil) > 64 {
 		return strconv.ErrRange
 	}
-	return json.Unmarshal([]byte(f.Text('f', 0)), v)
+	if json.Unmarshal([]byte(f.Text('f', 0)), v) != nil {
+		return strconv.ErrRange
+	}
+	return nil
 })))
 
 // explain rewords an error whose text the JSON library varies on purpose.
@@ -102,10 +105,25 @@ func explain(err error) error {
 	switch {
 	case !ok:
 		return errors.New(strings.TrimPrefix(err.Error(), "jsontext: "))
+	case errors.Is(e.Err, strconv.ErrRange):
+		return &fault{path: pathOf(e.JSONPointer), text: "must be a whole number that its field can hold"}
 	case e.Err == nil:
-		return fmt.Errorf("%s: does not fit %v", e.JSONPointer, e.GoType)
+		return &fault{path: pathOf(e.JSONPointer), text: fmt.Sprintf("does not fit %v", e.GoType)}
 	}
-	return fmt.Errorf("%s: does not fit %v: %s", e.JSONPointer, e.GoType, shorten(e.Err.Error()))
+	return &fault{path: pathOf(e.JSONPointer), text: fmt.Sprintf("does not fit %v: %v", e.GoType, e.Err)}
+}
+
+// pathOf spells a pointer as a fault's path is spelt.
+func pathOf(pointer jsontext.Pointer) string {
+	var path strings.Builder
+	for token := range pointer.Tokens() {
+		if _, err := strconv.Atoi(token); err == nil {
+			path.WriteString("[" + token + "]")
+		} else {
+			path.WriteString("." + token)
+		}
+	}
+	return strings.TrimPrefix(path.String(), ".")
 }
 
 // shorten cuts the middle of a message that quotes a large value.

@@ -20,9 +20,11 @@ import (
 // jsonschema-go describes the scalars. The composite kinds are here, because it
 // refuses recursive types, requires pointer fields, and differs from
 // encoding/json on []byte, on marshalers and on embedded fields with a tag.
-func For(t reflect.Type) (*jsonschema.Schema, error) {
+func For(t reflect.Type) (*jsonschema.Schema, error) { return new(deriver).root(t) }
+
+func (d *deriver) root(t reflect.Type) (*jsonschema.Schema, error) {
 	t = indirect(t)
-	d := deriver{open: map[reflect.Type]bool{}, refs: map[reflect.Type]string{}, defs: map[string]*jsonschema.Schema{}}
+	d.open, d.refs, d.defs = map[reflect.Type]bool{}, map[reflect.Type]string{}, map[string]*jsonschema.Schema{}
 	if s := special(t); s != nil {
 		return s, nil
 	}
@@ -37,6 +39,11 @@ type deriver struct {
 	open map[reflect.Type]bool   // the types being described
 	refs map[reflect.Type]string // the names in defs of those that contain themselves
 	defs map[string]*jsonschema.Schema
+
+	// Only arguments get the keywords of their fields' tags. In an output schema they would
+	// make clients reject a result that the function has already produced.
+	arguments                bool
+	constrained, hasDefaults bool // some field has such tags
 }
 
 func (d *deriver) schema(t reflect.Type, path string) (*jsonschema.Schema, error) {
@@ -106,14 +113,30 @@ func (d *deriver) object(t reflect.Type, path string) (*jsonschema.Schema, error
 		if f.quoted && f.Type.Kind() == reflect.Pointer {
 			property = nullable(property)
 		}
-		property.Description = f.Tag.Get("jsonschema")
+		if err := d.applyTags(property, &f); err != nil {
+			return nil, fmt.Errorf("%s.%s: %w", path, f.Name, err)
+		}
 		s.Properties[f.key] = property
 		s.PropertyOrder = append(s.PropertyOrder, f.key)
-		if !f.optional {
+		if !f.optional && property.Default == nil {
 			s.Required = append(s.Required, f.key)
 		}
 	}
 	return s, nil
+}
+
+func (d *deriver) applyTags(property *jsonschema.Schema, f *field) (err error) {
+	property.Description, err = description(f.Tag)
+	if err != nil || !d.arguments {
+		return err
+	}
+	constrained, err := constrain(property, f.Tag)
+	d.constrained = d.constrained || constrained
+	if text, ok := f.Tag.Lookup("default"); ok && err == nil {
+		d.hasDefaults = true
+		return setDefault(property, f, text)
+	}
+	return err
 }
 
 // special describes the types whose encoding does not follow from their kind.

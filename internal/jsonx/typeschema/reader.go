@@ -10,6 +10,7 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
+	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
@@ -20,12 +21,14 @@ type Reader struct {
 
 	checker  *Checker
 	required []string
-	shallow  bool // only the root has required fields
+	shallow  bool               // only the root has required fields, and no tag narrows a value
+	defaults *jsonschema.Schema // the schema, if it has any defaults
 }
 
 // NewReader returns the reader for a type that is written as a JSON object.
 func NewReader(t reflect.Type) (*Reader, error) {
-	s, err := For(t)
+	d := deriver{arguments: true}
+	s, err := d.root(t)
 	if err != nil {
 		return nil, err
 	}
@@ -38,13 +41,20 @@ func NewReader(t reflect.Type) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.shallow = bytes.Count(r.Schema, []byte(`"required":[`)) == min(len(s.Required), 1)
+	if d.hasDefaults {
+		r.defaults = s
+	}
+	r.shallow = !d.constrained && bytes.Count(r.Schema, []byte(`"required":[`)) == min(len(s.Required), 1)
 	r.checker, err = NewChecker(r.Schema)
 	return r, err
 }
 
 // Read decodes args into v, a pointer to a zero value of the type, if they fit the schema.
 func (r *Reader) Read(args json.RawMessage, v any) error {
+	args, err := r.WithDefaults(args)
+	if err != nil {
+		return err
+	}
 	if r.readPlain(args, v) {
 		return nil
 	}
@@ -52,6 +62,14 @@ func (r *Reader) Read(args json.RawMessage, v any) error {
 		return err
 	}
 	return decodeCarefully(args, v)
+}
+
+// WithDefaults returns args with the defaults of the fields that it lacks.
+func (r *Reader) WithDefaults(args json.RawMessage) (json.RawMessage, error) {
+	if r.defaults == nil {
+		return args, nil
+	}
+	return withDefaults(r.defaults, r.defaults, args, 0)
 }
 
 // A strict decoding proves all that a derived schema asks, but for required fields and nulls.

@@ -1,0 +1,58 @@
+package argument
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+// Show returns arguments as a person should see them before approving: whole, in a
+// fixed order, with no needless escape to disguise a letter, and with an escape for each
+// character that is invisible or reorders the text. A repeated name is an error, since
+// nobody could tell which value would count.
+func Show(args json.RawMessage) (string, error) {
+	value := jsontext.Value(args).Clone()
+	err := value.Format(jsontext.ReorderRawObjects(true), jsontext.PreserveRawStrings(false), jsontext.AllowInvalidUTF8(false), jsontext.AllowDuplicateNames(false))
+	if err != nil {
+		return "", fmt.Errorf("they are ambiguous: %s", strings.TrimPrefix(err.Error(), "jsontext: "))
+	}
+	var shown strings.Builder
+	for _, r := range string(value) {
+		if unicode.IsPrint(r) {
+			shown.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&shown, `\u%04x`, unit)
+		}
+	}
+	return shown.String(), nil
+}
+
+// EditStrings returns a JSON value with each string in it, at any depth, replaced by what
+// edit makes of it. Names are left alone.
+func EditStrings(value json.RawMessage, edit func(string) (string, error)) (_ json.RawMessage, err error) {
+	if len(value) > 0 && value[0] == '"' {
+		text, err := edit(rawjson.Unquote(value))
+		return rawjson.Quote(text), err
+	}
+	if items, notList := rawjson.ParseArray(value); notList == nil {
+		for i := 0; i < len(items) && err == nil; i++ {
+			items[i], err = EditStrings(items[i], edit)
+		}
+		return rawjson.Array(items...), err
+	}
+	if o, notObject := rawjson.ParseObject(value); notObject == nil {
+		for i := 0; i < len(o) && err == nil; i++ {
+			o[i].Value, err = EditStrings(o[i].Value, edit)
+		}
+		return o.JSON(), err
+	}
+	return value, nil
+}
