@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,7 +20,7 @@ func (a *app) callCommand() *cobra.Command {
 		Use:     "call NAME [ARGUMENTS]",
 		Short:   "Call one tool",
 		Long:    "Call one tool. ARGUMENTS is a JSON object, or - to read one from stdin.",
-		Example: `  toolmux call --config mcp.json files_read_file '{"path": "README.md"}'`,
+		Example: `  toolmux call files_read_file '{"path": "README.md"}'`,
 		Args:    cobra.RangeArgs(1, 2),
 	}, a.call))
 }
@@ -36,13 +35,7 @@ func (a *app) call(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	maps.DeleteFunc(config.MCPServers, func(server string, c toolmux.ServerConfig) bool {
-		if c.Prefix != nil {
-			server = *c.Prefix
-		}
-		return !mayHavePrefix(name, server)
-	})
-	tk, err := a.load(ctx, config, true)
+	tk, err := a.loadFor(ctx, config, name, true)
 	if err != nil {
 		return err
 	}
@@ -54,13 +47,7 @@ func (a *app) call(ctx context.Context, args []string) error {
 	}), name, arguments)
 	a.input.overlay("")
 	if errors.Is(err, toolmux.ErrToolNotFound) {
-		a.reportTrouble(tk.MCPStatus(), tk.AgentStatus(), tk.SourceStatus())
-		for _, tool := range toolInfos(tk) {
-			if name == tool.Server+"/"+tool.OriginalName { // as lock and a caller's patterns write it
-				return fmt.Errorf("%w; did you mean %q?", err, tool.Name)
-			}
-		}
-		return fmt.Errorf("%w; 'toolmux tools' lists them", err)
+		return a.unknownTool(tk, name)
 	} else if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
+	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -26,15 +30,18 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 type checkReport struct {
-	Servers map[string]checkedServer `json:"servers"`
-	Errors  []string                 `json:"errors,omitempty"` // of the other sections
+	Servers  map[string]checkedServer `json:"servers"`
+	Errors   []string                 `json:"errors,omitempty"` // of the other sections
+	Warnings []string                 `json:"warnings,omitempty"`
 }
 
 type checkedServer struct {
-	Type      string `json:"type"`
-	Enabled   bool   `json:"enabled"`
-	TimeoutMS int64  `json:"timeoutMs"`
-	Error     string `json:"error,omitempty"`
+	Type      string          `json:"type"`
+	Enabled   bool            `json:"enabled"`
+	TimeoutMS int64           `json:"timeoutMs"`
+	Dir       string          `json:"cwd,omitempty"`
+	Tools     map[string]bool `json:"tools,omitempty"`
+	Error     string          `json:"error,omitempty"`
 }
 
 func (a *app) check(ctx context.Context, _ []string) error {
@@ -43,7 +50,8 @@ func (a *app) check(ctx context.Context, _ []string) error {
 		return err
 	}
 	report := checkReport{Servers: map[string]checkedServer{}, Errors: a.checkSections(ctx, config)}
-	rows, faults := [][]cell{header("SERVER", "TYPE", "TIMEOUT", "STATUS")}, len(report.Errors)
+	report.Warnings = config.Warnings
+	rows, faults := [][]cell{header("SERVER", "TYPE", "TIMEOUT", "FOLDER", "TOOLS", "STATUS")}, len(report.Errors)
 	for _, name := range slices.Sorted(maps.Keys(config.MCPServers)) {
 		server := config.MCPServers[name]
 		timeout, kind, status := cmp.Or(server.Timeout, toolmux.DefaultServerTimeout), "remote", cell{"ok", green}
@@ -55,11 +63,17 @@ func (a *app) check(ctx context.Context, _ []string) error {
 			status = cell{"disabled", dim}
 		case err != nil:
 			server.Err, status, faults = err, cell{err.Error(), red}, faults+1
-		case lacksCommand(&server): // no error: the file may be meant for another machine
-			status = cell{fmt.Sprintf("ok, but the command %q is not found here", server.Command), yellow}
+		default:
+			if doubt := doubtAbout(&server); doubt != "" {
+				status, report.Warnings = cell{"ok, but " + doubt, yellow}, append(report.Warnings, fmt.Sprintf("server %q: %s", name, doubt))
+			}
 		}
-		report.Servers[name] = checkedServer{kind, !server.Disabled, timeout.Milliseconds(), errorText(server.Err)}
-		rows = append(rows, []cell{{name, bold}, {kind, plain}, {timeout.String(), plain}, status})
+		dir := ""
+		if kind == "stdio" {
+			dir = percaller.Show(server.Dir)
+		}
+		report.Servers[name] = checkedServer{kind, !server.Disabled, timeout.Milliseconds(), dir, server.Tools, errorText(server.Err)}
+		rows = append(rows, []cell{{name, bold}, {kind, plain}, {timeout.String(), plain}, {cmp.Or(dir, "-"), plain}, {filterText(server.Tools), plain}, status})
 	}
 	if a.json {
 		err = a.out.json(report)
@@ -70,12 +84,60 @@ func (a *app) check(ctx context.Context, _ []string) error {
 		for _, text := range report.Errors {
 			a.out.printf("%s %s\n", a.out.paint(red, "error:"), indent(text))
 		}
-		a.out.printf("%s, %s\n", count(len(report.Servers), "server"), count(faults, "error"))
+		summary := count(len(report.Servers), "server") + ", " + count(faults, "error")
+		if len(report.Warnings) > 0 {
+			summary += ", " + count(len(report.Warnings), "warning")
+		}
+		a.out.printf("%s\n", summary)
 	}
 	if err == nil && faults > 0 {
 		return errReported
 	}
 	return err
+}
+
+// doubtAbout returns what would keep a valid server from being of use. That is no error: the file
+// may be meant for another machine, and a server may be wanted for its resources alone.
+func doubtAbout(server *toolmux.ServerConfig) string {
+	_, dirErr := os.Stat(cmp.Or(server.Dir, "."))
+	switch {
+	case filterText(server.Tools) == noTools:
+		return "its filter hides every tool"
+	case percaller.In(server.Dir, server.Command) != nil:
+	case dirErr != nil:
+		return fmt.Sprintf("the folder %s is not found here", server.Dir)
+	case lacksCommand(server):
+		return fmt.Sprintf("the command %q is not found here", server.Command)
+	}
+	return ""
+}
+
+const noTools = "none"
+
+// filterText says in a few words which tools a filter shows.
+func filterText(filter map[string]bool) string {
+	var shown, hidden []string
+	passes, allowList := names.Filter(filter), false
+	for _, pattern := range slices.Sorted(maps.Keys(filter)) {
+		allowList = allowList || filter[pattern]
+		if !filter[pattern] {
+			hidden = append(hidden, pattern)
+		} else if pattern != "" && passes(pattern) {
+			shown = append(shown, pattern)
+		}
+	}
+	text := "all"
+	if allowList {
+		text = "only " + strings.Join(shown, ", ")
+	}
+	if allowList && shown == nil || slices.Contains(hidden, "*") {
+		return noTools
+	}
+	if hidden != nil {
+		text += " but " + strings.Join(hidden, ", ")
+	}
+	text, _ = fit(text, 60)
+	return text
 }
 
 func lacksCommand(server *toolmux.ServerConfig) bool {
@@ -95,7 +157,7 @@ func unmatchedGrants(config *toolmux.Config) (warnings []string) {
 	if config.MCPServer != nil {
 		for _, name := range slices.Concat(config.MCPServer.Tools, config.MCPServer.AlwaysShow) {
 			if strings.ContainsAny(name, "/*") {
-				warnings = append(warnings, fmt.Sprintf("mcpServer: %q matches nothing; write whole names, as 'toolmux tools' lists them", name))
+				warnings = append(warnings, fmt.Sprintf("mcpServer: %q matches nothing; write whole names, as %s lists them", name, cmdline.Hint("tools")))
 			}
 		}
 	}
@@ -112,7 +174,7 @@ func unmatchedGrants(config *toolmux.Config) (warnings []string) {
 	if config.Auth.OIDC != nil {
 		patterns = append(patterns, config.Auth.OIDC.Tools...)
 	}
-	servers := slices.Concat(slices.Sorted(maps.Keys(config.MCPServers)), slices.Sorted(maps.Keys(config.OpenAPI)), slices.Sorted(maps.Keys(config.Agents)))
+	servers := serverNames(config)
 	slices.Sort(patterns)
 	for _, pattern := range slices.Compact(patterns) {
 		under := func(separator string) int {
@@ -141,7 +203,13 @@ func (a *app) checkSections(ctx context.Context, config *toolmux.Config) (faults
 		note(toolmux.HTTPTool(name, config.HTTP[name]))
 	}
 	for _, name := range slices.Sorted(maps.Keys(config.OpenAPI)) {
-		if document := config.OpenAPI[name]; !strings.Contains(document.Spec, "://") && !document.ExternalRefs {
+		switch document := config.OpenAPI[name]; {
+		case strings.Contains(document.Spec, "://"):
+		case document.ExternalRefs: // to follow them might contact something
+			if _, err := os.Stat(strings.TrimPrefix(document.Spec, "file:")); err != nil {
+				note(nil, fmt.Errorf("openapi %q: %w", name, err))
+			}
+		default:
 			note(toolmux.OpenAPITools(ctx, name, document))
 		}
 	}

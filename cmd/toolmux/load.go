@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -11,6 +12,8 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
 
 // readConfig reads the --config files, and shows what it has passed over.
@@ -58,6 +61,47 @@ func (a *app) load(ctx context.Context, config *toolmux.Config, asks bool) (*too
 	}
 	defer a.showProgress(&opts)()
 	return toolmux.New(ctx, opts)
+}
+
+// loadFor loads the servers that may have a tool. If they all start and none has it, the name may be
+// mistyped or an override's, so it loads the others too.
+func (a *app) loadFor(ctx context.Context, config *toolmux.Config, tool string, asks bool) (*toolmux.Toolkit, error) {
+	some := *config
+	some.MCPServers = maps.Clone(config.MCPServers)
+	maps.DeleteFunc(some.MCPServers, func(server string, c toolmux.ServerConfig) bool {
+		return !mayHavePrefix(tool, *cmp.Or(c.Prefix, &server))
+	})
+	tk, err := a.load(ctx, &some, asks)
+	if err != nil {
+		return nil, err
+	}
+	_, found := tk.Get(tool)
+	down := slices.ContainsFunc(slices.Collect(maps.Values(tk.MCPStatus())), func(s toolmux.ServerStatus) bool { return s.Err != nil })
+	if found || down || len(some.MCPServers) == len(config.MCPServers) || suggestTool(tk, tool) != "" {
+		return tk, nil
+	}
+	tk.Close()
+	return a.load(ctx, config, asks)
+}
+
+func suggestTool(tk *toolmux.Toolkit, name string) string {
+	var known []string
+	for _, tool := range toolInfos(tk) {
+		if name == tool.Server+"/"+tool.OriginalName { // as lock and a caller's patterns write it
+			return tool.Name
+		}
+		known = append(known, tool.Name)
+	}
+	return names.Suggest(name, slices.Values(known))
+}
+
+// unknownTool explains why tk has no tool of that name. servers are other names that it may have been meant as.
+func (a *app) unknownTool(tk *toolmux.Toolkit, name string, servers ...string) error {
+	a.reportTrouble(tk.MCPStatus(), tk.AgentStatus(), tk.SourceStatus())
+	if near := cmp.Or(names.Suggest(name, slices.Values(servers)), suggestTool(tk, name)); near != "" {
+		return fmt.Errorf("%w: %q; did you mean %q?", toolmux.ErrToolNotFound, name, near)
+	}
+	return fmt.Errorf("%w: %q; %s lists them", toolmux.ErrToolNotFound, name, cmdline.Hint("tools"))
 }
 
 // showProgress draws a line for each server of opts until stop is called.
@@ -153,7 +197,7 @@ func withheldText(tools []string) string {
 		return ""
 	}
 	list, _ := fit(oneLine(strings.Join(tools, ", ")), 300)
-	return fmt.Sprintf("%s withheld until 'toolmux lock' is run: %s", count(len(tools), "tool"), list)
+	return fmt.Sprintf("%s withheld: %s; review with %s, and accept with %s", count(len(tools), "tool"), list, reviewHint(), cmdline.Hint("lock"))
 }
 
 func indent(text string) string {

@@ -1,19 +1,24 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/spf13/cobra"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
 
 func (a *app) lockCommand() *cobra.Command {
-	var check bool
+	var check, diff bool
 	cmd := a.command(&cobra.Command{
 		Use:   "lock",
 		Short: "Record the servers' tools, and show what has changed",
@@ -22,12 +27,15 @@ func (a *app) lockCommand() *cobra.Command {
 With a lock file, tools are listed at once and a server starts at its first call.
 A tool that is new or has changed is withheld until lock is run again.`,
 		Args: noArgs,
-	}, func(ctx context.Context, _ []string) error { return a.recordLock(ctx, check) })
+	}, func(ctx context.Context, _ []string) error { return a.recordLock(ctx, check, diff) })
 	cmd.Flags().BoolVar(&check, "check", false, "write nothing, and exit with 1 if a tool has changed")
+	cmd.Flags().BoolVar(&diff, "diff", false, "show the whole of each change, and not a summary")
 	return cmd
 }
 
-func (a *app) recordLock(ctx context.Context, check bool) error {
+func reviewHint() string { return cmdline.Hint("lock --check --diff") }
+
+func (a *app) recordLock(ctx context.Context, check, diff bool) error {
 	config, err := a.readConfig()
 	if err != nil {
 		return err
@@ -44,8 +52,12 @@ func (a *app) recordLock(ctx context.Context, check bool) error {
 			return err
 		}
 	}
-	for _, change := range changes {
-		a.showChange(change)
+	if diff {
+		for _, change := range changes {
+			a.showChange(change)
+		}
+	} else {
+		a.summarize(changes)
 	}
 	missing := a.reportTrouble(statuses)
 	if !check {
@@ -54,10 +66,42 @@ func (a *app) recordLock(ctx context.Context, check bool) error {
 	switch {
 	case missing:
 		return errors.New("not every server could be reached; those keep the record that they had")
+	case check && len(changes) > 0 && !diff:
+		return fmt.Errorf("%s from %s; read them with %s", count(len(changes), "change"), a.lock, reviewHint())
 	case check && len(changes) > 0:
 		return fmt.Errorf("%s from %s", count(len(changes), "change"), a.lock)
 	}
 	return nil
+}
+
+// summarize prints a line for each tool that has changed or gone, and one for each server's new tools.
+func (a *app) summarize(changes []toolmux.LockChange) {
+	fresh := map[string][]string{}
+	for _, c := range changes {
+		switch name := a.out.paint(bold, oneLine(c.Server+"/"+c.Tool)); {
+		case c.Old == nil:
+			fresh[c.Server] = append(fresh[c.Server], c.Tool)
+		case c.New == nil:
+			a.out.printf("%s is gone\n", name)
+		default:
+			a.out.printf("%s has changed: %s\n", name, oneLine(strings.Join(changedKeys(c), ", ")))
+		}
+	}
+	for _, server := range slices.Sorted(maps.Keys(fresh)) {
+		list, _ := fit(oneLine(strings.Join(fresh[server], ", ")), 100)
+		a.out.printf("%s has %s: %s\n", a.out.paint(bold, oneLine(server)), count(len(fresh[server]), "new tool"), list)
+	}
+}
+
+func changedKeys(c toolmux.LockChange) (keys []string) {
+	before, _ := rawjson.ParseObject(c.Old)
+	after, _ := rawjson.ParseObject(c.New)
+	for _, m := range slices.Concat(before, after) {
+		if !bytes.Equal(before.Get(m.Name), after.Get(m.Name)) && !slices.Contains(keys, m.Name) {
+			keys = append(keys, m.Name)
+		}
+	}
+	return keys
 }
 
 // showChange prints a new tool whole, since its description is what a review is for.

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,9 @@ import (
 
 	_ "github.com/jackc/pgx/v5/stdlib" // the driver for a postgres:// store
 	"github.com/spf13/cobra"
+
+	"github.com/toolmux/toolmux/internal/configfile"
+	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
 
 // version is set by the linker in a release build.
@@ -30,6 +34,7 @@ type app struct {
 	out, err *screen
 	input    *prompter
 	configs  []string
+	named    bool // the configs come from --config
 	lock     string
 	verbose  bool
 	json     bool
@@ -53,14 +58,16 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root := &cobra.Command{
 		Use:   "toolmux",
 		Short: "One gateway for MCP servers, skills, HTTP endpoints and agents",
-		Example: `  toolmux check --config .vscode/mcp.json
-  toolmux tools --config .vscode/mcp.json
-  toolmux serve --config .vscode/mcp.json --addr 127.0.0.1:8080`,
+		Example: `  toolmux import    # copy the servers of Codex, Claude Code, Cursor, ...
+  toolmux tools
+  toolmux serve
+  toolmux serve --config .vscode/mcp.json    # or serve a client's file as it is`,
 		Version:       buildVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(a.serveCommand(), a.toolsCommand(), a.callCommand(), a.checkCommand(), a.runCommand(), a.loginCommand(), a.lockCommand())
+	root.AddCommand(a.importCommand())
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	_, misused := errors.AsType[usageError](err)
@@ -79,26 +86,57 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	return 1
 }
 
+// needsNoConfig is the annotation of a command that runs without a config file.
+const needsNoConfig = "needsNoConfig"
+
 // command completes cmd with what all commands share.
 func (a *app) command(cmd *cobra.Command, run func(ctx context.Context, args []string) error) *cobra.Command {
-	cmd.Flags().StringArrayVarP(&a.configs, "config", "c", nil, "a config `file`; repeat it to lay one over another")
+	var defaults []string
+	if path := configfile.DefaultPath(); path != "" {
+		defaults = []string{path}
+	}
+	cmd.Flags().StringArrayVarP(&a.configs, "config", "c", defaults, "a config `file`; repeat it to lay one over another")
 	cmd.Flags().BoolVarP(&a.verbose, "verbose", "v", false, "log more to stderr")
 	cmd.Flags().StringVar(&a.lock, "lock", "", "the lock `file` (default toolmux.lock beside the first config)")
-	_ = cmd.MarkFlagRequired("config")
-	_ = cmd.MarkFlagFilename("config", "json", "jsonc", "toml")
+	_ = cmd.MarkFlagFilename("config", "json", "jsonc", "toml", "yaml", "yml")
 	if cmd.ValidArgsFunction == nil {
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		a.named = cmd.Flags().Changed("config")
+		if !a.named && cmd.Annotations[needsNoConfig] == "" {
+			if _, err := os.Stat(configfile.DefaultPath()); err != nil {
+				return fmt.Errorf("there is no config at %s; make one from your clients' files with `toolmux import`, or name one with --config",
+					cmp.Or(configfile.DefaultPath(), "the default place"))
+			}
+		}
 		a.started = true
-		if a.lock == "" {
+		cmdline.SetFlags(a.fileFlags()...)
+		if a.lock == "" && len(a.configs) > 0 {
 			a.lock = filepath.Join(filepath.Dir(a.configs[0]), "toolmux.lock")
-		} else if _, err := os.Stat(a.lock); err != nil && cmd.Name() != "lock" { // a mistyped path would otherwise mean no lock, and so let every tool through
+		} else if _, err := os.Stat(a.lock); err != nil && a.lock != "" && cmd.Name() != "lock" { // a mistyped path would otherwise mean no lock, and so let every tool through
 			return fmt.Errorf("--lock: %w", err)
 		}
 		return run(cmd.Context(), args)
 	}
 	return cmd
+}
+
+// fileFlags returns the flags by which another command, run from any folder, reaches the files of this one.
+func (a *app) fileFlags() (words []string) {
+	add := func(flag, path string) {
+		abs, _ := filepath.Abs(path)
+		words = append(words, flag, cmp.Or(abs, path))
+	}
+	for _, path := range a.configs {
+		if a.named {
+			add("--config", path)
+		}
+	}
+	if a.lock != "" {
+		add("--lock", a.lock)
+	}
+	return words
 }
 
 func noArgs(_ *cobra.Command, args []string) error {

@@ -150,7 +150,7 @@ func TestExitStatus(t *testing.T) {
 		{0, "far\n:4", []string{"__complete", "login", "-c", configFile(t, `{"far": {"url": "http://127.0.0.1/"}, "near": {"command": "x"}}`), ""}},
 		{0, `{"tools":[],"servers":{}}`, []string{"tools", "-c", empty, "--json"}},
 		{2, "unknown command", []string{"frobnicate"}},
-		{2, `"config" not set`, []string{"tools"}},
+		{2, "`toolmux import`", []string{"tools"}},
 		{2, "goes after --config", []string{"tools", empty}},
 		{0, "0 servers", []string{"check", "-c", write(t, empty+".yaml", "servers: {}")}},
 		{1, `belongs inside "auth"`, []string{"serve", "-c", configFile(t, `{"servers": {}, "callers": {}}`)}},
@@ -187,7 +187,8 @@ func TestCheck(t *testing.T) {
 		"a": server(mcptest.Options{Journal: journal}),
 		"b": object{"url": "http://127.0.0.1/${NO_SUCH}", "disabled": true, "timeout": 1500},
 	}})
-	want := `{"servers":{"a":{"type":"stdio","enabled":true,"timeoutMs":30000},"b":{"type":"remote","enabled":false,"timeoutMs":1500}}}` + "\n"
+	dir, _ := json.Marshal(filepath.Dir(good))
+	want := `{"servers":{"a":{"type":"stdio","enabled":true,"timeoutMs":30000,"cwd":` + string(dir) + `},"b":{"type":"remote","enabled":false,"timeoutMs":1500}}}` + "\n"
 	if got := command(t, "check", "--config", good, "--json").exits(0).stdout.String(); got != want {
 		t.Errorf("got %s", got)
 	}
@@ -197,6 +198,18 @@ func TestCheck(t *testing.T) {
 	if len(mcptest.Journal(journal, "pid")) > 0 {
 		t.Error("check started a server")
 	}
+}
+
+func TestCheckShowsFoldersAndFilters(t *testing.T) {
+	t.Parallel()
+	config := configFile(t, `{"servers": {
+		"some": {"command": "sh", "tools": {"read_*": true, "read_key": false}}, "far": {"url": "http://127.0.0.1/", "excludeTools": ["drop"]},
+		"hidden": {"command": "sh", "includeTools": ["read_file"], "excludeTools": ["read_*"]}, "lost": {"command": "sh", "cwd": "gone"},
+		"odd": {"command": "sh", "env": {"KEY": "${vault:key}"}}},
+		"openapi": {"o": {"spec": "gone.yaml", "externalRefs": true}}}`)
+	wantText(t, strings.Join(strings.Fields(command(t, "check", "-c", config).exits(1).stdout.String()), " "),
+		"some stdio 30s "+filepath.Dir(config)+" only read_* but read_key ok", "far remote 30s - all but drop ok", "none ok, but its filter hides every tool",
+		"gone is not found here", "no variable of the form ${vault:key}", "gone.yaml: no such file", "5 servers, 2 errors, 2 warnings")
 }
 
 func TestCheckWarns(t *testing.T) {
@@ -237,11 +250,17 @@ func TestToolsAndCall(t *testing.T) {
 		t.Error("call started a server that it did not need")
 	}
 	call(1, "my server/echo").says(`did you mean "my_server_echo"`)
+	call(1, "my_server_ecoh").says(`did you mean "my_server_echo"`)
+	call(1, "echo").says(`did you mean "my_server_echo"`)
 	call(1, "down_echo").says("the database is missing")
 
 	table := command(t, "tools", "-c", config).exits(0)
 	wantText(t, table.stdout.String(), "TOOL              FROM       DESCRIPTION\n", `my_server_odd     my server  Two lines \u001b[2J\u009b`)
 	wantText(t, table.stderr.String(), "5 tools, 1 server connected, 1 server failed", "the database is missing")
+	one := command(t, "tools", "-c", config, "my server").exits(0)
+	wantText(t, one.stderr.String(), "5 tools, 1 server connected\n")
+	wantText(t, command(t, "tools", "-c", config, "my_server_odd").exits(0).stdout.String(), "from my server, as odd", "Two\nlines \\u001b", "ARGUMENTS\n{\n  \"type\"")
+	command(t, "tools", "-c", config, "dwon").exits(1).says(`did you mean "down"`)
 	var listed struct {
 		Tools   []struct{ Name string }
 		Servers map[string]map[string]string
@@ -265,7 +284,7 @@ func TestLock(t *testing.T) {
 	}
 	write(t, tools, define("pay", "Pays.")+define("old", "Goes."))
 	config := write(t, filepath.Join(dir, "mcp.json"), object{"s": server(mcptest.Options{Only: []string{"echo"}, ToolsFile: tools, Journal: journal})})
-	wantText(t, command(t, "lock", "-c", config).exits(0).stdout.String(), "s/pay is new", `+  "description": "Pays."`)
+	check.Same(t, command(t, "lock", "-c", config).exits(0).stdout.String(), "s has 3 new tools: echo, old, pay\n")
 	wantText(t, command(t, "tools", "-c", config).exits(0).stdout.String(), "s_pay")
 	if started := mcptest.Journal(journal, "pid"); len(started) != 1 {
 		t.Errorf("a locked server was started to be listed: %v", started)
@@ -273,8 +292,9 @@ func TestLock(t *testing.T) {
 
 	write(t, tools, define("pay", "Pays me."))
 	wantText(t, command(t, "call", "-c", config, "s_pay").exits(1).stdout.String(), "toolmux lock")
+	check.Same(t, command(t, "lock", "-c", config, "--check").exits(1).stdout.String(), "s/old is gone\ns/pay has changed: description\n")
 	for _, args := range [][]string{{"--check"}, nil} {
-		wantText(t, command(t, append([]string{"lock", "-c", config}, args...)...).exits(len(args)).stdout.String(),
+		wantText(t, command(t, append([]string{"lock", "--diff", "-c", config}, args...)...).exits(len(args)).stdout.String(),
 			"s/old is gone", "s/pay has changed", `-  "description": "Pays."`, `+  "description": "Pays me."`)
 	}
 	command(t, "lock", "-c", config, "--check").exits(0)

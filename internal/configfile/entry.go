@@ -28,6 +28,9 @@ var spellings = map[string]string{
 	"excludetools": "excludeTools", "disabledtools": "excludeTools",
 }
 
+// narrowingKeys turn a server or some of its tools off.
+var narrowingKeys = []string{"tools", "includeTools", "excludeTools", "enabled", "disabled"}
+
 // oauthSpellings gives the key inside "oauth" for what some clients keep beside it.
 var oauthSpellings = map[string]string{"scopes": "scopes", "oauthclientid": "clientId", "oauthclientsecret": "clientSecret", "oauthresource": "resource"}
 
@@ -60,7 +63,11 @@ func (f *File) Entry(server rawjson.Member) (rawjson.Object, error) {
 			t.member(m)
 		}
 	}
-	return t.out, t.err
+	// An entry has one error, and a variable that is not set must not hide a fault of its filter.
+	later := func(m rawjson.Member) bool {
+		return !slices.Contains(narrowingKeys, m.Name) && spellings[Fold(m.Name)] != ""
+	}
+	return slices.Concat(t.out.Drop(later), t.out.Drop(func(m rawjson.Member) bool { return !later(m) })), t.err
 }
 
 func (t *translation) add(key string, value json.RawMessage) {

@@ -29,8 +29,7 @@ func (f *File) Portable(server rawjson.Member, ownKeys []string) (rawjson.Object
 	}
 	var out rawjson.Object
 	for _, m := range entry {
-		decided := slices.Contains([]string{"tools", "includeTools", "excludeTools", "enabled", "disabled"}, m.Name)
-		if decided || spellings[Fold(m.Name)] == "" && m.Name != "timeout" && !slices.Contains(ownKeys, m.Name) {
+		if slices.Contains(narrowingKeys, m.Name) || spellings[Fold(m.Name)] == "" && m.Name != "timeout" && !slices.Contains(ownKeys, m.Name) {
 			continue
 		}
 		value := mapStrings(m.Value, f.portableText)

@@ -26,6 +26,11 @@ var reference = sync.OnceValue(func() *regexp.Regexp {
 		`|\$\{([A-Za-z]\w+:[A-Za-z_/][^{}]*|\{ *\w+\.[^{}]*\})\}`)
 })
 
+// An UnsetError says that a variable has no value here, which is no fault of the file.
+type UnsetError struct{ text string }
+
+func (e *UnsetError) Error() string { return e.text }
+
 // Expand replaces the variables in s. What they hold is not expanded again. After
 // an error, which names the first variable that is not set, it returns s.
 func (f *File) Expand(s string) (string, error) {
@@ -71,7 +76,7 @@ func (f *File) valueOf(match []string) (string, error) {
 	case value == "" && fallback != "":
 		return f.Expand(fallback[len(":-"):])
 	case !ok:
-		return "", fmt.Errorf("the variable %s is not set", name)
+		return "", &UnsetError{"the variable " + name + " is not set"}
 	}
 	return value, nil
 }
@@ -113,7 +118,7 @@ func (f *File) input(id string) (string, error) {
 	if value := f.inputs[id]; value != "" {
 		return value, nil
 	}
-	return "", fmt.Errorf("the input %s has no value; set the variable %s", id, strings.ToUpper(shell))
+	return "", &UnsetError{"the input " + id + " has no value; set the variable " + strings.ToUpper(shell)}
 }
 
 func shellName(id string) string {
