@@ -1,19 +1,21 @@
 package toolmux
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
+	"reflect"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
+	"github.com/toolmux/toolmux/internal/modelwire"
 )
 
 // A Client runs a model over a toolkit: it calls the model, runs the tools that the
@@ -29,6 +31,16 @@ type Client struct {
 	MaxConcurrency int // the most tools that a run has running at once; 0 means 8
 	MaxResultBytes int // the most text of one result that the model is shown; 0 means 100,000
 
+	// ContextTokens is the model's window. The loop keeps each request inside it: old results go
+	// first, and then old turns become a summary. With 0 it does so once the provider has refused one.
+	ContextTokens int
+	// TokenBudget is the input and output tokens that a run may use, with its sub-agents. Once they
+	// are used, it calls the model no more and ends with [StopBudget]. 0 means no limit.
+	TokenBudget int
+
+	// Tools narrows the caller's tools, by patterns like those of [Caller]. Nil leaves them all.
+	Tools []string
+
 	// Search shows the model search_tools, call_tool, the skill tool and the tools
 	// named in AlwaysShow, in place of the whole list.
 	Search     bool
@@ -36,7 +48,7 @@ type Client struct {
 
 	// BeforeModel may set the fields of a request, and replace the elements of its
 	// lists, for that turn alone. AfterModel may change a reply before it is acted
-	// on. An error from either ends the run.
+	// on. An error from either ends the run. Both also see each request for a Summary.
 	BeforeModel func(context.Context, *ModelRequest) error
 	AfterModel  func(context.Context, *ModelRequest, *ModelReply) error
 
@@ -44,9 +56,9 @@ type Client struct {
 	// request stops the run with [StopPending].
 	WaitFor WaitFor
 
-	// Store keeps the conversations that have an id. A run saves before it runs tools
-	// and when it ends, and fails with [ErrConversationChanged] if another run has
-	// saved in between.
+	// Store keeps the conversations that have an id. A run saves before it runs tools,
+	// after them if the store is a [ConversationPatcher], and when it ends. It fails
+	// with [ErrConversationChanged] if another run has saved in between.
 	Store ConversationStore
 }
 
@@ -65,7 +77,13 @@ type Input struct {
 	Conversation   *Conversation
 	ConversationID string
 
-	claimed bool // whoever gives the Answer has made sure that it is given once
+	// ToolChoice makes the run's first turn call the tool of that name, or any tool for
+	// [ToolChoiceRequired]. With [ToolChoiceNone] the model can call none in the whole run.
+	ToolChoice string
+
+	claimed  bool           // whoever gives the Answer has made sure that it is given once
+	typed    *typedAnswer   // of [RunAs]
+	subAgent *subAgentState // of [Client.AsTool]
 }
 
 // A RunResult is what a run has done.
@@ -74,8 +92,8 @@ type RunResult struct {
 	Stop         StopReason    // empty if the run failed
 	Conversation *Conversation // the whole transcript, to continue from
 	Calls        []CallRecord  // this run's, in the model's order
-	Usage        Usage         // this run's
-	Turns        int           // how often this run called the model
+	Usage        Usage         // this run's, with its summaries and its sub-agents
+	Turns        int           // how many turns the model has had in this run
 }
 
 // A CallRecord is a tool call and its whole result.
@@ -92,6 +110,7 @@ const (
 	StopDone     StopReason = "done"      // the model has answered
 	StopPending  StopReason = "pending"   // a call needs an answer: see [Conversation.Pending]
 	StopMaxTurns StopReason = "max_turns" // the model has not read the last results yet
+	StopBudget   StopReason = "budget"    // the TokenBudget is used up, and the model has not read the last results yet
 	StopLength   StopReason = "length"    // the reply was cut off by a token limit
 	StopRefused  StopReason = "refused"   // the model or the provider's filter refused
 )
@@ -103,6 +122,8 @@ type RunEvent struct {
 	Call     ToolCall   // of EventCall, EventProgress and EventResult
 	Progress Progress   // of EventProgress
 	Result   *Result    // of EventResult
+	Turn     int        // of EventTurn: 1 for the run's first
+	Usage    Usage      // of EventTurn: that turn's own
 	Run      *RunResult // of EventDone
 }
 
@@ -114,6 +135,8 @@ const (
 	EventText      EventKind = "text"      // the next piece of the model's message
 	EventReasoning EventKind = "reasoning" // the next piece of its reasoning
 	EventRetry     EventKind = "retry"     // the turn starts again, and its pieces so far are void
+	EventTurn      EventKind = "turn"      // the model's message is complete; its calls come next
+	EventCompact   EventKind = "compact"   // what the model is shown has been shortened to fit its window
 	EventCall      EventKind = "call"      // a tool is about to run
 	EventProgress  EventKind = "progress"  // it reports progress
 	EventResult    EventKind = "result"    // it has finished, or stopped for an answer
@@ -146,386 +169,196 @@ func (c *Client) Stream(ctx context.Context, in Input) iter.Seq2[RunEvent, error
 	}
 }
 
-const (
-	defaultMaxTurns       = 10
-	defaultMaxConcurrency = 8
-
-	// lastSaveTimeout bounds the save at the end of a run, which outlives its context.
-	lastSaveTimeout = 30 * time.Second
-)
-
-// A modelLoop is one run. Its conversation is at every moment one that a provider
-// accepts: a call that has no result yet has a message that says so.
-type modelLoop struct {
-	*Client
-	tk       *Toolkit
-	model    Model
-	request  ModelRequest // the parts that every turn shares
-	exposure *exposure
-	listen   func(RunEvent) // nil if nobody does
-	conv     Conversation
-	encoder  conversationEncoder
-	unsaved  bool
-	result   RunResult
-}
-
-func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*RunResult, error) {
-	l := &modelLoop{Client: c, listen: listen}
+// RunAs is [Client.Run] for an answer of the type Out, which has a schema as the input of a
+// [NativeTool] has. The model gives its answer by calling a tool, final_answer, or as JSON text.
+// It is told of an answer that does not fit, and tries again within MaxTurns.
+//
+// A run that stops with no answer is an error, and its result says why. For [StopPending]
+// the error matches [ErrPending]: call RunAs again with the Answer.
+func RunAs[Out any](ctx context.Context, c *Client, in Input) (Out, *RunResult, error) {
+	var out Out
 	var err error
-	l.conv, err = c.open(ctx, in)
+	in.typed, err = newTypedAnswer(&out)
 	if err != nil {
-		return &l.result, err
+		return out, &RunResult{}, fmt.Errorf("the type of the answer: %w", err)
 	}
-	// Until the run has something to keep, its result is the conversation as it was.
-	before := l.conv
-	before.Messages = slices.Clone(before.Messages)
-	l.result.Conversation = &before
-
-	// Each of the model's calls is an outermost one, also in a run inside a tool: the conversation keeps what has finished.
-	rec := recordFrom(ctx).derive(ctx)
-	rec.nests, rec.client.ComesBack, rec.client.Journal, rec.client.Scope = false, true, nil, ""
-	if rec.client.Wait == nil && !rec.client.Remote {
-		rec.client.Wait = c.WaitFor.waiter()
-	}
-	stop, err := l.run(rec, in)
-	if l.unsaved {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTimeout)
-		defer cancel()
-		if saveErr := l.keep(ctx); saveErr != nil {
-			err = errors.Join(err, saveErr)
-		}
-	}
-	if err == nil {
-		l.result.Stop = stop
-	}
-	return &l.result, err
-}
-
-func (l *modelLoop) run(ctx context.Context, in *Input) (StopReason, error) {
-	if err := l.prepare(ctx); err != nil {
-		return "", err
-	}
-	if remote, ok := l.model.(*remoteModel); ok && l.Model == nil { // made for this run
-		closeAll := remote.endpoint.OwnConnections()
-		defer closeAll()
-	}
-	if err := l.start(ctx, in); err != nil {
-		return "", err
-	}
-	for {
-		switch {
-		case l.conv.Pending() != nil:
-			return StopPending, nil
-		case l.result.Turns >= cmp.Or(l.MaxTurns, defaultMaxTurns):
-			return StopMaxTurns, nil
-		}
-		reply, err := l.generate(ctx)
-		if err != nil {
-			return "", err
-		}
-		if stop, err := l.act(ctx, reply); stop != "" || err != nil {
-			return stop, err
-		}
-	}
-}
-
-// prepare settles the model, the system prompt and the tools.
-func (l *modelLoop) prepare(ctx context.Context) (err error) {
-	if min(l.MaxTurns, l.MaxConcurrency, l.MaxResultBytes) < 0 {
-		return errors.New("the client's MaxTurns, MaxConcurrency and MaxResultBytes must not be negative")
-	}
-	l.tk = l.Toolkit
-	if l.tk == nil {
-		l.tk = newToolkit(Options{})
-	}
-	if l.tk.closed() {
-		return ErrClosed
-	}
-	s := l.tk.snapshot()
-	l.model = l.Model
-	if l.model == nil {
-		if s.config.LLM == nil {
-			return errors.New(`there is no model: set the client's Model, or "llm" in the config`)
-		}
-		l.model, err = NewModel(*s.config.LLM)
-		if err != nil {
-			return err
-		}
-	}
-	l.show(s, &recordFrom(ctx).call.Caller)
-	return nil
-}
-
-// show settles what the model is shown on every turn of the run.
-func (l *modelLoop) show(s *snapshot, caller *Caller) {
-	l.request = ModelRequest{System: l.System, encoded: &encodedRequest{}}
-	l.exposure = &exposure{search: l.Search, always: setOf(l.AlwaysShow)}
-	if skillTool, skills := s.skillsFor(caller); skillTool != nil {
-		l.exposure.always[skillTool.info.Name] = true
-		l.request.System = strings.TrimSpace(l.System + "\n\n" + SkillsPrompt(skills))
-	}
-	for _, e := range s.listed(caller, l.exposure) {
-		l.request.Tools = append(l.request.Tools, e.info)
-	}
-	if l.conv.Pinned {
-		l.request.System, l.request.Tools = l.conv.System, l.conv.Tools
-		// It may go on showing the search tools after Search is turned off.
-		l.exposure.search = l.Search || !slices.ContainsFunc(s.search, func(e *entry) bool { return s.byName[e.info.Name] != nil })
-	}
-}
-
-// start brings the input into the conversation.
-func (l *modelLoop) start(ctx context.Context, in *Input) error {
-	messages, speaks := l.conv.Messages, strings.TrimSpace(in.Prompt) != "" || len(in.Images) > 0
+	result, err := c.run(ctx, &in, nil)
 	switch {
-	case speaks && in.Answer != nil:
-		return errors.New("the input has both a message and an Answer")
-	case in.Answer != nil:
-		return l.resume(ctx, in)
-	case speaks:
-		for i, image := range in.Images {
-			if err := image.check(); err != nil {
-				return fmt.Errorf("image %d: %w", i+1, err)
-			}
-		}
-		for i := range messages {
-			messages[i].Pending = nil
-		}
-		l.conv.Messages = append(messages, Message{Role: RoleUser, Text: in.Prompt, Images: in.Images})
-	case len(messages) == 0 || messages[len(messages)-1].Role == RoleAssistant:
-		return errors.New("the prompt is empty")
+	case err == nil && result.Stop == StopDone:
+		return out, result, nil
+	case err == nil && result.Stop == StopPending:
+		err = fmt.Errorf("%w: %s", ErrPending, result.Conversation.Pending().Request.Message)
+	case err == nil:
+		err = fmt.Errorf("the run stopped with no answer: %s", result.Stop)
 	}
-	return nil
+	return *new(Out), result, err
 }
 
-// resume runs the first waiting call again with its answer. Of two runs with one request
-// only one gets further: the one whose save comes first or, with no store, the one that the ledger lets through.
-func (l *modelLoop) resume(ctx context.Context, in *Input) error {
-	i := l.conv.waiting()
-	if i < 0 {
-		return errors.New("the conversation is not waiting for an answer")
+// A typedAnswer is how a run gets the answer that [RunAs] is to return.
+type typedAnswer struct {
+	tool    ToolInfo
+	shown   bool // the model is shown the tool, and may call it
+	offered bool // with this answer's schema, which a pinned conversation may not have
+	wrapped bool // the answer is not an object, and so is the tool's argument "answer"
+
+	// read returns an error unless args fit the tool. If keep is set, they become the answer.
+	read func(args json.RawMessage, keep bool) error
+}
+
+func newTypedAnswer[Out any](out *Out) (*typedAnswer, error) {
+	type wrapper struct {
+		Answer Out `json:"answer"`
 	}
-	call, pending := l.conv.callOf(i), l.conv.Messages[i].Pending
-	reply, err := in.Answer.internal().Reply()
-	if err == nil {
-		_, err = pending.Request.internal().Check(reply)
-	}
-	err = cmp.Or(err, ctx.Err())
+	a := &typedAnswer{tool: ToolInfo{Name: "final_answer", Description: "Gives your final answer. Call it once, when the work is done, in place of answering in text."}}
+	reader, err := typeschema.NewReader(reflect.TypeFor[Out]())
 	if err != nil {
-		return err
+		a.wrapped = true
+		reader, err = typeschema.NewReader(reflect.TypeFor[wrapper]())
 	}
-	l.conv.Messages[i] = failedCall(call, noteInterrupted)
-	if err := l.keep(ctx); err != nil {
-		return err
-	}
-	ledger := l.tk.ledger
-	if in.claimed || l.Store != nil && l.conv.ID != "" {
-		ledger = nil
-	}
-	return l.runCalls(ctx, []ToolCall{call}, l.conv.Messages[i:], func(ctx context.Context, _ ToolCall) (*Result, error) {
-		return l.tk.resume(ctx, pending, *in.Answer, ledger)
-	})
-}
-
-// generate calls the model between the hooks.
-func (l *modelLoop) generate(ctx context.Context) (*ModelReply, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	req, streamed := l.request, false
-	req.Messages = slices.Clip(l.conv.Messages)
-	if l.listen != nil {
-		req.Emit = func(e RunEvent) {
-			streamed = e.Kind == EventText || streamed && e.Kind != EventRetry
-			l.listen(e)
-		}
-	}
-	if l.BeforeModel != nil {
-		req.Messages, req.Tools = slices.Clone(req.Messages), slices.Clone(req.Tools)
-		if err := l.BeforeModel(ctx, &req); err != nil {
-			return nil, err
-		}
-	}
-	reply, err := l.model.Generate(ctx, &req)
 	if err != nil {
 		return nil, err
 	}
-	if reply == nil {
-		return nil, errors.New("the model returned no reply and no error")
-	}
-	l.result.Turns++
-	l.result.Usage.add(reply.Usage)
-	if l.AfterModel != nil {
-		if err := l.AfterModel(ctx, &req, reply); err != nil {
-			return nil, err
+	a.tool.InputSchema = reader.Schema
+	a.read = func(args json.RawMessage, keep bool) error {
+		var w wrapper
+		var into any = &w.Answer
+		if a.wrapped {
+			into = &w
 		}
-	}
-	if !streamed && reply.Message.Text != "" {
-		l.emit(RunEvent{Kind: EventText, Text: reply.Message.Text})
-	}
-	return reply, nil
-}
-
-// act adds a reply to the conversation and runs its calls. It returns no reason if
-// the run goes on.
-func (l *modelLoop) act(ctx context.Context, reply *ModelReply) (StopReason, error) {
-	m := reply.Message
-	m.Role, m.Calls = RoleAssistant, wellFormedCalls(m.Calls)
-	l.conv.Messages, l.result.Text = append(l.conv.Messages, m), m.Text
-	if reply.Pin && !l.conv.Pinned {
-		l.conv.Pinned, l.conv.System, l.conv.Tools = true, l.request.System, make([]ToolInfo, len(l.request.Tools))
-		for i, t := range l.request.Tools {
-			l.conv.Tools[i] = ToolInfo{Name: t.Name, Title: t.Title, Description: t.Description, InputSchema: t.InputSchema}
+		err := reader.Read(toolschema.Restore(reader.Schema, args), into)
+		if err == nil && keep {
+			*out = w.Answer
 		}
-	}
-	broken, note := reply.Stop == StopLength || reply.Stop == StopRefused, noteInterrupted
-	if broken {
-		note = noteCutOff
-	}
-	first := len(l.conv.Messages)
-	for _, call := range m.Calls {
-		l.conv.Messages = append(l.conv.Messages, failedCall(call, note))
-	}
-	if broken || len(m.Calls) == 0 {
-		l.unsaved, l.result.Conversation = true, &l.conv
-		return cmp.Or(reply.Stop, StopDone), nil
-	}
-	if err := l.keep(ctx); err != nil {
-		return "", err
-	}
-	return "", l.runCalls(ctx, m.Calls, l.conv.Messages[first:], l.execute)
-}
-
-// wellFormedCalls gives each call an id, and arguments that can be stored as JSON.
-func wellFormedCalls(calls []ToolCall) []ToolCall {
-	calls = slices.Clone(calls)
-	for i := range calls {
-		call := &calls[i]
-		if call.ID == "" {
-			call.ID = "call_" + rand.Text()
-		}
-		call.Args = rawjson.OrEmpty(call.Args)
-		if !json.Valid(call.Args) {
-			call.Args = rawjson.Quote(string(call.Args))
-		}
-	}
-	return calls
-}
-
-// keep saves the conversation, and makes it the run's.
-func (l *modelLoop) keep(ctx context.Context) error {
-	if err := l.saveWith(ctx, &l.conv, &l.encoder); err != nil {
-		// Results that are in get one more try, at the end of the run.
-		l.unsaved = l.unsaved && !errors.Is(err, ErrConversationChanged)
 		return err
 	}
-	l.unsaved, l.result.Conversation = false, &l.conv
-	return nil
+	return a, nil
 }
 
-func (l *modelLoop) emit(e RunEvent) {
-	if l.listen != nil {
-		l.listen(e)
-	}
-}
-
-// What a model reads in place of a result.
-const (
-	noteInterrupted = "The run was interrupted during this call. The tool may or may not have run."
-	noteNotStarted  = "The run was stopped before this call. The tool did not run."
-	noteCutOff      = "The message with this call was cut off. The tool did not run."
-	noteUnanswered  = "The call stopped for an answer from the user, who gave none. It asked: "
-)
-
-func failedCall(call ToolCall, note string) Message {
-	return Message{Role: RoleTool, CallID: call.ID, Text: note, IsError: true}
-}
-
-func (l *modelLoop) execute(ctx context.Context, call ToolCall) (*Result, error) {
-	return l.tk.execute(ctx, l.exposure, call.Name, call.Args)
-}
-
-// runCalls runs calls side by side, and puts their results in the first messages of
-// out. Events reach the listener from this goroutine alone.
-func (l *modelLoop) runCalls(ctx context.Context, calls []ToolCall, out []Message, execute func(context.Context, ToolCall) (*Result, error)) (failure error) {
-	type outcome struct {
-		index  int
-		result *Result
-		err    error
-	}
-	var (
-		wg       sync.WaitGroup
-		outcomes = make(chan outcome, len(calls))
-		progress = make(chan RunEvent)
-		results  = make([]*Result, len(calls))
-	)
-	ctx, cancel := context.WithCancel(ctx)
-	defer wg.Wait() // the listener may panic
-	defer cancel()
-	l.unsaved = true
-	for next, running := 0, 0; next < len(calls) || running > 0; {
-		if next < len(calls) && running < cmp.Or(l.MaxConcurrency, defaultMaxConcurrency) {
-			i, call := next, calls[next]
-			next++
-			if ctx.Err() == nil {
-				l.emit(RunEvent{Kind: EventCall, Call: call})
-			}
-			if ctx.Err() != nil {
-				out[i], failure = failedCall(call, noteNotStarted), cmp.Or(failure, ctx.Err())
-				continue
-			}
-			running++
-			wg.Go(func() {
-				result, err := execute(l.reporting(ctx, call, progress), call)
-				outcomes <- outcome{i, result, err}
-			})
-			continue
+// offer adds the tool to a request, under a free name. A pinned request can take no more tools.
+func (a *typedAnswer) offer(req *ModelRequest, pinned bool) {
+	if pinned {
+		i := slices.IndexFunc(req.Tools, func(t ToolInfo) bool { return t.Description == a.tool.Description })
+		if i >= 0 {
+			a.tool.Name, a.shown = req.Tools[i].Name, true
 		}
-		select {
-		case e := <-progress:
-			l.emit(e)
-		case o := <-outcomes:
-			running--
-			if errors.Is(o.err, ErrToolNotFound) {
-				o.result = ErrorResult(o.err)
-			} else if o.err != nil {
-				failure = cmp.Or(failure, o.err)
-				cancel()
-				continue
-			}
-			results[o.index], out[o.index] = o.result, l.resultMessage(calls[o.index], o.result)
-			l.emit(RunEvent{Kind: EventResult, Call: calls[o.index], Result: o.result})
-		}
+		a.offered = i >= 0 && bytes.Equal(req.Tools[i].InputSchema, a.tool.InputSchema)
+		return
 	}
-	for i, result := range results {
-		if result != nil {
-			l.result.Calls = append(l.result.Calls, CallRecord{calls[i], result})
-		}
+	for slices.ContainsFunc(req.Tools, func(t ToolInfo) bool { return t.Name == a.tool.Name }) {
+		a.tool.Name += "_"
 	}
-	return failure
+	req.Tools, a.shown, a.offered = append(req.Tools, a.tool), true, true
 }
 
-// reporting returns a context whose progress goes to events, if anybody listens.
-func (l *modelLoop) reporting(ctx context.Context, call ToolCall, events chan<- RunEvent) context.Context {
-	if l.listen == nil {
-		return ctx
+// instruction tells the model how to answer.
+func (a *typedAnswer) instruction() string {
+	if a.offered {
+		return "Give your final answer by calling the tool " + a.tool.Name + "."
 	}
-	return WithProgress(ctx, func(p Progress) {
-		select {
-		case events <- RunEvent{Kind: EventProgress, Call: call, Progress: p}:
-		case <-ctx.Done():
+	return "Give your final answer as nothing but JSON text that fits this schema: " + string(a.tool.InputSchema)
+}
+
+// readText takes the answer from a reply, in which models like to put a fence around JSON.
+func (a *typedAnswer) readText(text string) error {
+	text = strings.TrimSpace(text)
+	if fenced, ok := strings.CutPrefix(text, "```"); ok {
+		text = strings.TrimSuffix(strings.TrimPrefix(fenced, "json"), "```")
+	}
+	if !json.Valid([]byte(text)) {
+		return errors.New("it is not JSON")
+	}
+	if a.wrapped && a.read(json.RawMessage(`{"answer":`+text+`}`), true) == nil {
+		return nil
+	}
+	return a.read(json.RawMessage(text), true)
+}
+
+// AsTool returns a tool that hands a task to the client, as a sub-agent. Each call starts a
+// new conversation, for the call's own [Caller], and its result is the model's last message.
+//
+// A question from one of the sub-agent's tools goes to whoever made the call. If the call stops for
+// the answer, resuming it goes on from there and repeats nothing. When a run makes the call, the
+// sub-agent's tokens count in that run's Usage and TokenBudget. A sub-agent is not shown its own tool.
+func (c *Client) AsTool(name, description string) Tool {
+	return libraryTool(ToolInfo{Name: name, Description: description}, func(ctx context.Context, in agentArgs) (*Result, error) {
+		if strings.TrimSpace(in.Task) == "" {
+			return nil, invalidArguments(errors.New("the task is empty"))
 		}
+		return c.delegate(ctx, name, in.Task)
 	})
 }
 
-// resultMessage returns what the model is shown of a result.
-func (l *modelLoop) resultMessage(call ToolCall, result *Result) Message {
-	if p := result.Pending(); p != nil {
-		m := failedCall(call, noteUnanswered+p.Request.Message)
-		m.Pending = p
-		return m
+// A subAgentState is how far a sub-agent has come. It is an entry of the call's journal,
+// so a call that runs several sub-agents side by side keeps the place of each.
+type subAgentState struct {
+	Conversation *Conversation `json:"conversation,omitempty"` // while it waits
+	Result       *Result       `json:"result,omitempty"`       // once it has ended
+
+	Questions int   `json:"questions,omitempty"`
+	Turns     int   `json:"turns,omitempty"`
+	Usage     Usage `json:"usage,omitzero"`
+}
+
+func (c *Client) delegate(ctx context.Context, name, task string) (*Result, error) {
+	asker := recordFrom(ctx).client
+	key := asker.Journal.Key(fmt.Appendf(nil, "%s sub-agent %s %s", asker.Scope, name, task))
+	var state subAgentState
+	if recorded := asker.Journal.Lookup(key); recorded != nil {
+		if err := json.Unmarshal(recorded, &state); err != nil {
+			return nil, fmt.Errorf("the stored state of %q: %w", name, err)
+		}
 	}
-	m := Message{Role: RoleTool, CallID: call.ID, IsError: result.IsError()}
-	m.Text, m.Images = result.ForModel(l.MaxResultBytes)
-	return m
+	for state.Result == nil {
+		in := Input{Prompt: task, subAgent: &state}
+		if pending := state.Conversation.Pending(); pending != nil {
+			asker.Scope = fmt.Sprint(key, " ", state.Questions) // so that an earlier answer never serves a later question
+			answer, err := asker.Ask(ctx, pending.Request.internal())
+			if err != nil {
+				return nil, err
+			}
+			in.Prompt, in.Conversation, in.Answer, in.claimed = "", state.Conversation, &Answer{Action(answer.Action), answer.Content}, true
+		}
+		run, err := c.run(ctx, &in, progressOfCalls(ctx))
+		state.advance(run, err)
+		var entry rawjson.Object
+		data, recordErr := json.Marshal(state)
+		if err := cmp.Or(recordErr, entry.UnmarshalJSON(data)); err != nil {
+			return nil, fmt.Errorf("storing the state of %q: %w", name, err)
+		}
+		asker.Journal.Record(key, entry)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return state.Result, nil
+}
+
+// advance takes in the outcome of a run.
+func (s *subAgentState) advance(run *RunResult, err error) {
+	s.Conversation, s.Turns = nil, s.Turns+run.Turns
+	(*modelwire.Usage)(&s.Usage).Add(modelwire.Usage(run.Usage))
+	switch {
+	case err != nil:
+		s.Result = ErrorResult(err)
+	case run.Stop == StopPending:
+		s.Conversation, s.Questions = run.Conversation, s.Questions+1
+	case run.Stop == StopDone:
+		s.Result = TextResult(run.Text)
+	default:
+		s.Result = ErrorResult(fmt.Errorf("the agent stopped before it had finished (%s). Its last words: %s", run.Stop, cmp.Or(run.Text, "none")))
+	}
+}
+
+// progressOfCalls returns a listener that reports a run's calls as the progress of the call of ctx, or nil if nobody wants that.
+func progressOfCalls(ctx context.Context) func(RunEvent) {
+	if recordFrom(ctx).client.Progress == nil {
+		return nil
+	}
+	calls := 0.0
+	return func(e RunEvent) {
+		if e.Kind == EventCall {
+			calls++
+			ReportProgress(ctx, Progress{Progress: calls, Message: "Calling " + e.Call.Name})
+		}
+	}
 }

@@ -18,6 +18,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
@@ -201,7 +203,7 @@ func TestClientStreamsEventsInOrder(t *testing.T) {
 	for e, err := range (&toolmux.Client{Toolkit: tk, Model: loopModel("work")}).Stream(t.Context(), toolmux.Input{Prompt: "Go."}) {
 		got = append(got, fmt.Sprintf("%s %s%s%s %v", e.Kind, e.Call.Name, e.Progress.Message, e.Text, err))
 	}
-	if want := []string{"call work <nil>", "progress workhalf <nil>", "result work <nil>", "text made <nil>", "done  <nil>"}; !slices.Equal(got, want) {
+	if want := []string{"turn  <nil>", "call work <nil>", "progress workhalf <nil>", "result work <nil>", "text made <nil>", "turn  <nil>", "done  <nil>"}; !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }
@@ -362,6 +364,210 @@ func TestClientBadInput(t *testing.T) {
 	}
 }
 
+type verdict struct {
+	Sum  int    `json:"sum"`
+	Note string `json:"note,omitempty"`
+}
+
+func TestRunAsCorrectsAnAnswerThatDoesNotFit(t *testing.T) {
+	for _, style := range modeltest.Styles {
+		model, server := llmModel(t, toolmux.LLMConfig{Style: style},
+			llmTurn{Reasoning: "Hmm.", Calls: llmCalls("add", `{"a":1,"b":2}`)}, llmTurn{Text: "It is 3."},
+			llmTurn{Calls: llmCalls("final_answer", `{"sum":"3","note":"left over"}`)}, llmTurn{Calls: llmCalls("final_answer", `{"sum":3}`)},
+			llmTurn{Text: "```json\n[4, 5]\n```"}, llmTurn{Text: "No.", Refused: true})
+		client := &toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model}
+		got, result, err := toolmux.RunAs[verdict](t.Context(), client, toolmux.Input{Prompt: "Add."})
+		if err != nil || got != (verdict{Sum: 3}) || result.Turns != 4 || result.Text != `{"sum":3}` {
+			t.Fatalf("%s: %+v, %+v, %v", style, got, result, err)
+		}
+		check.Holds(t, server.Requests()[2].Last().Text, "calling the tool final_answer")
+		check.Holds(t, server.Requests()[3].Last().Text, "invalid arguments")
+
+		// Anthropic's conversation is pinned to the first type's tool, so the prompt has the schema.
+		list, result, err := toolmux.RunAs[[]int](t.Context(), client, toolmux.Input{Prompt: "More.", Conversation: loopReload(t, result.Conversation)})
+		check.Same(t, fmt.Sprint(list, err), "[4 5] <nil>")
+		check.Holds(t, string(server.Requests()[4].Body), "array")
+		_, _, err = toolmux.RunAs[int](t.Context(), client, toolmux.Input{Prompt: "More.", Conversation: result.Conversation})
+		check.Holds(t, err, "no answer: refused")
+	}
+	_, _, err := toolmux.RunAs[chan int](t.Context(), &toolmux.Client{}, toolmux.Input{})
+	check.Holds(t, err, "the type of the answer")
+}
+
+func TestRunAsStopsForAQuestion(t *testing.T) {
+	var payments atomic.Int32
+	model, _ := llmModel(t, toolmux.LLMConfig{Style: "anthropic"},
+		llmTurn{Reasoning: "Hmm.", Calls: llmCalls("pay", `{"Ask":["A?"]}`)}, llmTurn{Calls: llmCalls("final_answer", `{"answer":true}`)})
+	client := &toolmux.Client{Toolkit: loopShop(t, nil, &payments), Model: model}
+	_, result, err := toolmux.RunAs[bool](t.Context(), client, toolmux.Input{Prompt: "Pay."})
+	if !errors.Is(err, toolmux.ErrPending) {
+		t.Fatal(err)
+	}
+	paid, _, err := toolmux.RunAs[bool](t.Context(), client, toolmux.Input{Conversation: loopReload(t, result.Conversation), Answer: loopYes})
+	check.Same(t, fmt.Sprint(paid, err, payments.Load()), "true <nil> 1")
+}
+
+// A buyer is a sub-agent that looks, pays twice after the same question, and quotes its last results. Each turn costs 10 tokens.
+type buyer struct {
+	toolmux.Client
+	looks, payments, turns atomic.Int32
+}
+
+func newBuyer(t *testing.T) *buyer {
+	b := &buyer{}
+	b.Toolkit = loopShop(t, &b.looks, &b.payments)
+	b.Model = toolmux.ModelFunc(func(_ context.Context, req *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+		b.turns.Add(1)
+		pay := toolmux.ToolCall{Name: "pay", Args: fmt.Appendf(nil, `{"Ask":["Buy %s?"]}`, req.Messages[0].Text)}
+		calls := map[int][]toolmux.ToolCall{1: {{Name: "look"}, pay}, 4: {pay}}[len(req.Messages)]
+		return &toolmux.ModelReply{Message: toolmux.Message{Text: req.Messages[len(req.Messages)-1].Text, Calls: calls}, Usage: toolmux.Usage{OutputTokens: 10}}, nil
+	})
+	return b
+}
+
+func (b *buyer) String() string {
+	return fmt.Sprintf("%d looks, %d payments, %d turns", b.looks.Load(), b.payments.Load(), b.turns.Load())
+}
+
+func TestSubAgentsQuestionsReachThePerson(t *testing.T) {
+	const call, args = `buy {"task":"tea"}`, `{"task":"tea"}`
+	overMCP := func(era string) func(*testing.T, *toolmux.Toolkit, toolmux.WaitFor) string {
+		return func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
+			server := check.Must(tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}}))(t)
+			client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{ElicitationHandler: func(ctx context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+				answer, err := person(ctx, toolmux.Request{Message: r.Params.Message})
+				return &mcp.ElicitResult{Action: string(answer.Action)}, err
+			}})
+			session := check.Must(client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: server.URL() + "/mcp"}, &mcp.ClientSessionOptions{ProtocolVersion: era}))(t)
+			defer session.Close()
+			return check.Must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: "buy", Arguments: json.RawMessage(args)}))(t).Content[0].(*mcp.TextContent).Text
+		}
+	}
+	paused := func(call string) func(*testing.T, *toolmux.Toolkit, toolmux.WaitFor) string {
+		return func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
+			client := &toolmux.Client{Toolkit: tk, Model: loopModel(call)}
+			result := loopRun(t, client, toolmux.Input{Prompt: "Go."})
+			tokens := result.Usage.OutputTokens
+			for result.Stop == toolmux.StopPending {
+				answer, _ := person(t.Context(), result.Conversation.Pending().Request)
+				result = loopRun(t, client, toolmux.Input{Conversation: loopReload(t, result.Conversation), Answer: &answer})
+				tokens += result.Usage.OutputTokens
+			}
+			check.Equal(t, tokens, 30)
+			return result.Text
+		}
+	}
+	for name, route := range map[string]func(*testing.T, *toolmux.Toolkit, toolmux.WaitFor) string{
+		"the parent's WaitFor": func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
+			result := loopRun(t, &toolmux.Client{Toolkit: tk, Model: loopModel(call), WaitFor: person}, toolmux.Input{Prompt: "Go."})
+			check.Equal(t, result.Usage.OutputTokens, 30)
+			return result.Text
+		},
+		"a paused run":                paused(call),
+		"a paused run, two levels up": paused(`manage {"task":"Get tea."}`),
+		"a pending call": func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
+			result := check.Must(tk.Execute(t.Context(), "buy", []byte(args)))(t)
+			for result.Pending() != nil {
+				answer, _ := person(t.Context(), result.Pending().Request)
+				result = check.Must(tk.Resume(t.Context(), result.Pending(), answer))(t)
+			}
+			return result.Text()
+		},
+		"an MCP client that waits":      overMCP("2025-11-25"),
+		"an MCP client that comes back": overMCP("2026-07-28"),
+		"an A2A caller": func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
+			server := check.Must(tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{A2A: &toolmux.A2AConfig{Client: &toolmux.Client{Model: loopModel(call)}}}))(t)
+			caller := kittest.Open(t, toolmux.Options{WaitFor: person, Config: &toolmux.Config{Agents: map[string]toolmux.AgentConfig{"shop": {Card: server.URL()}}}})
+			return kittest.Call(t.Context(), caller, "shop_ask", args)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBuyer(t)
+			manager := &toolmux.Client{Toolkit: loopToolkit(t, b.AsTool("buy", "")), Model: loopModel(call)}
+			asked := make(chan string, 10)
+			got := route(t, loopToolkit(t, b.AsTool("buy", ""), manager.AsTool("manage", "")), func(_ context.Context, r toolmux.Request) (toolmux.Answer, error) {
+				asked <- r.Message
+				return *loopYes, nil
+			})
+			check.Same(t, fmt.Sprint(got, ": ", b), "payment 2: 1 looks, 2 payments, 3 turns")
+			check.Same(t, fmt.Sprint(len(asked), " ", check.Receive(t, asked)), "2 Buy tea?")
+		})
+	}
+}
+
+func TestSubAgentsThatWaitInOneCallKeepTheirPlaces(t *testing.T) {
+	b := newBuyer(t)
+	tk := loopToolkit(t, b.AsTool("buy", ""))
+	check.Must(0, tk.Register(toolmux.NativeTool("both", "", func(ctx context.Context, _ struct{}) (*toolmux.Result, error) {
+		tea, _ := tk.Execute(ctx, "buy", []byte(`{"task":"tea"}`))
+		milk, err := tk.Execute(ctx, "buy", []byte(`{"task":"milk"}`))
+		if tea.IsError() {
+			return tea, nil
+		}
+		return milk, err
+	})))(t)
+	var asked []string
+	for result := check.Must(tk.Execute(t.Context(), "both", nil))(t); result.Pending() != nil; {
+		asked = append(asked, result.Pending().Request.Message)
+		result = check.Must(tk.Resume(t.Context(), result.Pending(), *loopYes))(t)
+	}
+	check.Same(t, fmt.Sprint(asked, b), "[Buy tea? Buy tea? Buy milk? Buy milk?] 2 looks, 4 payments, 6 turns")
+}
+
+func TestSubAgentKeepsToTheLimits(t *testing.T) {
+	for want, limit := range map[string]func(parent, child *toolmux.Client){
+		"budget: the agent stopped before it had finished (budget)":  func(parent, _ *toolmux.Client) { parent.TokenBudget, parent.WaitFor = 20, acceptAll },
+		"done: the agent stopped before it had finished (budget)":    func(_, child *toolmux.Client) { child.TokenBudget = 20 },
+		"done: the agent stopped before it had finished (max_turns)": func(_, child *toolmux.Client) { child.MaxTurns = 2 },
+	} {
+		b := newBuyer(t)
+		parent := &toolmux.Client{Toolkit: loopToolkit(t, b.AsTool("buy", "")), Model: loopModel(`buy {"task":"tea"}`)}
+		limit(parent, &b.Client)
+		result := loopRun(t, parent, toolmux.Input{Prompt: "Go."})
+		for result.Stop == toolmux.StopPending {
+			result = loopRun(t, parent, toolmux.Input{Conversation: result.Conversation, Answer: loopYes})
+		}
+		check.Holds(t, fmt.Sprint(result.Stop, ": ", result.Calls[0].Result), want)
+		check.Equal(t, b.turns.Load(), 2)
+	}
+}
+
+func acceptAll(context.Context, toolmux.Request) (toolmux.Answer, error) { return *loopYes, nil }
+
+func TestSubAgentHasItsCallersToolsButNotItself(t *testing.T) {
+	tk := loopToolkit(t, loopAdd())
+	check.Must(0, tk.Register((&toolmux.Client{Toolkit: tk, Model: loopModel(`helper {"task":"again"}`, "add")}).AsTool("helper", "")))(t)
+	var reports []string
+	ctx := toolmux.WithProgress(toolmux.WithCaller(t.Context(), toolmux.Caller{Tools: []string{"helper"}}), func(p toolmux.Progress) { reports = append(reports, p.Message) })
+	check.Same(t, kittest.Call(ctx, tk, "helper", `{"task":"Go."}`), `unknown tool: "helper"|unknown tool: "add"`)
+	check.Same(t, reports, "[Calling helper Calling add]")
+}
+
+func ExampleRunAs() {
+	model := toolmux.ModelFunc(func(context.Context, *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+		call := toolmux.ToolCall{Name: "final_answer", Args: []byte(`{"urgent": true, "team": "billing"}`)}
+		return &toolmux.ModelReply{Message: toolmux.Message{Calls: []toolmux.ToolCall{call}}}, nil
+	})
+	type triage struct {
+		Urgent bool   `json:"urgent"`
+		Team   string `json:"team"`
+	}
+	answer, _, err := toolmux.RunAs[triage](context.Background(), &toolmux.Client{Model: model}, toolmux.Input{Prompt: "I was charged twice."})
+	fmt.Printf("%+v %v\n", answer, err)
+	// Output: {Urgent:true Team:billing} <nil>
+}
+
+func ExampleClient_AsTool() {
+	shouter := &toolmux.Client{Model: toolmux.ModelFunc(func(_ context.Context, req *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+		return &toolmux.ModelReply{Message: toolmux.Message{Text: strings.ToUpper(req.Messages[0].Text)}}, nil
+	})}
+	tk, _ := toolmux.New(context.Background(), toolmux.Options{Tools: []toolmux.Tool{shouter.AsTool("shout", "Says a thing loudly.")}})
+	defer tk.Close()
+	result, _ := tk.Execute(context.Background(), "shout", []byte(`{"task": "hello"}`))
+	fmt.Println(result.Text())
+	// Output: HELLO
+}
+
 // loopStrictStore refuses to save under an ended context, as a database would.
 type loopStrictStore struct{ toolmux.ConversationStore }
 
@@ -376,11 +582,11 @@ func (s loopStrictStore) SaveConversation(ctx context.Context, owner, id string,
 
 // loopSink stands for a provider that costs nothing: it counts the bytes of each
 // request, and calls a tool.
-type loopSink struct{ bytes int64 }
+type loopSink struct{ bytes, longest int64 }
 
 func (s *loopSink) RoundTrip(req *http.Request) (*http.Response, error) {
 	n, err := io.Copy(io.Discard, req.Body)
-	s.bytes += n
+	s.bytes, s.longest = s.bytes+n, max(s.longest, n)
 	const reply = `data: {"choices":[{"delta":{"tool_calls":[{"index":0,"id":"c","function":{"name":"read","arguments":"{}"}}]},"finish_reason":"tool_calls"}]}` + "\n\n"
 	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: io.NopCloser(strings.NewReader(reply))}, err
 }

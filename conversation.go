@@ -3,11 +3,15 @@ package toolmux
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/modelwire/window"
 	"github.com/toolmux/toolmux/internal/task"
 )
 
@@ -16,10 +20,9 @@ import (
 // process. A run never changes the one that it is given: it returns the next.
 // Its holder is trusted, as that of a [Pending] is.
 type Conversation struct {
-	Version  int    `json:"version"`            // of the format; a run sets it
-	ID       string `json:"id,omitempty"`       // its name in a [ConversationStore]
-	Revision int64  `json:"revision,omitempty"` // how often that store has saved it
-	Owner    string `json:"owner,omitempty"`    // the [Caller]'s name; nobody else can continue it
+	Version int    `json:"version"`         // of the format; a run sets it
+	ID      string `json:"id,omitempty"`    // its name in a [ConversationStore]
+	Owner   string `json:"owner,omitempty"` // the [Caller]'s name; nobody else can continue it
 
 	// If Pinned is set, the model is shown this system prompt and these tools
 	// whatever the client has now: see [ModelReply.Pin]. That makes no tool callable.
@@ -27,7 +30,11 @@ type Conversation struct {
 	System string     `json:"system,omitempty"`
 	Tools  []ToolInfo `json:"tools,omitempty"`
 
+	// Messages is the whole transcript, also where the model is no longer shown all of it.
 	Messages []Message `json:"messages"`
+
+	// Revision is how often the store has saved it. It is last, so that a save changes only the end of the JSON.
+	Revision int64 `json:"revision,omitempty"`
 }
 
 const conversationVersion = 1
@@ -59,6 +66,34 @@ func (c *Conversation) callOf(i int) ToolCall {
 	return ToolCall{ID: id}
 }
 
+// wellFormedCalls gives each call an id, and arguments that can be stored as JSON.
+func wellFormedCalls(calls []ToolCall) []ToolCall {
+	calls = slices.Clone(calls)
+	for i := range calls {
+		call := &calls[i]
+		if call.ID == "" {
+			call.ID = "call_" + rand.Text()
+		}
+		call.Args = rawjson.OrEmpty(call.Args)
+		if !json.Valid(call.Args) {
+			call.Args = rawjson.Quote(string(call.Args))
+		}
+	}
+	return calls
+}
+
+// What a model reads in place of a result.
+const (
+	noteInterrupted = "The run was interrupted during this call. The tool may or may not have run."
+	noteNotStarted  = "The run was stopped before this call. The tool did not run."
+	noteCutOff      = "The message with this call was cut off. The tool did not run."
+	noteUnanswered  = "The call stopped for an answer from the user, who gave none. It asked: "
+)
+
+func failedCall(call ToolCall, note string) Message {
+	return Message{Role: RoleTool, CallID: call.ID, Text: note, IsError: true}
+}
+
 // A ConversationStore keeps conversations, as JSON, by owner and id. Two owners'
 // conversations are apart even where their ids are the same.
 type ConversationStore interface {
@@ -69,6 +104,35 @@ type ConversationStore interface {
 	// revision, in one atomic step, and returns [ErrConversationChanged] if it is
 	// not. It may keep data.
 	SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error
+}
+
+// A ConversationPatcher is a [ConversationStore] that can change the end of a conversation.
+// A run then writes only what is new, where it would otherwise save the whole each turn.
+type ConversationPatcher interface {
+	// PatchConversation applies p and raises the revision by one, in one atomic step. It returns
+	// [ErrConversationChanged] unless what is stored has p's Revision and Size. It must not keep p.Data.
+	PatchConversation(ctx context.Context, owner, id string, p ConversationPatch) error
+}
+
+// A ConversationPatch replaces all but the first Keep bytes of a stored conversation with Data.
+type ConversationPatch struct {
+	Revision   int64 // of the conversation that it applies to; at least 1
+	Size, Keep int   // Size is that conversation's, which tells it from another that was made after a delete
+	Data       []byte
+}
+
+// A ConversationLister is a [ConversationStore] that can list and delete.
+type ConversationLister interface {
+	// ListConversations returns an owner's conversations, the last changed first.
+	ListConversations(ctx context.Context, owner string) ([]ConversationInfo, error)
+	// DeleteConversation removes one. It is no error if there is none.
+	DeleteConversation(ctx context.Context, owner, id string) error
+}
+
+// ConversationInfo describes a stored conversation.
+type ConversationInfo struct {
+	ID      string
+	Updated time.Time
 }
 
 // ErrConversationChanged says that another run has saved the conversation since it was loaded.
@@ -91,6 +155,27 @@ func (c *Client) Conversation(ctx context.Context, id string) (*Conversation, er
 	conv.ID, conv.Owner, conv.Revision = id, owner, revision
 	return conv, nil
 }
+
+// Conversations lists the caller's conversations, the last changed first. The client's store must be a [ConversationLister].
+func (c *Client) Conversations(ctx context.Context) ([]ConversationInfo, error) {
+	lister, ok := c.Store.(ConversationLister)
+	if !ok {
+		return nil, errNoLister
+	}
+	return lister.ListConversations(ctx, CallerFrom(ctx).Name)
+}
+
+// DeleteConversation removes the caller's conversation of that id, if there is one. A run
+// that is working on it fails at its next save. The client's store must be a [ConversationLister].
+func (c *Client) DeleteConversation(ctx context.Context, id string) error {
+	lister, ok := c.Store.(ConversationLister)
+	if !ok {
+		return errNoLister
+	}
+	return lister.DeleteConversation(ctx, CallerFrom(ctx).Name, id)
+}
+
+var errNoLister = errors.New("the client needs a Store that is a ConversationLister, to list or delete conversations")
 
 // open returns a copy of the conversation that in continues.
 func (c *Client) open(ctx context.Context, in *Input) (Conversation, error) {
@@ -125,54 +210,157 @@ func (c *Client) open(ctx context.Context, in *Input) (Conversation, error) {
 
 // save stores conv, if it has an id and the client a store.
 func (c *Client) save(ctx context.Context, conv *Conversation) error {
-	return c.saveWith(ctx, conv, &conversationEncoder{})
+	return (&conversationSaver{store: c.Store}).save(ctx, conv)
 }
 
-func (c *Client) saveWith(ctx context.Context, conv *Conversation, encoder *conversationEncoder) error {
-	if c.Store == nil || conv.ID == "" {
+// A conversationSaver saves one conversation again and again, and encodes only the messages that have changed.
+type conversationSaver struct {
+	store ConversationStore // may be nil
+	data  []byte            // what the store has, or nil if that is not known
+	ends  []int             // where in data each message ends, up to the first that has changed
+}
+
+// changed says that message i is no longer as it was saved. For 0, the fields before the messages may have changed too.
+func (s *conversationSaver) changed(i int) { s.ends = s.ends[:min(i, len(s.ends))] }
+
+func (s *conversationSaver) save(ctx context.Context, conv *Conversation) error {
+	if s.store == nil || conv.ID == "" {
 		return nil
 	}
-	next := *conv
-	next.Revision++
-	data, err := encoder.encode(next)
+	from, tail, ends, err := s.encode(*conv)
 	if err == nil {
-		err = c.Store.SaveConversation(ctx, conv.Owner, conv.ID, data, conv.Revision)
+		err = s.write(ctx, conv, from, tail)
 	}
 	if err != nil {
 		return fmt.Errorf("saving conversation %q: %w", conv.ID, err)
 	}
+	s.data, s.ends = append(s.data[:from], tail...), ends
 	conv.Revision++
 	return nil
 }
 
-// A conversationEncoder gives the JSON of a conversation that is saved again and
-// again, and encodes only the messages that have changed.
-type conversationEncoder struct {
-	messages []Message
-	encoded  [][]byte // each but the first starts with its comma
-}
-
-func (e *conversationEncoder) encode(conv Conversation) ([]byte, error) {
-	n := 0
-	for n < min(len(e.messages), len(conv.Messages)) && sameMessage(e.messages[n], conv.Messages[n]) {
-		n++
+// encode returns the JSON of the next revision, as the first from bytes of s.data and then tail.
+func (s *conversationSaver) encode(conv Conversation) (from int, tail []byte, ends []int, err error) {
+	messages, ends := conv.Messages, s.ends
+	if len(ends) > 0 {
+		from = ends[len(ends)-1]
+	} else {
+		head := conv
+		head.Messages, head.Revision = []Message{}, 0
+		tail, err = json.Marshal(head)
+		if err != nil {
+			return 0, nil, nil, err
+		}
+		tail = bytes.TrimSuffix(tail, []byte("]}"))
 	}
-	e.messages, e.encoded = e.messages[:n], e.encoded[:n]
-	for _, m := range conv.Messages[n:] {
+	for _, m := range messages[len(ends):] {
 		data, err := json.Marshal(m)
 		if err != nil {
-			return nil, err
+			return 0, nil, nil, err
 		}
-		if len(e.encoded) > 0 {
-			data = slices.Insert(data, 0, ',')
+		if len(ends) > 0 {
+			tail = append(tail, ',')
 		}
-		e.messages, e.encoded = append(e.messages, m), append(e.encoded, data)
+		tail = append(tail, data...)
+		ends = append(ends, from+len(tail))
 	}
-	conv.Messages = []Message{}
-	rest, err := json.Marshal(conv)
-	if err != nil {
-		return nil, err
+	return from, fmt.Appendf(tail, `],"revision":%d}`, conv.Revision+1), ends, nil
+}
+
+func (s *conversationSaver) write(ctx context.Context, conv *Conversation, from int, tail []byte) error {
+	if patcher, ok := s.store.(ConversationPatcher); ok && conv.Revision > 0 {
+		if s.data == nil { // its holder may have edited the conversation since it was stored
+			data, revision, err := s.store.LoadConversation(ctx, conv.Owner, conv.ID)
+			if err != nil {
+				return err
+			}
+			if revision != conv.Revision {
+				return ErrConversationChanged
+			}
+			s.data = bytes.Clone(data)
+		}
+		old, same := s.data[from:], 0
+		for same < min(len(old), len(tail)) && old[same] == tail[same] {
+			same++
+		}
+		if keep := from + same; keep >= len(s.data)/2 {
+			return patcher.PatchConversation(ctx, conv.Owner, conv.ID, ConversationPatch{conv.Revision, len(s.data), keep, tail[same:]})
+		}
 	}
-	end := len(rest) - len("]}") // Messages is the last field
-	return bytes.Join(slices.Concat([][]byte{rest[:end]}, e.encoded, [][]byte{rest[end:]}), nil), nil
+	return s.store.SaveConversation(ctx, conv.Owner, conv.ID, slices.Concat(s.data[:from], tail), conv.Revision)
+}
+
+// A conversationView is a conversation as the model is shown it.
+type conversationView struct {
+	window   window.Window
+	limit    window.Limit
+	messages []Message
+}
+
+// follow takes in the messages that the conversation has gained. They must not change afterwards.
+func (v *conversationView) follow(conv *Conversation) {
+	planned := false
+	for _, m := range conv.Messages[v.window.Len():] {
+		mirror := window.Message{Role: string(m.Role), Text: m.Text, Images: convertImages[[]byte](m.Images), CallID: m.CallID, IsError: m.IsError, Raw: len(m.Raw)}
+		for _, call := range m.Calls {
+			mirror.Calls = append(mirror.Calls, window.Call(call))
+		}
+		planned = v.window.Add(mirror, m.Compaction) || planned
+		v.messages = append(v.messages, m)
+	}
+	if planned {
+		v.rebuild(conv)
+	}
+}
+
+// rebuild makes the messages anew, after a change of the window's plan.
+func (v *conversationView) rebuild(conv *Conversation) {
+	v.messages = make([]Message, 0, cap(v.messages))
+	for shown := range v.window.Shown() {
+		m := Message{Role: RoleUser}
+		if shown.Source >= 0 {
+			m = conv.Messages[shown.Source]
+		}
+		m.Text, m.Images = shown.Text, convertImages[Image](shown.Images)
+		v.messages = append(v.messages, m)
+	}
+}
+
+// compact shortens what the model is shown if that does not fit, and reports whether it has.
+func (l *modelLoop) compact(ctx context.Context) (bool, error) {
+	plan, err := l.view.window.Fit(window.Options{
+		Tokens: l.view.limit.Room(), LimitImages: l.style() == "anthropic", Pinned: l.conv.Pinned,
+		Summarize: func(system, message string) (string, error) {
+			reply, err := l.callModel(ctx, &ModelRequest{Summary: true, System: system, Messages: []Message{{Role: RoleUser, Text: message}}})
+			if err != nil {
+				return "", fmt.Errorf("summarizing old turns: %w", err)
+			}
+			if reply.Stop == StopRefused {
+				return "", nil
+			}
+			return reply.Message.Text, nil
+		},
+	})
+	if plan == nil || err != nil {
+		return false, err
+	}
+	last := len(l.conv.Messages) - 1
+	l.conv.Messages[last].Compaction, l.unsaved = plan, l.result.Conversation == &l.conv
+	l.saver.changed(last)
+	l.view.rebuild(&l.conv)
+	l.emit(RunEvent{Kind: EventCompact})
+	return true, nil
+}
+
+// style returns the API that the model speaks, if that is known. Of a model that wraps another, its last turn tells.
+func (l *modelLoop) style() string {
+	if remote, ok := l.model.(*remoteModel); ok {
+		return remote.style
+	}
+	for _, m := range slices.Backward(l.conv.Messages) {
+		if m.Role == RoleAssistant {
+			return m.Style
+		}
+	}
+	return ""
 }

@@ -1,16 +1,19 @@
 package toolmux_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
@@ -203,4 +206,84 @@ func TestConversationWithARequestPending(t *testing.T) {
 	if got := loopRun(t, client, toolmux.Input{Prompt: "Go."}).Text; got != string(answer.Content) {
 		t.Errorf("WaitFor gave %q", got)
 	}
+}
+
+// A countingStore counts the bytes that it is given to write.
+type countingStore struct {
+	toolmux.ConversationStore
+	written int
+}
+
+func (s *countingStore) SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error {
+	s.written += len(data)
+	return s.ConversationStore.SaveConversation(ctx, owner, id, data, revision)
+}
+
+func (s *countingStore) PatchConversation(ctx context.Context, owner, id string, p toolmux.ConversationPatch) error {
+	s.written += len(p.Data)
+	return s.ConversationStore.(toolmux.ConversationPatcher).PatchConversation(ctx, owner, id, p)
+}
+
+func TestConversationSavesOnlyWhatIsNew(t *testing.T) {
+	t.Parallel()
+	store := &countingStore{ConversationStore: toolmux.MemoryTaskStore(nil)}
+	sink := &loopSink{}
+	model := check.Must(toolmux.NewModel(toolmux.LLMConfig{BaseURL: "https://models.example", Model: "m", HTTPClient: &http.Client{Transport: sink}}))(t)
+	client := &toolmux.Client{Toolkit: readerKit(t, 20_000), Model: model, Store: store, ContextTokens: 100_000, MaxTurns: 50}
+	in := toolmux.Input{Prompt: "Go.", ConversationID: "c"}
+	for range 4 {
+		in.Conversation = loopRun(t, client, in).Conversation
+	}
+	want := check.Must(json.Marshal(in.Conversation))(t)
+	if sink.longest > 4*100_000 || len(want) < 200*20_000 || store.written > len(want)*11/10 {
+		t.Errorf("the longest request has %d bytes, and %d are written for %d", sink.longest, store.written, len(want))
+	}
+	got, _, _ := store.LoadConversation(t.Context(), "", "c")
+	check.Equal(t, bytes.Equal(got, want), true)
+}
+
+func TestConversationThatItsHolderHasEditedIsSavedAsEdited(t *testing.T) {
+	store := toolmux.MemoryTaskStore(nil)
+	client := &toolmux.Client{Toolkit: readerKit(t, 3000), Model: loopModel("read"), Store: store, ContextTokens: 8000}
+	in := toolmux.Input{Prompt: "Go.", ConversationID: "c"}
+	for round := range 12 {
+		conv := loopRun(t, client, in).Conversation
+		got, _, _ := store.LoadConversation(t.Context(), "", "c")
+		if !bytes.Equal(got, check.Must(json.Marshal(conv))(t)) {
+			t.Fatalf("round %d: the store has another conversation than the run", round)
+		}
+		conv.Messages[len(conv.Messages)-2].Text = "edited"
+		if round%4 == 3 {
+			conv.Messages = conv.Messages[4:]
+		}
+		in.Conversation = conv
+	}
+}
+
+func TestConversationDeletedDuringARunStaysDeleted(t *testing.T) {
+	client := &toolmux.Client{Model: loopModel("forget"), Store: toolmux.MemoryTaskStore(nil)}
+	client.Toolkit = loopToolkit(t, loopTool("forget", func(ctx context.Context) (string, error) { return "", client.DeleteConversation(ctx, "c") }))
+	_, err := client.Run(t.Context(), toolmux.Input{Prompt: "Go.", ConversationID: "c"})
+	if list := check.Must(client.Conversations(t.Context()))(t); !errors.Is(err, toolmux.ErrConversationChanged) || len(list) > 0 {
+		t.Errorf("%v, and the store has %v", err, list)
+	}
+	client.Store = loopStore()
+	check.Holds(t, client.DeleteConversation(t.Context(), "c"), "ConversationLister")
+}
+
+func ExampleClient_Conversations() {
+	ctx := context.Background()
+	model := toolmux.ModelFunc(func(context.Context, *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+		return &toolmux.ModelReply{Message: toolmux.Message{Text: "Noted."}}, nil
+	})
+	client := &toolmux.Client{Model: model, Store: toolmux.MemoryTaskStore(nil)}
+	for _, id := range []string{"ticket-7", "ticket-8"} {
+		_, _ = client.Run(ctx, toolmux.Input{ConversationID: id, Prompt: "Hello."})
+	}
+	_ = client.DeleteConversation(ctx, "ticket-7")
+	list, _ := client.Conversations(ctx)
+	for _, info := range list {
+		fmt.Println(info.ID)
+	}
+	// Output: ticket-8
 }

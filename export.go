@@ -10,6 +10,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/modelwire"
 	"github.com/toolmux/toolmux/internal/names"
 )
 
@@ -94,7 +95,7 @@ func (r *Result) ForModel(maxBytes int) (text string, images []Image) {
 	if maxBytes <= 0 {
 		maxBytes = defaultMaxResultBytes
 	}
-	text = clipMiddle(r.Text(), maxBytes)
+	text = modelwire.Clip(r.Text(), maxBytes)
 	room, left := maxImageBytes, 0
 	for _, block := range r.Content() {
 		switch image := Image(block.Data); {
@@ -116,17 +117,6 @@ func (image Image) MIMEType() string { return http.DetectContentType(image) }
 
 // Base64 returns the image in the encoding that providers take.
 func (image Image) Base64() string { return base64.StdEncoding.EncodeToString(image) }
-
-// clipMiddle keeps limit bytes of text, from its start and from its end, which is
-// where a command says why it failed.
-func clipMiddle(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	head := strings.ToValidUTF8(text[:limit-limit/4], "")
-	tail := strings.ToValidUTF8(text[len(text)-limit/4:], "")
-	return fmt.Sprintf("%s\n[%d of %d bytes are left out here. Ask for less at a time.]\n%s", head, len(text)-len(head)-len(tail), len(text), tail)
-}
 
 // An image that a provider refuses would fail every later turn of its conversation,
 // so these are the limits of the strictest.

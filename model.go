@@ -44,6 +44,10 @@ type ModelRequest struct {
 	// [ToolChoiceRequired] or the name of the tool that it must call.
 	ToolChoice string
 
+	// Summary marks a request for a summary of old turns. It has one message and no tools,
+	// and its reply does not become a turn.
+	Summary bool
+
 	// Emit, unless it is nil, takes the reply as it is written: events of the kinds
 	// [EventText], [EventReasoning] and [EventRetry]. Call it from the goroutine of
 	// Generate. If a model emits no text, its reply's text becomes one event.
@@ -98,6 +102,10 @@ type Message struct {
 	CallID  string   `json:"callId,omitempty"`
 	IsError bool     `json:"isError,omitempty"`
 	Pending *Pending `json:"pending,omitempty"`
+
+	// Compaction is set where the loop has shortened what the model is shown: it says how, for
+	// the messages up to this one. It counts for nothing once the message is at another index.
+	Compaction json.RawMessage `json:"compaction,omitempty"`
 }
 
 // An Image is the bytes of a PNG, JPEG, GIF or WebP file.
@@ -121,7 +129,37 @@ type Usage struct {
 	ReasoningTokens  int `json:"reasoningTokens,omitempty"`  // the part of the output that was reasoning
 }
 
-func (u *Usage) add(v Usage) { (*modelwire.Usage)(u).Add(modelwire.Usage(v)) }
+// A tokenMeter counts the tokens of a run, and of the sub-agents that it has running.
+type tokenMeter struct {
+	parent  *tokenMeter // of the run that this one is a sub-agent of, or nil
+	budget  int
+	earlier Usage // what a sub-agent had used before it stopped for an answer, which counts in its budget
+
+	mu    sync.Mutex
+	usage modelwire.Usage
+}
+
+type meterKey struct{}
+
+func (m *tokenMeter) add(u Usage) {
+	for ; m != nil; m = m.parent {
+		m.mu.Lock()
+		m.usage.Add(modelwire.Usage(u))
+		m.mu.Unlock()
+	}
+}
+
+func (m *tokenMeter) total() Usage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return Usage(m.usage)
+}
+
+// spent reports whether the run's budget is used up, or that of a run around it.
+func (m *tokenMeter) spent() bool {
+	u := m.total()
+	return m.budget > 0 && u.InputTokens+u.OutputTokens+m.earlier.InputTokens+m.earlier.OutputTokens >= m.budget || m.parent != nil && m.parent.spent()
+}
 
 // LLMConfig says which model to call.
 type LLMConfig struct {
@@ -236,6 +274,7 @@ type encodedRequest struct {
 	definitions json.RawMessage
 	messages    []Message
 	transcript  modelwire.Transcript
+	starts      []int // where each message starts in the transcript
 }
 
 func (e *encodedRequest) update(m *remoteModel, req *ModelRequest) (json.RawMessage, modelwire.Transcript) {
@@ -248,13 +287,19 @@ func (e *encodedRequest) update(m *remoteModel, req *ModelRequest) (json.RawMess
 		}
 		e.tools, e.definitions = slices.Clone(req.Tools), rawjson.Array(m.export(tools)...)
 	}
-	n := len(e.messages)
-	if e.style != m.style || n > len(req.Messages) || !slices.EqualFunc(e.messages, req.Messages[:n], sameMessage) ||
-		n < len(req.Messages) && req.Messages[n].Role == RoleTool {
-		e.style, e.messages, e.transcript, n = m.style, nil, nil, 0
+	n := 0
+	for e.style == m.style && n < min(len(e.messages), len(req.Messages)) && sameMessage(&e.messages[n], &req.Messages[n]) {
+		n++
 	}
-	m.encode(&e.transcript, req.Messages, n)
-	e.messages = append(e.messages, req.Messages[n:]...)
+	isResult := func(messages []Message) bool { return n < len(messages) && messages[n].Role == RoleTool }
+	for n > 0 && (isResult(e.messages) || isResult(req.Messages)) { // results are encoded with their turn
+		n--
+	}
+	if n < len(e.messages) { // clipped, since a request under way may still read the rest
+		e.messages, e.transcript, e.starts = e.messages[:n], slices.Clip(e.transcript[:e.starts[n]]), e.starts[:n]
+	}
+	e.style, e.messages = m.style, append(e.messages, req.Messages[n:]...)
+	e.encode(m, n)
 	return e.definitions, e.transcript
 }
 
@@ -262,15 +307,16 @@ func sameDefinition(a, b ToolInfo) bool {
 	return a.Name == b.Name && a.Title == b.Title && a.Description == b.Description && bytes.Equal(a.InputSchema, b.InputSchema)
 }
 
-func sameMessage(a, b Message) bool {
+func sameMessage(a, b *Message) bool {
 	sameCall := func(a, b ToolCall) bool { return a.ID == b.ID && a.Name == b.Name && bytes.Equal(a.Args, b.Args) }
 	sameImage := func(a, b Image) bool { return bytes.Equal(a, b) }
-	return a.Role == b.Role && a.Text == b.Text && a.Style == b.Style && a.CallID == b.CallID && a.IsError == b.IsError && a.Pending == b.Pending &&
+	return a.Role == b.Role && a.Text == b.Text && a.Style == b.Style && a.CallID == b.CallID && a.IsError == b.IsError &&
 		bytes.Equal(a.Raw, b.Raw) && slices.EqualFunc(a.Images, b.Images, sameImage) && slices.EqualFunc(a.Calls, b.Calls, sameCall)
 }
 
-// encode adds messages, from start on, to a transcript. The results of one turn go together.
-func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message, start int) {
+// encode adds the messages from start on to the transcript. The results of one turn go together.
+func (e *encodedRequest) encode(m *remoteModel, start int) {
+	t, messages := &e.transcript, e.messages
 	var results []modelwire.Result
 	// Another provider's ids may be too long for this one, or repeat from turn to turn.
 	turn, foreign := 0, false
@@ -282,10 +328,8 @@ func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message, start 
 	}
 	for i := start; i < len(messages); i++ {
 		message := &messages[i]
-		images := make([][]byte, len(message.Images))
-		for i, image := range message.Images {
-			images[i] = image
-		}
+		images := convertImages[[]byte](message.Images)
+		e.starts = append(e.starts, len(*t))
 		switch message.Role {
 		case RoleTool:
 			results = append(results, modelwire.Result{CallID: id(message.CallID), Text: message.Text, Images: images, IsError: message.IsError})
@@ -308,6 +352,13 @@ func (m *remoteModel) encode(t *modelwire.Transcript, messages []Message, start 
 			t.Add(m.endpoint.User(message.Text, images))
 		}
 	}
+}
+
+func convertImages[To, From ~[]byte](images []From) (converted []To) {
+	for _, image := range images {
+		converted = append(converted, To(image))
+	}
+	return converted
 }
 
 func (image Image) check() error {

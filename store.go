@@ -14,6 +14,8 @@ import (
 // A TaskStore keeps the tasks of an A2A server, and conversations. What a method
 // has saved is as durable as the store can make it by the time that it returns.
 // Its methods may be called concurrently.
+//
+// The library's stores are also a [ConversationPatcher] and a [ConversationLister].
 type TaskStore interface {
 	ConversationStore
 
@@ -96,7 +98,7 @@ func MemoryTaskStore(opts *StoreOptions) TaskStore {
 }
 
 // FileTaskStore opens a store in a folder, which it makes if need be. Each task and
-// conversation is a file that only its owner can read, replaced atomically and
+// conversation is a file that only its owner can read, and each save is atomic and
 // synced. A damaged file is renamed to end in .damaged, and the rest go on. One
 // process at a time can have the folder open.
 func FileTaskStore(dir string, opts *StoreOptions) (TaskStore, error) {
@@ -131,20 +133,32 @@ func publicShared(store task.Shared, err error) (SharedStore, error) {
 }
 
 // A publicStore is one of the library's stores as a [TaskStore].
-type publicStore struct{ task.Store }
+type publicStore struct{ task.Full }
+
+func (s publicStore) PatchConversation(ctx context.Context, owner, id string, p ConversationPatch) error {
+	return s.Full.PatchConversation(ctx, owner, id, task.Patch(p))
+}
+
+func (s publicStore) ListConversations(ctx context.Context, owner string) (list []ConversationInfo, err error) {
+	found, err := s.Full.ListConversations(ctx, owner)
+	for _, info := range found {
+		list = append(list, ConversationInfo(info))
+	}
+	return list, err
+}
 
 func (s publicStore) LoadTask(ctx context.Context, id string) (*StoredTask, error) {
-	t, err := s.Store.LoadTask(ctx, id)
+	t, err := s.Full.LoadTask(ctx, id)
 	return (*StoredTask)(t), err
 }
 
 func (s publicStore) SaveTask(ctx context.Context, t *StoredTask) error {
-	return s.Store.SaveTask(ctx, (*task.Stored)(t))
+	return s.Full.SaveTask(ctx, (*task.Stored)(t))
 }
 
 func (s publicStore) ListTasks(ctx context.Context, q TaskQuery) (page []*StoredTask, total int, err error) {
 	query := task.Query{Owner: q.Owner, ContextID: q.ContextID, State: q.State, Since: q.Since, Limit: q.Limit, After: (*task.Stored)(q.After)}
-	tasks, total, err := s.Store.ListTasks(ctx, query)
+	tasks, total, err := s.Full.ListTasks(ctx, query)
 	for _, t := range tasks {
 		page = append(page, (*StoredTask)(t))
 	}

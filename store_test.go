@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/storetest"
 )
 
@@ -175,6 +176,59 @@ func TestStoreDamagedFiles(t *testing.T) {
 	err := s.SaveTask(t.Context(), &toolmux.StoredTask{ID: "f-later", State: "failed", Data: []byte(`{}`)})
 	if err == nil || !strings.Contains(err.Error(), "format version 2") {
 		t.Errorf("replacing a file of a later version: %v", err)
+	}
+}
+
+func TestStoreLogSurvivesACrashAtAnyByte(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	patch := func(s toolmux.TaskStore, revision int64, size int, data string) {
+		t.Helper()
+		p := toolmux.ConversationPatch{Revision: revision, Size: size, Keep: size - 1, Data: []byte(data)}
+		check.Must(0, s.(toolmux.ConversationPatcher).PatchConversation(t.Context(), "", "c", p))(t)
+	}
+	load := func(s toolmux.TaskStore) string {
+		data, revision, err := s.LoadConversation(t.Context(), "", "c")
+		return fmt.Sprintf("%s %d %v", data, revision, err)
+	}
+	s := storeOpen(t, dir, nil)
+	check.Must(0, s.SaveConversation(t.Context(), "", "c", []byte(`[1]`), 0))(t)
+	patch(s, 1, 3, ",2]")
+	patch(s, 2, 5, ",3]")
+	path, before := storeFileOf(t, dir, "c")
+	patch(s, 3, 7, ",4444]")
+	_, after := storeFileOf(t, dir, "c")
+	s.Close()
+	reopen := func(content string) toolmux.TaskStore {
+		s.Close()
+		check.Must(0, os.WriteFile(path, []byte(content), 0o600))(t)
+		s = storeOpen(t, dir, nil)
+		return s
+	}
+	check.Same(t, load(reopen(after)), "[1,2,3,4444] 4 <nil>")
+	for n := len(before); n < len(after); n++ {
+		check.Same(t, load(reopen(after[:n])), "[1,2,3] 3 <nil>")
+	}
+	patch(reopen(strings.Replace(after, ",4444]", "\x00\x00\x00\x00\x00\x00", 1)), 3, 7, ",5]")
+	_, repaired := storeFileOf(t, dir, "c")
+	check.Same(t, load(reopen(repaired)), "[1,2,3,5] 4 <nil>")
+
+	check.Holds(t, load(reopen(strings.Replace(after, `"version":2`, `"version":3`, 1))), "format version 3")
+	// Damage before the last record is no crash, and must not pass for a shorter conversation.
+	check.Same(t, load(reopen(strings.Replace(after, ",3]", ",9]", 1))), " 0 <nil>")
+	check.Must(os.Stat(path + ".damaged"))(t)
+}
+
+func TestStoreLogDropsWhatLaterPatchesHaveReplaced(t *testing.T) {
+	dir := t.TempDir()
+	s, data := storeOpen(t, dir, nil), []byte(strings.Repeat("1", 200_000))
+	check.Must(0, s.SaveConversation(t.Context(), "", "c", data, 0))(t)
+	for revision := range int64(20) {
+		p := toolmux.ConversationPatch{Revision: revision + 1, Size: len(data), Keep: 1, Data: data[1:]}
+		check.Must(0, s.(toolmux.ConversationPatcher).PatchConversation(t.Context(), "", "c", p))(t)
+	}
+	if _, content := storeFileOf(t, dir, "c"); len(content) > 2<<20 {
+		t.Errorf("the file has %d bytes", len(content))
 	}
 }
 

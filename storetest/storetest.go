@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -15,7 +16,8 @@ import (
 	"github.com/toolmux/toolmux"
 )
 
-// Run runs the checks. Each calls open once, for an empty store, and closes it.
+// Run runs the checks. Each calls open once, for an empty store, and closes it. Those of
+// [toolmux.ConversationPatcher] and [toolmux.ConversationLister] are skipped for a store without their methods.
 func Run(t *testing.T, open func(*testing.T, *toolmux.StoreOptions) toolmux.TaskStore) {
 	for _, c := range []struct {
 		name      string
@@ -27,6 +29,8 @@ func Run(t *testing.T, open func(*testing.T, *toolmux.StoreOptions) toolmux.Task
 		{name: "lists", check: lists},
 		{name: "leases", check: leases},
 		{name: "conversations", check: conversations},
+		{name: "patches", check: patches},
+		{name: "listing and deleting", check: listing},
 		{name: "retention", check: retention, retention: 200 * time.Millisecond},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -231,6 +235,73 @@ func conversations(s store) {
 			s.must(s.SaveConversation(s.Context(), key[0], key[1], fmt.Appendf(nil, "[%d, %d]", i, revision), revision))
 		}
 	}
+}
+
+func patches(s store) {
+	patcher, ok := s.TaskStore.(toolmux.ConversationPatcher)
+	if !ok {
+		s.Skip("the store is no ConversationPatcher")
+	}
+	refused := func(p toolmux.ConversationPatch) {
+		s.Helper()
+		if err := patcher.PatchConversation(s.Context(), "ann", "c", p); !errors.Is(err, toolmux.ErrConversationChanged) {
+			s.Fatalf("a patch for revision %d of %d bytes: %v", p.Revision, p.Size, err)
+		}
+	}
+	refused(toolmux.ConversationPatch{Revision: 1, Data: []byte(`""`)})
+	random, want := rand.New(rand.NewPCG(1, 2)), ""
+	var before []byte
+	for revision := range int64(30) {
+		had, tail := want, fmt.Sprint(revision, strings.Repeat("x", random.IntN(50)), `"`)
+		if revision%12 == 0 {
+			want = `"` + tail
+			s.must(s.SaveConversation(s.Context(), "ann", "c", []byte(want), revision))
+		} else {
+			p := toolmux.ConversationPatch{Revision: revision, Size: len(want), Keep: max(1, len(want)-1-random.IntN(40)), Data: []byte(tail)}
+			refused(toolmux.ConversationPatch{Revision: revision + 1, Size: p.Size, Keep: p.Keep, Data: p.Data})
+			refused(toolmux.ConversationPatch{Revision: revision, Size: p.Size + 1, Keep: p.Keep, Data: p.Data})
+			s.must(patcher.PatchConversation(s.Context(), "ann", "c", p))
+			refused(p)
+			want = want[:p.Keep] + tail
+			clear(p.Data)
+		}
+		data, got, err := s.LoadConversation(s.Context(), "ann", "c")
+		s.must(err)
+		if string(data) != want || got != revision+1 || string(before) != had {
+			s.Fatalf("revision %d is %s, want %d and %s; what was loaded before is now %s", got, data, revision+1, want, before)
+		}
+		before = data
+	}
+}
+
+func listing(s store) {
+	lister, ok := s.TaskStore.(toolmux.ConversationLister)
+	if !ok {
+		s.Skip("the store is no ConversationLister")
+	}
+	expect := func(owner string, want ...string) {
+		s.Helper()
+		list, err := lister.ListConversations(s.Context(), owner)
+		s.must(err)
+		if !slices.EqualFunc(list, want, func(info toolmux.ConversationInfo, id string) bool { return info.ID == id && !info.Updated.IsZero() }) {
+			s.Fatalf("%q has %v, want %q", owner, list, want)
+		}
+	}
+	s.save(toolmux.StoredTask{ID: "task", Owner: "ann", State: "completed"})
+	for _, key := range [][2]string{{"ann", "\x00/.."}, {"ann", "a"}, {"ann", "b"}, {"bob", "a"}} {
+		s.must(s.SaveConversation(s.Context(), key[0], key[1], []byte(`{}`), 0))
+	}
+	expect("ann", "b", "a", "\x00/..")
+	expect("")
+	for range 2 {
+		s.must(lister.DeleteConversation(s.Context(), "ann", "a"))
+	}
+	expect("ann", "b", "\x00/..")
+	expect("bob", "a")
+	if err := s.SaveConversation(s.Context(), "ann", "a", []byte(`{}`), 1); !errors.Is(err, toolmux.ErrConversationChanged) {
+		s.Fatalf("saving over a deleted conversation: %v", err)
+	}
+	s.must(s.SaveConversation(s.Context(), "ann", "a", []byte(`{}`), 0))
 }
 
 func retention(s store) {

@@ -26,6 +26,9 @@ The model's text goes to stdout, and its tool calls to stderr.`,
 	cmd.Flags().StringVar(&r.client.System, "system", "", "the system `prompt`")
 	cmd.Flags().StringVar(&r.model, "model", "", "the model's `name`, in place of the config's")
 	cmd.Flags().IntVar(&r.client.MaxTurns, "max-turns", 10, "the most model calls for one prompt")
+	cmd.Flags().IntVar(&r.client.ContextTokens, "context-tokens", 0, "the model's window, which each request is kept inside")
+	cmd.Flags().IntVar(&r.client.TokenBudget, "token-budget", 0, "the tokens that one prompt may use")
+	cmd.Flags().StringSliceVar(&r.client.Tools, "tools", nil, "the only tools that the model may use, as `patterns` such as files/read_*")
 	cmd.Flags().BoolVar(&r.client.Search, "search", false, "let the model search for tools, in place of showing it them all")
 	return cmd
 }
@@ -41,6 +44,9 @@ type runner struct {
 func (r *runner) run(ctx context.Context, args []string) error {
 	if r.client.MaxTurns < 1 {
 		return usageError{errors.New("--max-turns must be at least 1")}
+	}
+	if min(r.client.ContextTokens, r.client.TokenBudget) < 0 {
+		return usageError{errors.New("--context-tokens and --token-budget must not be negative")}
 	}
 	config, err := r.readConfig()
 	if err != nil {
@@ -126,6 +132,8 @@ func (r *runner) turn(ctx context.Context, prompt string) error {
 		return fmt.Errorf("%w: %s", errNoTerminal, run.Conversation.Pending().Request.Message)
 	case toolmux.StopMaxTurns:
 		return fmt.Errorf("stopped after %s; --max-turns allows more", count(run.Turns, "turn"))
+	case toolmux.StopBudget:
+		return fmt.Errorf("stopped after %d tokens; --token-budget allows more", run.Usage.InputTokens+run.Usage.OutputTokens)
 	case toolmux.StopLength:
 		return errors.New("the reply was cut off by a token limit")
 	case toolmux.StopRefused:
@@ -143,6 +151,8 @@ func (r *runner) show(e *toolmux.RunEvent) {
 		}
 	case toolmux.EventRetry:
 		r.note(yellow, "trying again: "+e.Text)
+	case toolmux.EventCompact:
+		r.note(dim, "shortened the conversation to fit the model's window")
 	case toolmux.EventCall:
 		r.note(dim, "→ "+e.Call.Name+" "+string(e.Call.Args))
 	case toolmux.EventProgress:

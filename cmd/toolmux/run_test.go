@@ -45,6 +45,9 @@ func TestRun(t *testing.T) {
 	}
 	command(t, "run", "-c", config, "--max-turns", "1", "s_echo {}").exits(1).says("stopped after 1 turn;")
 	command(t, "run", "-c", config, `s_elicit {"text":"Sure?"}`).exits(1).says(`not a terminal: Sure\?`)
+	command(t, "run", "-c", config, "--token-budget", "1", "s_echo {}").exits(1).says("stopped after 120 tokens;")
+	command(t, "run", "-c", config, "--context-tokens", "10", "s_echo {}").exits(1).says("does not fit")
+	command(t, "run", "-c", config, "--tools", "s/elicit", "s_echo {}").exits(0).says("unknown tool")
 	command(t, "run", "-c", config, "fail").exits(1).says("no such model")
 	command(t, "run", "-c", config).exits(2).says("the prompt is empty")
 }

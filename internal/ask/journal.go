@@ -68,11 +68,17 @@ func (j *Journal) Lookup(key string) json.RawMessage {
 	return j.entries[key]
 }
 
-// Record keeps the result of a nested call. Past the limit it keeps nothing more, and
-// the call can no longer be paused.
+// Record keeps the result of a nested call, or how far a sub-agent has come. Past the
+// limit it keeps nothing more, and the call can no longer be paused.
 func (j *Journal) Record(key string, result rawjson.Object) {
+	if j == nil {
+		return
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if old := j.entries[key]; old != nil {
+		j.size -= len(key) + len(old)
+	}
 	j.size += len(key) + result.Size()
 	if j.size > maxJournalBytes {
 		j.overflow = true

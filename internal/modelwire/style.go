@@ -6,8 +6,10 @@ package modelwire
 import (
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
@@ -187,4 +189,15 @@ func quoteBase64(prefix string, data []byte) json.RawMessage {
 
 func dataURL(image []byte) json.RawMessage {
 	return quoteBase64("data:"+http.DetectContentType(image)+";base64,", image)
+}
+
+// Clip keeps limit bytes of text, from its start and from its end, which is
+// where a command says why it failed.
+func Clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	head := strings.ToValidUTF8(text[:limit-limit/4], "")
+	tail := strings.ToValidUTF8(text[len(text)-limit/4:], "")
+	return fmt.Sprintf("%s\n[%d of %d bytes are left out here. Ask for less at a time.]\n%s", head, len(text)-len(head)-len(tail), len(text), tail)
 }

@@ -22,7 +22,7 @@ import (
 )
 
 // InFiles opens a store in a folder, which it makes if need be.
-func InFiles(dir string, opts *Options) (Store, error) {
+func InFiles(dir string, opts *Options) (Full, error) {
 	s := newLocalStore(opts)
 	dir, err := filepath.Abs(dir)
 	if err == nil {
@@ -57,7 +57,7 @@ func (s *localStore) open() error {
 	return nil
 }
 
-// taskFiles is a folder of files in JSON Lines: a fileHeader, and then the data.
+// taskFiles is a folder of files in JSON Lines: a fileHeader, and then the data or, in a log, its records.
 type taskFiles struct {
 	dir  string
 	lock *flock.Flock
@@ -76,6 +76,7 @@ type fileHeader struct {
 const (
 	fileVersion         = 1
 	fileSuffix, fileNew = ".jsonl", ".new"
+	fileDamaged         = ".damaged"
 )
 
 var errDamaged = errors.New("the file is damaged")
@@ -103,20 +104,20 @@ func (f *taskFiles) scan() (entries []*storeEntry, err error) {
 			_ = os.Remove(f.path(key) + fileNew) // if it stays, the next write replaces it
 			continue
 		}
-		switch t, err := f.read(key, false); {
+		switch e, err := f.read(key, false); {
 		case errors.Is(err, errDamaged):
 			f.setAside(key, err)
 		case err != nil:
 			f.unreadable[key] = err
 			f.log.Warn("a stored file can't be read", "error", err)
 		default:
-			entries = append(entries, &storeEntry{*t, key})
+			entries = append(entries, e)
 		}
 	}
 	return entries, nil
 }
 
-func (f *taskFiles) read(key storeKey, withData bool) (*Stored, error) {
+func (f *taskFiles) read(key storeKey, withData bool) (*storeEntry, error) {
 	file, err := os.Open(f.path(key))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: it has been removed", errDamaged)
@@ -129,16 +130,21 @@ func (f *taskFiles) read(key storeKey, withData bool) (*Stored, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	t := &Stored{}
-	header := fileHeader{Stored: t}
+	t := &storeEntry{key: key}
+	header, latest := fileHeader{Stored: &t.Stored}, fileVersion
 	err = json.Unmarshal(line, &header)
+	if t.State == "" {
+		latest = logVersion
+	}
 	switch {
-	case header.Version > fileVersion:
-		return nil, fmt.Errorf("%s has format version %d, and this program reads up to %d", file.Name(), header.Version, fileVersion)
+	case header.Version > latest:
+		return nil, fmt.Errorf("%s has format version %d, and this program reads up to %d", file.Name(), header.Version, latest)
 	case err != nil:
 		return nil, fmt.Errorf("%w: its header: %w", errDamaged, err)
 	case t.Revision < 1 || t.State != "" && key != taskKey(t.ID) || t.State == "" && key != conversationKey(t.Owner, t.ID):
 		return nil, fmt.Errorf("%w: its header is incomplete, or is that of another file", errDamaged)
+	case header.Version == logVersion:
+		return t, readLog(file, int64(len(line)), t, withData)
 	case !withData:
 		return t, nil
 	}
@@ -153,17 +159,21 @@ func (f *taskFiles) read(key storeKey, withData bool) (*Stored, error) {
 	return t, nil
 }
 
-// write replaces the file of key. The new name is durable once sync has returned.
 func (f *taskFiles) write(key storeKey, t *Stored) error {
 	header, err := json.Marshal(fileHeader{fileVersion, t})
 	if err != nil {
 		return err
 	}
+	return f.replace(key, slices.Concat(header, []byte("\n"), t.Data, []byte("\n")))
+}
+
+// replace replaces the file of key. The new name is durable once sync has returned.
+func (f *taskFiles) replace(key storeKey, content []byte) error {
 	file, err := os.OpenFile(f.path(key)+fileNew, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(slices.Concat(header, []byte("\n"), t.Data, []byte("\n")))
+	_, err = file.Write(content)
 	err = errors.Join(err, file.Sync(), file.Close())
 	if err == nil {
 		err = os.Rename(file.Name(), f.path(key))
@@ -194,5 +204,5 @@ func (f *taskFiles) remove(key storeKey) {
 // setAside keeps a damaged file for a person to look at.
 func (f *taskFiles) setAside(key storeKey, reason error) {
 	f.log.Warn("a stored file is set aside", "file", f.path(key), "error", reason)
-	_ = os.Rename(f.path(key), f.path(key)+".damaged")
+	_ = os.Rename(f.path(key), f.path(key)+fileDamaged)
 }

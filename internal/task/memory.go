@@ -1,6 +1,7 @@
 package task
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -13,7 +14,7 @@ import (
 )
 
 // InMemory returns a store that lasts as long as the process.
-func InMemory(opts *Options) Store { return newLocalStore(opts) }
+func InMemory(opts *Options) Full { return newLocalStore(opts) }
 
 // A localStore is the store of one process: an index in memory, with the data either
 // beside it or in files. A conversation is an entry like a task, with no State.
@@ -34,8 +35,9 @@ type localStore struct {
 }
 
 type storeEntry struct {
-	Stored // never changes
+	Stored // never changes, but for the bytes of a conversation's Data, which the lock of the key guards
 	key    storeKey
+	log    logSize // of a conversation whose file is a log
 }
 
 type storeKey [16]byte
@@ -71,18 +73,6 @@ func (s *localStore) SaveTask(_ context.Context, t *Stored) error {
 	return s.save(taskKey(t.ID), *t, ErrChanged)
 }
 
-func (s *localStore) LoadConversation(_ context.Context, owner, id string) ([]byte, int64, error) {
-	t, err := s.load(conversationKey(owner, id))
-	if t == nil {
-		return nil, 0, err
-	}
-	return t.Data, t.Revision, nil
-}
-
-func (s *localStore) SaveConversation(_ context.Context, owner, id string, data []byte, revision int64) error {
-	return s.save(conversationKey(owner, id), Stored{ID: id, Owner: owner, Updated: time.Now(), Revision: revision, Data: data}, ErrConversationChanged)
-}
-
 // lock takes the lock of key, and returns its entry or nil.
 func (s *localStore) lock(key storeKey) (e *storeEntry, unlock func(), err error) {
 	s.locks[key[0]].Lock()
@@ -102,16 +92,28 @@ func (s *localStore) load(key storeKey) (*Stored, error) {
 	if e == nil || err != nil {
 		return nil, err
 	}
+	return s.read(e)
+}
+
+// read returns an entry with its data, or nil if its file is damaged. The lock of its key is held.
+func (s *localStore) read(e *storeEntry) (*Stored, error) {
 	if s.files == nil {
-		return new(e.Stored), nil
+		t := e.Stored
+		if t.State == "" { // a patch changes a conversation in place
+			t.Data = bytes.Clone(t.Data)
+		}
+		return &t, nil
 	}
-	t, err := s.files.read(key, true)
+	read, err := s.files.read(e.key, true)
 	if errors.Is(err, errDamaged) {
-		s.files.setAside(key, err)
-		s.replace(key, nil)
+		s.files.setAside(e.key, err)
+		s.replace(e.key, nil)
 		return nil, nil
 	}
-	return t, err
+	if err != nil {
+		return nil, err
+	}
+	return &read.Stored, nil
 }
 
 func (s *localStore) save(key storeKey, t Stored, conflict error) error {
@@ -124,7 +126,7 @@ func (s *localStore) save(key storeKey, t Stored, conflict error) error {
 	case cmp.Or(e, &storeEntry{}).Revision != t.Revision:
 		return conflict
 	case s.files == nil && len(t.Data) > s.opts.MaxBytes:
-		return fmt.Errorf("%d bytes are more than the store's limit of %d", len(t.Data), s.opts.MaxBytes)
+		return s.tooLarge(len(t.Data))
 	}
 	t.Revision, t.Updated = t.Revision+1, t.Updated.UTC()
 	if s.files != nil {
@@ -132,11 +134,15 @@ func (s *localStore) save(key storeKey, t Stored, conflict error) error {
 			return err
 		}
 		t.Data = nil
-		s.replace(key, &storeEntry{t, key})
+		s.replace(key, &storeEntry{Stored: t, key: key})
 		return s.files.sync()
 	}
-	s.replace(key, &storeEntry{t, key})
+	s.replace(key, &storeEntry{Stored: t, key: key})
 	return nil
+}
+
+func (s *localStore) tooLarge(size int) error {
+	return fmt.Errorf("%d bytes are more than the store's limit of %d", size, s.opts.MaxBytes)
 }
 
 // replace puts e, or nothing for nil, in the index.

@@ -45,7 +45,7 @@ func InSQL(ctx context.Context, db *sql.DB, opts *Options) (Shared, error) {
 
 // A Shared store is also a ledger of used answers.
 type Shared interface {
-	Store
+	Full
 	Spend(ctx context.Context, id string, expires time.Time) (first bool, err error)
 }
 
@@ -76,6 +76,14 @@ var sqlSteps = [][]string{{
 	`CREATE TABLE toolmux_leases (runner text PRIMARY KEY, expires timestamptz NOT NULL)`,
 	`CREATE TABLE toolmux_ledger (key bytea PRIMARY KEY, expires timestamptz NOT NULL)`,
 	`CREATE INDEX ON toolmux_ledger (expires)`,
+}, {
+	// The new name makes a replica of an earlier version fail, where it would otherwise overlook the patches.
+	`ALTER TABLE toolmux_conversations RENAME COLUMN data TO base`,
+	`ALTER TABLE toolmux_conversations ADD COLUMN owner bytea, ADD COLUMN id bytea, ADD COLUMN size bigint`,
+	`CREATE INDEX ON toolmux_conversations (owner)`,
+	`CREATE TABLE toolmux_conversation_patches (
+		key bytea REFERENCES toolmux_conversations ON DELETE CASCADE, keep bigint, revision bigint, data bytea NOT NULL,
+		PRIMARY KEY (key, keep, revision))`,
 }}
 
 func (s *sqlStore) migrate(ctx context.Context) error {
@@ -215,24 +223,6 @@ func (s *sqlStore) Lease(ctx context.Context, runner string, d time.Duration) (m
 		AND runner <> ALL (ARRAY(SELECT runner FROM toolmux_leases WHERE runner <> $1 AND expires > now()))
 		ORDER BY runner`,
 		runner, d.Seconds())
-}
-
-func (s *sqlStore) LoadConversation(ctx context.Context, owner, id string) (data []byte, revision int64, err error) {
-	key := conversationKey(owner, id)
-	err = s.db.QueryRowContext(ctx, `SELECT data, revision FROM toolmux_conversations WHERE key = $1`, key[:]).Scan(&data, &revision)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = nil
-	}
-	return data, revision, err
-}
-
-func (s *sqlStore) SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error {
-	defer s.prune(ctx)
-	key := conversationKey(owner, id)
-	return s.swap(ctx, ErrConversationChanged,
-		`INSERT INTO toolmux_conversations (revision, key, updated, data) VALUES ($1::bigint + 1, $2, now(), $3)`,
-		`UPDATE toolmux_conversations SET revision = revision + 1, updated = now(), data = $3 WHERE revision = $1 AND key = $2`,
-		revision, key[:], data)
 }
 
 func (s *sqlStore) Spend(ctx context.Context, id string, expires time.Time) (bool, error) {

@@ -6,11 +6,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 )
 
-// A Store is the root package's TaskStore, which says what the methods do.
+// A Store is what a runner needs of the root package's TaskStore, which says what the methods do.
 type Store interface {
 	LoadTask(ctx context.Context, id string) (*Stored, error)
 	SaveTask(ctx context.Context, t *Stored) error
@@ -19,6 +20,34 @@ type Store interface {
 	LoadConversation(ctx context.Context, owner, id string) (data []byte, revision int64, err error)
 	SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error
 	Close() error
+}
+
+// A Full store also has the optional methods for conversations. This package's stores all do.
+type Full interface {
+	Store
+	PatchConversation(ctx context.Context, owner, id string, p Patch) error
+	ListConversations(ctx context.Context, owner string) ([]ConversationInfo, error)
+	DeleteConversation(ctx context.Context, owner, id string) error
+}
+
+// A Patch is the root package's ConversationPatch.
+type Patch struct {
+	Revision   int64
+	Size, Keep int
+	Data       []byte
+}
+
+func (p *Patch) check() error {
+	if p.Revision < 1 || p.Keep < 0 || p.Keep > p.Size {
+		return fmt.Errorf("a patch can't keep %d of the %d bytes of revision %d", p.Keep, p.Size, p.Revision)
+	}
+	return nil
+}
+
+// ConversationInfo is the root package's ConversationInfo.
+type ConversationInfo struct {
+	ID      string
+	Updated time.Time
 }
 
 // Stored is the root package's StoredTask. Its JSON form is the header of a stored file.

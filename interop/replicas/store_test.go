@@ -92,13 +92,16 @@ func BenchmarkStore(b *testing.B) {
 func TestTablesOfTheFirstReleaseOpenAndResume(t *testing.T) {
 	url := startPostgres(t).newDatabase(t)
 	check.Must(connect(t, url).Exec(string(check.Must(os.ReadFile("testdata/released.sql"))(t))))(t)
+	store := check.Must(toolmux.SQLTaskStore(t.Context(), connect(t, url), nil))(t)
+	for owner, want := range map[string]int{"ann": 1, "bob": 0} {
+		check.Equal(t, len(check.Must(store.(toolmux.ConversationLister).ListConversations(t.Context(), owner))(t)), want)
+	}
 	resume := exec.Command("go", "test", "./test/released", "-count=1", "-v", "-run=TestTasksOpenAndResume", "-database", url)
 	resume.Dir = filepath.Join(support.Dir(), "..")
 	out, err := resume.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), "--- PASS: TestTasksOpenAndResume") {
 		t.Errorf("%v\n%s", err, out)
 	}
-	store := check.Must(toolmux.SQLTaskStore(t.Context(), connect(t, url), nil))(t)
 	if check.Must(store.Spend(t.Context(), "used answer", time.Now().Add(time.Minute)))(t) {
 		t.Error("an answer that the first release had recorded could be used again")
 	}

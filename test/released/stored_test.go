@@ -142,6 +142,20 @@ func TestTasksOpenAndResume(t *testing.T) {
 	check.Same(t, say(t, agent, "and now?", a2a.TaskInfo{ContextID: finished.ContextID}).Artifacts[0].Parts[0].Text(), "7 messages")
 }
 
+func TestStoredConversationIsListedAndGoesOn(t *testing.T) {
+	dir := t.TempDir()
+	check.Must(0, os.CopyFS(dir, os.DirFS("testdata/tasks")))(t)
+	for round := range 4 { // its file becomes a log on the way
+		store := check.Must(toolmux.FileTaskStore(dir, nil))(t)
+		client := &toolmux.Client{Model: clerk, Store: store}
+		list := check.Must(client.Conversations(asAnn(t)))(t)
+		check.Equal(t, len(list), 1)
+		run := check.Must(client.Run(asAnn(t), toolmux.Input{ConversationID: list[0].ID, Prompt: "more"}))(t)
+		check.Same(t, run.Conversation.Messages[0].Text+": "+run.Text, fmt.Sprintf("hello: %d messages", 3+2*round))
+		check.Must(0, store.Close())(t)
+	}
+}
+
 // lockedServers returns the server that the sample lock file was recorded for.
 func lockedServers(description string) map[string]toolmux.ServerConfig {
 	server := mcptest.Options{Only: []string{"echo"}, RawTools: []string{

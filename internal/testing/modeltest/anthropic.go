@@ -2,9 +2,11 @@ package modeltest
 
 import (
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"image/png"
 	"net/http"
 	"regexp"
 	"slices"
@@ -34,6 +36,13 @@ func (a anthropic) read(r *Request, body object) error {
 			return fmt.Errorf("messages.%d: %w", i, err)
 		}
 		r.bound = digest(r.bound, o)
+	}
+	images := 0
+	for _, m := range r.Messages {
+		images += m.Images
+	}
+	if images > 100 || images > 20 && r.large {
+		return errors.New("too many images, or their dimensions exceed the size allowed for many-image requests")
 	}
 	return readTools(r, body, modelrules.Anthropic)
 }
@@ -68,13 +77,13 @@ func (a anthropic) readMessage(r *Request, o object) error {
 				return errors.New("tool_result blocks come first, and an error has content")
 			}
 			for _, part := range content {
-				if err := a.readPart(&result, part); err != nil {
+				if err := a.readPart(r, &result, part); err != nil {
 					return err
 				}
 			}
 			r.Messages, results = append(r.Messages, result), results+1
 		default:
-			if err := a.readPart(&m, block); err != nil {
+			if err := a.readPart(r, &m, block); err != nil {
 				return err
 			}
 		}
@@ -85,12 +94,14 @@ func (a anthropic) readMessage(r *Request, o object) error {
 	return nil
 }
 
-func (anthropic) readPart(m *Message, block object) error {
+func (anthropic) readPart(r *Request, m *Message, block object) error {
 	if source := child(block, "source"); text(block, "type") == "image" {
 		m.Images++
 		if len(text(source, "data")) > 5<<20 {
 			return errors.New("the image exceeds 5 MB")
 		}
+		size, _ := png.DecodeConfig(base64.NewDecoder(base64.StdEncoding, strings.NewReader(text(source, "data"))))
+		r.large = r.large || max(size.Width, size.Height) > 2000
 		return checkImage(text(source, "media_type"), text(source, "data"))
 	}
 	m.Text += text(block, "text")

@@ -66,6 +66,7 @@ type Request struct {
 	Tools    []string
 	Messages []Message
 
+	large bool   // an image has a side over 2,000 pixels
 	bound string // a digest of all that new reasoning is tied to
 }
 
@@ -97,6 +98,17 @@ func Turns(turns ...Turn) Script {
 			turns = turns[1:]
 		}
 		return turn
+	}
+}
+
+// Within returns a script that refuses a request of more than so many tokens, at four bytes
+// of its body to a token, and otherwise answers as script does.
+func Within(tokens int, script Script) Script {
+	return func(r *Request) Turn {
+		if n := len(r.Body) / 4; n > tokens {
+			return Turn{Status: http.StatusBadRequest, Text: fmt.Sprintf("prompt is too long: %d tokens > %d maximum", n, tokens)}
+		}
+		return script(r)
 	}
 }
 
