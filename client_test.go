@@ -23,6 +23,7 @@ import (
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
@@ -512,6 +513,17 @@ func TestSubAgentsThatWaitInOneCallKeepTheirPlaces(t *testing.T) {
 		result = check.Must(tk.Resume(t.Context(), result.Pending(), *loopYes))(t)
 	}
 	check.Same(t, fmt.Sprint(asked, b), "[Buy tea? Buy tea? Buy milk? Buy milk?] 2 looks, 4 payments, 6 turns")
+}
+
+func TestSubAgentPassesOnAnMCPServersQuestion(t *testing.T) {
+	for _, era := range []string{mcptest.Old, mcptest.New} {
+		servers := kittest.Load(t, kittest.Servers{"s": kittest.Stdio(mcptest.Options{Era: era})}, toolmux.LoadOptions{})
+		child := &toolmux.Client{Toolkit: servers, Model: loopModel(`s_elicit {"text":"who"}`)}
+		parent := &toolmux.Client{Toolkit: loopToolkit(t, child.AsTool("helper", "")), Model: loopModel(`helper {"task":"Go."}`)}
+		conv := loopReload(t, loopRun(t, parent, toolmux.Input{Prompt: "Go."}).Conversation)
+		answer := &toolmux.Answer{Action: toolmux.Accept, Content: []byte(`{"answer":"me"}`)}
+		check.Same(t, loopRun(t, parent, toolmux.Input{Conversation: conv, Answer: answer}).Text, "accept me")
+	}
 }
 
 func TestSubAgentKeepsToTheLimits(t *testing.T) {

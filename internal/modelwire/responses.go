@@ -50,7 +50,8 @@ func responsesContent(text string, images [][]byte) json.RawMessage {
 func (responses) Assistant(text string, calls []Call) json.RawMessage {
 	var items []json.RawMessage
 	if text != "" {
-		items = append(items, object("role", "assistant", "content", text))
+		// OpenAI also takes plain text here, but llama-server only the form in which models write it.
+		items = append(items, object("type", "message", "role", "assistant", "content", rawjson.Array(object("type", "output_text", "text", text))))
 	}
 	for _, c := range calls {
 		items = append(items, object("type", "function_call", "call_id", c.ID, "name", c.Name, "arguments", string(sendable(c.Args))))
