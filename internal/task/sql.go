@@ -5,8 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -14,19 +12,10 @@ import (
 
 // OpenSQL connects to a PostgreSQL URL, with a driver that the program has imported.
 func OpenSQL(ctx context.Context, location string, opts *Options) (Shared, error) {
-	i := slices.IndexFunc(sql.Drivers(), func(name string) bool { return name == "pgx" || name == "postgres" })
-	if i < 0 {
-		return nil, errors.New(`a PostgreSQL store needs a driver: import _ "github.com/jackc/pgx/v5/stdlib"`)
-	}
-	if _, err := url.Parse(location); err != nil { // a driver's error may quote the password
-		return nil, errors.New("the store's URL is malformed; check its port, and percent-encode special characters")
-	}
-	db, err := sql.Open(sql.Drivers()[i], location)
+	db, err := openPool(location)
 	if err != nil {
-		return nil, fmt.Errorf("opening the database: %w", err)
+		return nil, err
 	}
-	db.SetMaxOpenConns(sqlConnections)
-	db.SetMaxIdleConns(sqlConnections)
 	s := &sqlStore{db: db, opts: opts.withDefaults(), close: db.Close}
 	if err := s.migrate(ctx); err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -56,10 +45,8 @@ type sqlStore struct {
 	nextPrune atomic.Int64 // in Unix nanoseconds
 }
 
-const (
-	sqlConnections = 10   // of a pool that the store opens itself
-	sqlPruneBatch  = 2000 // rows of a table at a time, so that no request waits long
-)
+// sqlPruneBatch is how many rows of a table are removed at a time, so that no request waits long.
+const sqlPruneBatch = 2000
 
 // sqlSteps holds the statements that lead to each version of the tables.
 var sqlSteps = [][]string{{
@@ -122,12 +109,15 @@ func (s *sqlStore) migrate(ctx context.Context) error {
 }
 
 // exec returns the number of rows that a statement has changed.
-func (s *sqlStore) exec(ctx context.Context, statement string, args ...any) (int64, error) {
-	result, err := s.db.ExecContext(ctx, statement, args...)
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
+func (s *sqlStore) exec(ctx context.Context, statement string, args ...any) (n int64, err error) {
+	err = withConn(ctx, s.db, func(ctx context.Context, conn *sql.Conn) error {
+		result, err := conn.ExecContext(ctx, statement, args...)
+		if err == nil {
+			n, err = result.RowsAffected()
+		}
+		return err
+	})
+	return n, err
 }
 
 // swap inserts a row at revision 0 and updates it otherwise. The revision is $1.
@@ -144,17 +134,19 @@ func (s *sqlStore) swap(ctx context.Context, conflict error, insert, update stri
 
 // each calls scan for each row of a query.
 func (s *sqlStore) each(ctx context.Context, scan func(*sql.Rows) error, query string, args ...any) error {
-	rows, err := s.db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
+	return withConn(ctx, s.db, func(ctx context.Context, conn *sql.Conn) error {
+		rows, err := conn.QueryContext(ctx, query, args...)
+		if err != nil {
 			return err
 		}
-	}
-	return rows.Err()
+		defer rows.Close()
+		for rows.Next() {
+			if err := scan(rows); err != nil {
+				return err
+			}
+		}
+		return rows.Err()
+	})
 }
 
 func (s *sqlStore) tasks(ctx context.Context, condition string, args ...any) (tasks []*Stored, err error) {
@@ -194,7 +186,7 @@ func (s *sqlStore) ListTasks(ctx context.Context, q Query) (page []*Stored, tota
 	add(q.State != "", `state =`, q.State)
 	add(!q.Since.IsZero(), `updated >=`, q.Since)
 	where := strings.Join(conditions, " AND ")
-	if err := s.db.QueryRowContext(ctx, `SELECT count(*) FROM toolmux_tasks WHERE `+where, args...).Scan(&total); err != nil {
+	if err := s.each(ctx, func(rows *sql.Rows) error { return rows.Scan(&total) }, `SELECT count(*) FROM toolmux_tasks WHERE `+where, args...); err != nil {
 		return nil, 0, err
 	}
 	if q.After != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"fmt"
 )
 
@@ -79,10 +78,8 @@ func (s *sqlStore) ListConversations(ctx context.Context, owner string) (list []
 func (s *sqlStore) nameConversations(ctx context.Context) error {
 	for {
 		var key, data []byte
-		err := s.db.QueryRowContext(ctx, `SELECT key, base FROM toolmux_conversations WHERE owner IS NULL LIMIT 1`).Scan(&key, &data)
-		if errors.Is(err, sql.ErrNoRows) {
-			return nil
-		} else if err != nil {
+		err := s.each(ctx, func(rows *sql.Rows) error { return rows.Scan(&key, &data) }, `SELECT key, base FROM toolmux_conversations WHERE owner IS NULL LIMIT 1`)
+		if key == nil || err != nil {
 			return err
 		}
 		var named struct{ Owner, ID string }

@@ -1,7 +1,7 @@
 //go:build unix
 
 // Package replicas tests the PostgreSQL store, and toolmux processes behind nginx.
-// It starts both servers itself, from Debian's packages postgresql and nginx-light.
+// It starts the servers itself, from Debian's packages postgresql, pgbouncer and nginx-light.
 package replicas
 
 import (
@@ -58,6 +58,7 @@ func unprivileged(t testing.TB) (dir string, command func(string, ...string) *ex
 
 type postgres struct {
 	addr  string
+	pid   int
 	admin *sql.DB
 }
 
@@ -69,8 +70,9 @@ func startPostgres(t testing.TB) *postgres {
 	}
 	p := &postgres{addr: support.FreeAddr(t)}
 	host, port, _ := net.SplitHostPort(p.addr)
-	support.StartAt(t, command(program(t, "/usr/lib/postgresql/*/bin/postgres", "postgresql"), "-D", dir, "-h", host, "-p", port, "-k", ""), p.addr)
-	p.admin = connect(t, p.url("postgres"))
+	server := command(program(t, "/usr/lib/postgresql/*/bin/postgres", "postgresql"), "-D", dir, "-h", host, "-p", port, "-k", "")
+	support.StartAt(t, server, p.addr)
+	p.pid, p.admin = server.Process.Pid, connect(t, p.url("postgres"))
 	check.Eventually(t, func() bool { return p.admin.Ping() == nil })
 	return p
 }
