@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 	"github.com/toolmux/toolmux/internal/modelwire/window"
 	"github.com/toolmux/toolmux/internal/task"
 )
@@ -75,7 +76,7 @@ func wellFormedCalls(calls []ToolCall) []ToolCall {
 			call.ID = "call_" + rand.Text()
 		}
 		call.Args = rawjson.OrEmpty(call.Args)
-		if !json.Valid(call.Args) {
+		if !rawjson.Valid(call.Args) {
 			call.Args = rawjson.Quote(string(call.Args))
 		}
 	}
@@ -210,12 +211,13 @@ func (c *Client) open(ctx context.Context, in *Input) (Conversation, error) {
 
 // save stores conv, if it has an id and the client a store.
 func (c *Client) save(ctx context.Context, conv *Conversation) error {
-	return (&conversationSaver{store: c.Store}).save(ctx, conv)
+	return (&conversationSaver{store: c.Store, once: true}).save(ctx, conv)
 }
 
 // A conversationSaver saves one conversation again and again, and encodes only the messages that have changed.
 type conversationSaver struct {
 	store ConversationStore // may be nil
+	once  bool              // there is no next save to prepare for
 	data  []byte            // what the store has, or nil if that is not known
 	ends  []int             // where in data each message ends, up to the first that has changed
 }
@@ -234,7 +236,9 @@ func (s *conversationSaver) save(ctx context.Context, conv *Conversation) error 
 	if err != nil {
 		return fmt.Errorf("saving conversation %q: %w", conv.ID, err)
 	}
-	s.data, s.ends = append(s.data[:from], tail...), ends
+	if !s.once {
+		s.data, s.ends = append(s.data[:from], tail...), ends
+	}
 	conv.Revision++
 	return nil
 }
@@ -253,18 +257,19 @@ func (s *conversationSaver) encode(conv Conversation) (from int, tail []byte, en
 		}
 		tail = bytes.TrimSuffix(tail, []byte("]}"))
 	}
+	pieces, end := [][]byte{tail}, from+len(tail)
 	for _, m := range messages[len(ends):] {
-		data, err := json.Marshal(m)
+		data, err := typeschema.Encode(&m)
 		if err != nil {
 			return 0, nil, nil, err
 		}
 		if len(ends) > 0 {
-			tail = append(tail, ',')
+			pieces, end = append(pieces, []byte(",")), end+1
 		}
-		tail = append(tail, data...)
-		ends = append(ends, from+len(tail))
+		pieces, end = append(pieces, data), end+len(data)
+		ends = append(ends, end)
 	}
-	return from, fmt.Appendf(tail, `],"revision":%d}`, conv.Revision+1), ends, nil
+	return from, bytes.Join(append(pieces, fmt.Appendf(nil, `],"revision":%d}`, conv.Revision+1)), nil), ends, nil
 }
 
 func (s *conversationSaver) write(ctx context.Context, conv *Conversation, from int, tail []byte) error {
@@ -287,7 +292,10 @@ func (s *conversationSaver) write(ctx context.Context, conv *Conversation, from 
 			return patcher.PatchConversation(ctx, conv.Owner, conv.ID, ConversationPatch{conv.Revision, len(s.data), keep, tail[same:]})
 		}
 	}
-	return s.store.SaveConversation(ctx, conv.Owner, conv.ID, slices.Concat(s.data[:from], tail), conv.Revision)
+	if from > 0 {
+		tail = slices.Concat(s.data[:from], tail)
+	}
+	return s.store.SaveConversation(ctx, conv.Owner, conv.ID, tail, conv.Revision)
 }
 
 // A conversationView is a conversation as the model is shown it.

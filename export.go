@@ -10,6 +10,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/modelwire"
 	"github.com/toolmux/toolmux/internal/names"
 )
@@ -94,6 +95,9 @@ const defaultMaxResultBytes = 100_000
 func (r *Result) ForModel(maxBytes int) (text string, images []Image) {
 	if maxBytes <= 0 {
 		maxBytes = defaultMaxResultBytes
+	}
+	if only := wire.OnlyText(r.fields.Get("content")); only != "" { // the usual result needs no second pass for images
+		return modelwire.Clip(only, maxBytes), nil
 	}
 	text = modelwire.Clip(r.Text(), maxBytes)
 	room, left := maxImageBytes, 0

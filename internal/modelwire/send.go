@@ -222,16 +222,8 @@ func retriesStatus(status int) bool {
 
 // retryDelay returns the wait that the server asks for, or else a growing one with jitter.
 func retryDelay(header http.Header, retries int) time.Duration {
-	for _, h := range []struct {
-		name string
-		unit time.Duration
-	}{{"Retry-After-Ms", time.Millisecond}, {"Retry-After", time.Second}} {
-		if n, err := strconv.ParseFloat(header.Get(h.name), 64); err == nil && n >= 0 {
-			return time.Duration(min(n*float64(h.unit), float64(maxRetryAfter+1)))
-		}
-	}
-	if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
-		return time.Until(date)
+	if wait, asked := httpx.RetryAfter(header); asked {
+		return wait
 	}
 	wait := min(firstBackoff<<min(retries, 10), maxBackoff)
 	return wait - rand.N(wait/4)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
@@ -153,7 +154,7 @@ func (f *taskFiles) read(key storeKey, withData bool) (*storeEntry, error) {
 		return nil, err
 	}
 	t.Data = bytes.TrimSuffix(t.Data, []byte("\n"))
-	if !json.Valid(t.Data) {
+	if !rawjson.Valid(t.Data) {
 		return nil, fmt.Errorf("%w: its data is not JSON", errDamaged)
 	}
 	return t, nil

@@ -117,7 +117,7 @@ func (m *methods) serveRPC(w http.ResponseWriter, r *http.Request, body []byte, 
 
 func (x *exchange) parse(body []byte) (err error) {
 	x.request, err = rawjson.ParseObject(body)
-	if err != nil && !json.Valid(body) {
+	if err != nil && !rawjson.Valid(body) {
 		return fmt.Errorf("%w: %w", a2a.ErrParseError, err)
 	}
 	if id := x.request.Get("id"); len(id) > 0 && strings.IndexByte("{[tf", id[0]) >= 0 {

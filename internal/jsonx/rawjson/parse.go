@@ -57,6 +57,9 @@ func ParseObject(data []byte) (Object, error) {
 	return o.in(slices.Clone(p.done)), p.finish(o.isObject, "an object")
 }
 
+// Valid is [json.Valid], at several times its speed on long strings.
+func Valid(data []byte) bool { return jsontext.Value(data).IsValid(lenient...) }
+
 // ParseArray checks that data is one JSON array and returns views of its elements.
 func ParseArray(data []byte) ([]json.RawMessage, error) {
 	p := newParser(data)

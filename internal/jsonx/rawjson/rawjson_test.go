@@ -50,6 +50,9 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if rawjson.Valid(data) != json.Valid(data) {
+			t.Fatalf("Valid differs from encoding/json's, which says %v", json.Valid(data))
+		}
 		var wantArray []json.RawMessage
 		array, err := rawjson.ParseArray(data)
 		if ok := json.Unmarshal(data, &wantArray) == nil && wantArray != nil; ok != (err == nil) || ok && !bytes.Equal(rawjson.Array(array...), rawjson.Array(wantArray...)) {
