@@ -36,9 +36,12 @@ type A2AConfig struct {
 	// served, and its Model to the config's llm section. Its WaitFor and Store are not used.
 	Client *Client `json:"-"`
 	// These set the Client's fields of the same names, where it leaves them empty.
-	System   string `json:"system"`
-	MaxTurns int    `json:"maxTurns"`
-	Search   bool   `json:"search"`
+	System        string   `json:"system"`
+	MaxTurns      int      `json:"maxTurns"`
+	Search        bool     `json:"search"`
+	ContextTokens int      `json:"contextTokens"`
+	TokenBudget   int      `json:"tokenBudget"`
+	Tools         []string `json:"tools"`
 
 	// Store and Retention are given to [OpenTaskStore], unless TaskStore is set. A
 	// TaskStore stays open when the server stops.
@@ -157,8 +160,8 @@ func (s *a2aServer) start(tk *Toolkit) (err error) {
 }
 
 func (c *A2AConfig) check() error {
-	if min(c.Lease, c.Retention) < 0 || min(c.MaxRunning, c.MaxTurns) < 0 {
-		return errors.New("lease, retention, maxRunning and maxTurns must not be negative")
+	if min(c.Lease, c.Retention) < 0 || min(c.MaxRunning, c.MaxTurns, c.ContextTokens, c.TokenBudget) < 0 {
+		return errors.New("lease, retention, maxRunning, maxTurns, contextTokens and tokenBudget must not be negative")
 	}
 	if c.Lease != 0 && c.Lease < 100*time.Millisecond {
 		return errors.New("the lease must be at least 100 ms")
@@ -173,6 +176,10 @@ func (s *a2aServer) setClient(tk *Toolkit) error {
 	c := *cmp.Or(s.config.Client, &Client{})
 	c.Toolkit, c.Store = cmp.Or(c.Toolkit, tk), nil
 	c.System, c.MaxTurns, c.Search = cmp.Or(c.System, s.config.System), cmp.Or(c.MaxTurns, s.config.MaxTurns), c.Search || s.config.Search
+	c.ContextTokens, c.TokenBudget = cmp.Or(c.ContextTokens, s.config.ContextTokens), cmp.Or(c.TokenBudget, s.config.TokenBudget)
+	if c.Tools == nil {
+		c.Tools = s.config.Tools
+	}
 	s.client = c
 	if c.Model != nil {
 		return nil
@@ -235,7 +242,10 @@ func (s *a2aServer) Card(ctx context.Context, url string) *a2a.AgentCard {
 
 // skills returns those that the caller of ctx may use.
 func (s *a2aServer) skills(ctx context.Context) []Skill {
-	_, skills := s.client.Toolkit.snapshot().skillsFor(&recordFrom(ctx).call.Caller)
+	tool, skills := s.client.Toolkit.snapshot().skillsFor(&recordFrom(ctx).call.Caller)
+	if tool == nil || !tool.allows(&Caller{Tools: s.client.Tools}) {
+		return nil
+	}
 	return skills.List()
 }
 
@@ -326,6 +336,8 @@ func (s *a2aServer) run(ctx context.Context, contextID string, in Input, state l
 func outcomeOf(result *RunResult, err error, state *loopState) (out server.Outcome) {
 	answer := &a2a.Artifact{ID: a2a.NewArtifactID(), Name: "answer", Parts: a2a.ContentParts{a2a.NewTextPart(result.Text)}}
 	switch refusal, ok := errors.AsType[*ModelError](err); {
+	case errors.Is(err, ErrContextLength):
+		return server.Failed("The message is too long for the model.", err)
 	case ok && refusal.StatusCode != 0:
 		return server.Failed(fmt.Sprintf("The model's provider answered with HTTP %d. The server's log has the reason.", refusal.StatusCode), err)
 	case err != nil: // its text may name hosts, or hold a key
@@ -341,6 +353,8 @@ func outcomeOf(result *RunResult, err error, state *loopState) (out server.Outco
 		return server.Outcome{State: a2a.TaskStateRejected, Message: parts.AgentMessage(cmp.Or(result.Text, "The model refused the task."))}
 	case result.Stop == StopMaxTurns:
 		return server.Failed(fmt.Sprintf("The model had no answer after its limit of %d turns.", result.Turns), nil)
+	case result.Stop == StopBudget:
+		return server.Failed("The model had no answer when its budget of tokens was used up.", nil)
 	case result.Stop == StopLength:
 		out = server.Failed("The model's answer was cut off by a token limit.", nil)
 		out.Artifact = answer

@@ -394,6 +394,15 @@ func TestA2AFailuresGiveNoSecrets(t *testing.T) {
 	a.Send(t.Context(), a2atest.Say("echo fine"), "completed|fine")
 }
 
+func TestA2AKeepsToTheLoopsLimits(t *testing.T) {
+	t.Parallel()
+	a := a2atest.Serve(t, toolmux.A2AConfig{TokenBudget: 1, ContextTokens: 5000}, toolmux.Options{})
+	a.Send(t.Context(), a2atest.Say("again"), "failed|The model had no answer when its budget of tokens was used up.")
+	a.Send(t.Context(), a2atest.Say(strings.Repeat("long ", 5000)), "failed|The message is too long for the model.")
+	a = a2atest.Serve(t, toolmux.A2AConfig{Tools: []string{}}, toolmux.Options{})
+	a.Send(t.Context(), a2atest.Say("echo hi"), `completed|unknown tool: "echo"`)
+}
+
 func TestA2AStreams(t *testing.T) {
 	t.Parallel()
 	a, ctx := a2atest.Serve(t, toolmux.A2AConfig{}, toolmux.Options{}), t.Context()

@@ -469,6 +469,21 @@ func TestLLMShortensDescriptionsForAServerThatRefusesThem(t *testing.T) {
 	}
 }
 
+func TestLLMTakesAnotherConnectionIfTheKeptOneIsClosed(t *testing.T) {
+	var requests atomic.Int32
+	transport := &http.Transport{} // closing any test server closes the idle connections of the default one
+	defer transport.CloseIdleConnections()
+	model := llmReplies(t, toolmux.LLMConfig{MaxRetries: -1, HTTPClient: &http.Client{Transport: transport}}, func(string) (int, string) {
+		if requests.Add(1) == 2 {
+			panic(http.ErrAbortHandler)
+		}
+		return http.StatusOK, `{"choices":[{"message":{"content":"Hi."}}]}`
+	})
+	for range 2 {
+		loopRun(t, &toolmux.Client{Model: model}, toolmux.Input{Prompt: "Hi."})
+	}
+}
+
 func TestLLMBadConfig(t *testing.T) {
 	t.Setenv("ANTHROPIC_API_KEY", "")
 	const base = "https://models.example"

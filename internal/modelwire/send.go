@@ -11,9 +11,12 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/toolmux/toolmux/internal/httpx"
@@ -25,6 +28,7 @@ const (
 	maxBackoff    = 8 * time.Second
 	maxRetryAfter = 2 * time.Minute // a server that asks for more gets no retry
 	maxErrorBytes = 2000
+	maxClosed     = 3  // connections that one attempt may find closed
 	maxPauses     = 10 // of one turn
 )
 
@@ -145,11 +149,10 @@ func (e *Endpoint) attempt(ctx context.Context, body [][]byte, emit Emit) (_ *Re
 		pieces := net.Buffers(slices.Clone(body))
 		return io.NopCloser(&pieces), nil
 	}
-	req.Body, _ = req.GetBody()
 	for _, piece := range body {
 		req.ContentLength += int64(len(piece))
 	}
-	resp, err := e.client.Do(req)
+	resp, err := e.do(req)
 	if err != nil {
 		if resp != nil { // a refused redirect
 			err = &Error{Status: resp.StatusCode, Message: httpx.Error(err).Error()}
@@ -171,6 +174,21 @@ func (e *Endpoint) attempt(ctx context.Context, body [][]byte, emit Emit) (_ *Re
 		_, _ = io.CopyN(io.Discard, resp.Body, 4<<10)
 	}
 	return reply, resp.Header, err
+}
+
+// do sends a request, and again at once if a connection that was kept alive turns out to be closed.
+// llama-server closes its own after a stream, just as the next turn takes it up.
+func (e *Endpoint) do(req *http.Request) (*http.Response, error) {
+	for closed := 0; ; closed++ {
+		var reused atomic.Bool
+		trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused.Store(info.Reused) }}
+		traced := req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
+		traced.Body, _ = req.GetBody()
+		resp, err := e.client.Do(traced)
+		if resp != nil || !reused.Load() || req.Context().Err() != nil || os.IsTimeout(err) || closed == maxClosed {
+			return resp, err
+		}
+	}
 }
 
 // watched is a body whose timer runs while a read waits, and not while a listener does.
