@@ -19,6 +19,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/sys/atomicfile"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
@@ -177,7 +178,7 @@ func (f *taskFiles) replace(key storeKey, content []byte) error {
 	_, err = file.Write(content)
 	err = errors.Join(err, file.Sync(), file.Close())
 	if err == nil {
-		err = os.Rename(file.Name(), f.path(key))
+		err = atomicfile.Rename(file.Name(), f.path(key))
 	}
 	if err != nil {
 		_ = os.Remove(file.Name())
@@ -205,5 +206,5 @@ func (f *taskFiles) remove(key storeKey) {
 // setAside keeps a damaged file for a person to look at.
 func (f *taskFiles) setAside(key storeKey, reason error) {
 	f.log.Warn("a stored file is set aside", "file", f.path(key), "error", reason)
-	_ = os.Rename(f.path(key), f.path(key)+fileDamaged)
+	_ = atomicfile.Rename(f.path(key), f.path(key)+fileDamaged)
 }
