@@ -93,7 +93,8 @@ func newHTTPTool(name string, config *HTTPConfig) (*funcTool, error) {
 		return nil, fmt.Errorf("inputSchema: %w", err)
 	}
 	schema = placeArguments(e, schema, config.Query)
-	return endpointTool(ToolInfo{Name: name, Description: config.Description, InputSchema: schema.JSON()}, client, e), nil
+	info := ToolInfo{Name: name, Description: config.Description, InputSchema: schema.JSON()}
+	return endpointTool(info, client, e, schemaCheck(info.InputSchema)), nil
 }
 
 // placeArguments gives e its parameters, and returns schema with those that it lacks.
@@ -127,17 +128,21 @@ func placeArguments(e *endpoint.Endpoint, schema rawjson.Object, query []string)
 	return schema
 }
 
-func endpointTool(info ToolInfo, client *endpoint.Client, e *endpoint.Endpoint) *funcTool {
-	info.Source, info.InputSchema, info.Annotations = SourceHTTP, toolschema.AsObject(info.InputSchema), methodHints(e.Method)
-	// Most of a document's operations are never called, so the validator is made on demand.
-	checker := sync.OnceValues(func() (*typeschema.Checker, error) { return typeschema.NewChecker(info.InputSchema) })
-	check := func(args json.RawMessage) error {
+// schemaCheck returns a validator of arguments. Most of a document's operations are never
+// called, so it is compiled on demand.
+func schemaCheck(schema json.RawMessage) func(json.RawMessage) error {
+	checker := sync.OnceValues(func() (*typeschema.Checker, error) { return typeschema.NewChecker(toolschema.AsObject(schema)) })
+	return func(args json.RawMessage) error {
 		checker, err := checker()
 		if err != nil {
 			return fmt.Errorf("input schema: %w", err)
 		}
 		return checker.Check(args)
 	}
+}
+
+func endpointTool(info ToolInfo, client *endpoint.Client, e *endpoint.Endpoint, check func(json.RawMessage) error) *funcTool {
+	info.Source, info.InputSchema, info.Annotations = SourceHTTP, toolschema.AsObject(info.InputSchema), methodHints(e.Method)
 	return &funcTool{info: info, check: check, release: client.CloseIdleConnections, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
 		if err := check(args); err != nil {
 			return nil, invalidArguments(err)
@@ -167,7 +172,7 @@ func httpSpecs(config *Config) (specs []sourceSpec, _ error) {
 // methodHints says in MCP's annotations what HTTP promises of a method.
 func methodHints(method string) json.RawMessage {
 	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions:
+	case http.MethodGet, http.MethodHead, http.MethodOptions, "QUERY":
 		return json.RawMessage(`{"readOnlyHint":true}`)
 	case http.MethodPut, http.MethodDelete:
 		return json.RawMessage(`{"readOnlyHint":false,"destructiveHint":true,"idempotentHint":true}`)
@@ -189,22 +194,41 @@ func responseResult(tool string, resp *endpoint.Response) *Result {
 	return NewResult(Content{Type: "resource", URI: "toolmux://response/" + tool, MIMEType: cmp.Or(resp.MediaType, "application/octet-stream"), Data: resp.Body})
 }
 
-// OpenAPIConfig names an OpenAPI 3.0 or 3.1 document, in JSON or YAML.
+// OpenAPIConfig names an OpenAPI 3 or Swagger 2.0 document, in JSON or YAML.
 type OpenAPIConfig struct {
 	Spec string `json:"spec" config:"path"` // a file or a URL
 	Data []byte `json:"-"`                  // the document itself, in place of Spec
 
-	// BaseURL replaces the document's servers. Its query is sent with each call.
+	// BaseURL replaces the document's main server. Its query is sent with each call.
 	BaseURL string `json:"baseUrl"`
+	// Servers gives the URL to use for a server that some operations have of their own, by
+	// its URL in the document. With a BaseURL or any credential, those on another host
+	// than the main server's are refused until it is named here.
+	Servers map[string]string `json:"servers"`
 
-	// Headers go to one host: that of BaseURL, or else the document's only server,
-	// which for a Spec that is a URL must be that URL's host.
+	// Token is a key, a token or "user:password". It goes where the document's security
+	// schemes say, or in "Authorization: Bearer" if it has none.
+	Token string `json:"token"`
+	// Security gives keys by the names of their schemes, for an API that needs several.
+	Security map[string]string `json:"security"`
+	// Headers are sent with each call. Like the keys, they go only to the main server and
+	// those in Servers. For a Spec that is a URL, the main server must be on that URL's
+	// host, or be given as BaseURL.
 	Headers map[string]string `json:"headers"`
 
-	// If Tags or Operations is not nil, only an operation that one of them names
-	// becomes a tool. Operations holds ids, in which * stands for any text.
-	Tags       []string `json:"tags" config:"literal"`
-	Operations []string `json:"operations" config:"literal"`
+	// If Tags or Operations is not nil, only an operation that one of them names becomes a
+	// tool. Operations holds ids, or methods and paths such as "GET /pets/*", in which
+	// * stands for any text. The two Exclude lists then leave operations out.
+	Tags              []string `json:"tags" config:"literal"`
+	Operations        []string `json:"operations" config:"literal"`
+	ExcludeTags       []string `json:"excludeTags" config:"literal"`
+	ExcludeOperations []string `json:"excludeOperations" config:"literal"`
+
+	// SkipValidation sends arguments unchecked, for a document that is wrong about its API.
+	SkipValidation bool `json:"skipValidation"`
+	// MaxSchemaBytes is the size above which a tool shows a short form of its input schema.
+	// Arguments are still validated against the whole. The default is 16 KiB, and -1 is no limit.
+	MaxSchemaBytes int `json:"maxSchemaBytes"`
 
 	// ExternalRefs lets a $ref lead to a file in or below the folder of Spec, or to
 	// a URL on its host. Without it, a document must be whole.
@@ -243,7 +267,7 @@ func (tk *Toolkit) openAPISpecs(config *Config) (specs []sourceSpec, _ error) {
 	return specs, nil
 }
 
-// readOpenAPI returns a tool for each chosen operation, named by its id.
+// readOpenAPI returns a tool for each chosen operation, under a name with no prefix.
 func readOpenAPI(ctx context.Context, name string, config *OpenAPIConfig) (_ []*funcTool, err error) {
 	defer func() {
 		if err != nil {
@@ -258,49 +282,54 @@ func readOpenAPI(ctx context.Context, name string, config *OpenAPIConfig) (_ []*
 		return nil, err
 	}
 	defer client.CloseIdleConnections()
-	doc, err := openapi.Load(ctx, client, config.Spec, config.Data, config.BaseURL, config.ExternalRefs)
+	doc, err := openapi.Load(ctx, client, openapi.Options{
+		Location: config.Spec, Data: config.Data, ExternalRefs: config.ExternalRefs, Prefix: name,
+		Include: openapi.Filter{Tags: config.Tags, Operations: config.Operations},
+		Exclude: openapi.Filter{Tags: config.ExcludeTags, Operations: config.ExcludeOperations},
+		BaseURL: config.BaseURL, Servers: config.Servers, Token: config.Token, Security: config.Security,
+	})
 	if err != nil {
 		return nil, err
 	}
 	operations, err := doc.Operations()
-	if err == nil {
-		operations, err = config.choose(operations)
-	}
 	if err != nil {
 		return nil, err
 	}
-	tools := make([]*funcTool, len(operations))
-	for i, op := range operations {
-		e, schema, err := doc.Endpoint(op)
+	var tools []*funcTool
+	var refusals []error
+	for _, op := range operations {
+		call, err := doc.Call(op)
 		if err != nil {
 			return nil, fmt.Errorf("operation %q: %w", op.ID, err)
 		}
-		info := ToolInfo{Name: op.ID, Title: op.Title, Description: op.Description, InputSchema: schema, Server: name, OriginalName: op.ID}
-		tools[i] = endpointTool(info, client, e)
-		tools[i].key = op.Method + "\x00" + op.Path
+		if call.Refusal != nil {
+			call.Refusal = fmt.Errorf("operation %q can't be called: %w", op.ID, call.Refusal)
+			refusals = append(refusals, call.Refusal)
+		}
+		tools = append(tools, config.operationTool(name, client, op, call))
+	}
+	if len(refusals) > 0 && len(refusals) == len(tools) {
+		return nil, refusals[0]
 	}
 	return tools, nil
 }
 
-// choose applies the filters. One that matches nothing is taken for a mistake.
-func (c *OpenAPIConfig) choose(all []*openapi.Operation) ([]*openapi.Operation, error) {
-	if c.Tags == nil && c.Operations == nil {
-		return all, nil
+const defaultMaxSchemaBytes = 16 << 10
+
+func (c *OpenAPIConfig) operationTool(server string, client *endpoint.Client, op *openapi.Operation, call *openapi.Call) *funcTool {
+	info := ToolInfo{Name: op.Name, Title: op.Title, Description: op.Description, InputSchema: call.Schema, Server: server, OriginalName: op.ID}
+	check := schemaCheck(call.Schema)
+	if c.SkipValidation {
+		check = func(json.RawMessage) error { return nil }
 	}
-	chosen := map[*openapi.Operation]bool{}
-	for i, filter := range slices.Concat(c.Tags, c.Operations) {
-		kind, found := "id", false
-		if i < len(c.Tags) {
-			kind = "tag"
-		}
-		for _, op := range all {
-			if kind == "tag" && slices.Contains(op.Tags, filter) || kind == "id" && names.Match(filter, op.ID) {
-				chosen[op], found = true, true
-			}
-		}
-		if !found {
-			return nil, fmt.Errorf("no operation has the %s %q", kind, filter)
-		}
+	if limit := cmp.Or(c.MaxSchemaBytes, defaultMaxSchemaBytes); limit > 0 && len(call.Schema) > limit {
+		info.InputSchema = toolschema.Shorten(call.Schema, limit)
+		info.shortened = &shortenedSchema{info.InputSchema, call.Schema}
 	}
-	return slices.DeleteFunc(all, func(op *openapi.Operation) bool { return !chosen[op] }), nil
+	tool := endpointTool(info, client, call.Endpoint, check)
+	tool.key = op.Method + "\x00" + op.Path
+	if call.Refusal != nil {
+		tool.run = func(context.Context, json.RawMessage) (*Result, error) { return nil, call.Refusal }
+	}
+	return tool
 }

@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -18,6 +20,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
 func ExampleHTTPTool() {
@@ -468,18 +471,24 @@ func TestOpenAPILoad(t *testing.T) {
 		{config{Data: utf16}, all},
 		{config{Data: pets, Tags: []string{"shop"}, Operations: []string{"*Photo"}}, "api_order api_uploadPhoto api_setPhoto"},
 		{config{Data: pets, Tags: []string{}}, ""},
+		{config{Data: pets, ExcludeTags: []string{"pets"}, ExcludeOperations: []string{"DELETE /*", "set*"}}, "api_order api_uploadPhoto"},
+		{config{Data: pets, Operations: []string{"POST /pets*"}, ExcludeOperations: []string{"addPet"}}, "api_uploadPhoto"},
+		{config{Data: pets, ExcludeOperations: []string{"deletePet"}}, `error: no operation has the id "deletePet"`},
+		{config{Data: pets, Security: map[string]string{"key": "k"}}, `error: has no scheme "key"`},
+		{config{Data: pets, Servers: map[string]string{"https://other": base}}, `error: no operation is on "https://other"`},
+		{config{Data: openAPIDoc(`"/a":{"query":{},"additionalOperations":{"COPY":{}}}`), BaseURL: base}, "api_query_a api_copy_a"},
 		{config{Data: pets, Tags: []string{"shops"}}, `error: no operation has the tag "shops"`},
 		{config{Data: openAPIDoc(`"/a":{"get":{"operationId":"a.b"},"put":{"operationId":"a_b"}}`), BaseURL: base}, "api_a_b api_a_b_5fc01d2b"},
 		{config{Data: twoHosts}, "api_get_a api_put_a"},
-		{config{Data: twoHosts, Headers: map[string]string{"X-Key": "k"}}, "error: set baseUrl to say where the headers may go"},
+		{config{Data: twoHosts, Headers: map[string]string{"X-Key": "k"}}, "error: set baseUrl to say where the headers and keys may go"},
 		{config{Data: openAPIDoc(`"/a":{"get":{}}`)}, "error: no full server URL"},
-		{config{Data: []byte(`{"swagger":"2.0"}`)}, "error: Swagger 2.0"},
+		{config{Data: []byte(`{"swagger":"1.2"}`)}, "error: nor a Swagger 2.0 one"},
 		{config{Data: []byte(`{"name":"x"}`)}, "error: not an OpenAPI 3 document"},
 		{config{Data: []byte("a: [")}, "error: yaml"},
 		{config{Data: []byte(repeats)}, "error: aliases repeat"},
 		{config{Data: []byte("a: &a [*a]")}, "error: aliases repeat"},
 		{config{Data: []byte("openapi: 3.0.0\npaths: {/a: &a {get: {}}, /b: *a}"), BaseURL: base}, "api_get_a api_get_b"},
-		{config{Data: []byte("openapi: 3.1\nx-a: &a {get: {operationId: a}, put: {}}\npaths: {/a: {get: {operationId: 0x10}, <<: [*a]}}"), BaseURL: base}, "api_16 api_put_a"},
+		{config{Data: []byte("openapi: 3.1\nx-a: &a {get: {operationId: a}, put: {}}\npaths: {/a: {get: {operationId: 0x10}, <<: [*a]}}"), BaseURL: base, Operations: []string{"16", "put_a"}}, "api_get_a api_put_a"},
 		{config{Data: []byte("{\n\"a\": 1\n\"b\": 2}")}, "error: JSON: line 3"},
 		{config{Data: []byte{}}, "error: not an OpenAPI 3 document"},
 		{config{Data: openAPIDoc(`"/a":{"$ref":"#/paths/~1a"}`)}, "error: in a circle"},
@@ -546,12 +555,194 @@ func TestOpenAPIRemoteSpecAndKey(t *testing.T) {
 	webWant(t, "key for another", openAPINames(t, toolmux.OpenAPIConfig{Spec: spec, BaseURL: away, Headers: key}), "api_op")
 }
 
+func TestOpenAPINamesAreReadable(t *testing.T) {
+	const path = "/api/v1/organizations/{org_id}/billing-accounts/{account_id}"
+	const made = "_api_v1_organizations__org_id__billing_accounts__account_id__"
+	doc := openAPIDoc(`"/users/{id}":{"get":{"operationId":"获取用户"},"put":{"operationId":"обновитьID"},"post":{"operationId":"créerUser"}},` +
+		`"/a":{"get":{"operationId":"read_a_a_get"}},"` + path + `":{"get":{"operationId":"read_account` + made + `get"},` +
+		`"put":{"operationId":"save` + made + `put"},"post":{"operationId":"save` + made + `post"}}`)
+	config := toolmux.OpenAPIConfig{Data: doc, BaseURL: "http://127.0.0.1"}
+	check.Equal(t, openAPINames(t, config), "api_read_a_a_get api_read_account api_save_post api_save_put api_get_users_id api_cr_erUser api_put_users_id")
+	config.Operations = []string{"获取用户", "save*put"} // filters and permissions still use the ids
+	check.Equal(t, openAPINames(t, config), "api_save_put api_get_users_id")
+}
+
+func TestOpenAPIBodies(t *testing.T) {
+	base := webServer(t, webEcho)
+	patches := func(schema string, types ...string) string {
+		for i, kind := range types {
+			types[i] = `"application/` + kind + `-patch+json":{"schema":` + schema + `}`
+		}
+		return `"patch":{"requestBody":{"content":{` + strings.Join(types, ",") + `}}}`
+	}
+	body := func(method, schema string) string {
+		return `"` + method + `":{"requestBody":{"content":{"application/json":{"schema":` + schema + `}}}}`
+	}
+	const fields = `{"type":"object","properties":{"$ref":"#/paths/x-fields"},"required":["id","n"]}`
+	for _, c := range [][4]string{
+		{patches(`{"type":"object"}`, "json", "merge", "strategic-merge"), `{"a":1}`, `PATCH / application/merge-patch+json {"a":1}`, "It is sent as application/merge-patch+json."},
+		{patches(`{"type":"array"}`, "merge", "json"), `[]`, `PATCH / application/json-patch+json []`},
+		{patches(`{"type":"object"}`, "json"), `{}`, `PATCH / application/json-patch+json {}`},
+		{body("put", fields), `{"n":1}`, `PUT / application/json {"n":1}`, `"properties":{"n":{"type":"integer"}},"required":["n"]`},
+		{body("put", fields), `{"n":"a"}`, `error: invalid arguments`},
+		{body("put", `{"properties":{"$ref":{"type":"string"}}}`), `{"$ref":1}`, `error: invalid arguments`, `{"$ref":{"type":"string"}}`},
+		{body("get", `{"type":"object","properties":{},"additionalProperties":false}`), `{}`, `error: body`, `"properties":{},`},
+		{body("get", `{}`), `{}`, `error: body`, `"properties":{},`},
+		{body("get", `{"properties":{"q":{}}}`), `{"q":1}`, `GET / application/json {"q":1}`},
+		{body("post", `{"type":"object","properties":{}}`), `{"q":1}`, `POST / application/json {"q":1}`},
+	} {
+		doc := openAPIDoc(`"x-fields":{"id":{"readOnly":true},"n":{"type":"integer"}},"/":{` + c[0] + `}`)
+		tool := check.Must(toolmux.OpenAPITools(t.Context(), "api", toolmux.OpenAPIConfig{Data: doc, BaseURL: base}))(t)[0]
+		webWant(t, c[0], webCall(t, tool, `{"body":`+c[1]+`}`), c[2])
+		check.Holds(t, string(tool.Info().InputSchema), c[3])
+	}
+}
+
+func TestOpenAPISkipsValidationIfAsked(t *testing.T) {
+	tools := openAPILoad(t, toolmux.OpenAPIConfig{Spec: openAPIPets, BaseURL: webServer(t, webEcho) + "?v=1", SkipValidation: true})
+	for _, c := range [][3]string{
+		{"listPets", `{"limit":0,"other":"a&b"}`, "GET /pets?v=1&limit=0&other=a%26b"},
+		{"addPet", `{"body":{"name":1}}`, `POST /pets?v=1 application/json {"name":1}`},
+		{"listPets", `{"v":2}`, `error: "v" is fixed`},
+		{"delete_pets_id", `{"id":".."}`, "error: is part of the path"},
+		{"delete_pets_id", `{}`, `error: "id" is required`},
+	} {
+		webWant(t, c[0]+c[1], webCall(t, tools[c[0]], c[1]), c[2])
+	}
+}
+
+func TestOpenAPIOperationsWithTheirOwnServers(t *testing.T) {
+	type config = toolmux.OpenAPIConfig
+	host := func(name string) string {
+		return webServer(t, func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, strings.TrimSpace(name+r.RequestURI+" "+r.Header.Get("X-Key")+r.Header.Get("Authorization")))
+		})
+	}
+	api, uploads, staging := host("api"), host("uploads"), host("staging")
+	doc := fmt.Appendf(nil, `{"openapi":"3.0.3","servers":[{"url":"%s/v1"}],"paths":{"/a":{"get":{"operationId":"get"},
+		"put":{"operationId":"newer","servers":[{"url":"%[1]s/v2"}]},"post":{"operationId":"upload","servers":[{"url":"%s/up/"}]}}}}`, api, uploads)
+	key, refused := map[string]string{"X-Key": "k"}, "error: a server of its own, "+uploads+"/up; to allow that one, name it in servers"
+	for i, c := range []struct {
+		config             config
+		get, newer, upload string
+	}{
+		{config{}, "api/v1/a", "api/v2/a", "uploads/up/a"},
+		{config{Headers: key}, "api/v1/a k", "api/v2/a k", refused},
+		{config{Token: "t"}, "api/v1/a Bearer t", "api/v2/a Bearer t", refused},
+		{config{BaseURL: staging + "/x/v1?q=1"}, "staging/x/v1/a?q=1", "staging/x/v2/a?q=1", refused},
+		{config{Headers: key, BaseURL: api + "/v1", Servers: map[string]string{uploads: uploads}}, "api/v1/a k", "api/v2/a k", "uploads/up/a k"},
+		{config{Token: "t", Servers: map[string]string{uploads + "/up/": staging}}, "api/v1/a Bearer t", "api/v2/a Bearer t", "staging/a Bearer t"},
+	} {
+		c.config.Data = doc
+		tools := openAPILoad(t, c.config)
+		for id, want := range map[string]string{"get": c.get, "newer": c.newer, "upload": c.upload} {
+			webWant(t, fmt.Sprint(i, id), webCall(t, tools[id], `{}`), want)
+		}
+	}
+	webWant(t, "nothing is left", openAPINames(t, config{Data: doc, BaseURL: staging, Operations: []string{"upload"}}), refused)
+}
+
+func TestOpenAPISecuritySchemes(t *testing.T) {
+	base := webServer(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Has("fail") {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		fmt.Fprint(w, strings.Join(slices.Concat([]string{r.RequestURI}, r.Header["Authorization"], r.Header["X-Key"], r.Header["Cookie"]), " "))
+	})
+	const schemes = `"header":{"type":"apiKey","in":"header","name":"X-Key"},"query":{"type":"apiKey","in":"query","name":"key"},
+		"cookie":{"type":"apiKey","in":"cookie","name":"sid"},"basic":{"type":"http","scheme":"basic"},"jwt":{"type":"http","scheme":"Bearer"},
+		"oauth":{"type":"oauth2"},"BearerToken":{"type":"apiKey","in":"header","name":"authorization"},"tls":{"type":"mutualTLS"}`
+	load := func(security, token string, named map[string]string) ([]toolmux.Tool, error) {
+		return toolmux.OpenAPITools(t.Context(), "api", toolmux.OpenAPIConfig{BaseURL: base, Token: token, Security: named, SkipValidation: true,
+			Data: []byte(`{"openapi":"3.1.0","security":[{"header":[]}],"components":{"securitySchemes":{` + schemes + `}},
+				"paths":{"/":{"get":{` + security + `"parameters":[{"name":"key","in":"query"},{"name":"x-key","in":"header"}]}}}}`)})
+	}
+	for _, c := range []struct {
+		security, token string
+		named           map[string]string
+		args, want      string
+	}{
+		{"", "t", nil, `{}`, "/ t"},
+		{`[]`, "t", nil, `{}`, "/"},
+		{`[{},{"query":[]}]`, "a&b", nil, `{}`, "/?key=a%26b"},
+		{`[{"query":[]}]`, "t", nil, `{"key":"mine"}`, `error: "key" is fixed`},
+		{`[{"cookie":[]}]`, "a;b", nil, `{}`, "/ sid=a%3Bb"},
+		{`[{"basic":[]},{"jwt":[]}]`, "t\n", nil, `{}`, "/ Bearer t"},
+		{`[{"jwt":[]},{"basic":[]}]`, "me:pw", nil, `{}`, "/ Basic bWU6cHc="},
+		{`[{"basic":[]}]`, "t", nil, `{}`, "/ Basic dDo="},
+		{`[{"oauth":[],"jwt":[],"tls":[]}]`, "Bearer t", nil, `{}`, "/ Bearer t"},
+		{`[{"BearerToken":[]}]`, "t", nil, `{}`, "/ Bearer t"},
+		{`[{"jwt":[]},{"query":[],"header":[]}]`, "t", map[string]string{"query": "q"}, `{}`, "/?key=q t"},
+		{`[{"jwt":[]}]`, "", map[string]string{"query": "q"}, `{}`, "/"},
+		{"", "a\nb", nil, `{}`, "error: holds a line break"},
+		{`[{"query":[],"basic":[]}]`, "me:password", map[string]string{"query": "query/secret"}, `{"fail":1}`,
+			"error: /?fail=1&key={{query key}} {{header Authorization}}"},
+	} {
+		if c.security != "" {
+			c.security = `"security":` + c.security + ","
+		}
+		webWant(t, c.security, webCall(t, check.Must(load(c.security, c.token, c.named))(t)[0], c.args), c.want)
+	}
+	tools := check.Must(load(`"security":[{"query":[],"header":[]}],`, "t", map[string]string{"header": "h"}))(t)
+	check.Equal(t, string(tools[0].Info().InputSchema), `{"type":"object","properties":{},"additionalProperties":false}`)
+	_, err := load(`"security":[{"query":[],"header":[]}],`, "t", nil)
+	check.Holds(t, err, `one token can't serve its security schemes, ["query" "header"]`)
+}
+
+func TestSwagger(t *testing.T) {
+	base := webServer(t, webEcho)
+	doc := strings.Replace(string(check.Must(os.ReadFile("testdata/openapi/swagger.yaml"))(t)), "example.com", strings.TrimPrefix(base, "http://"), 1)
+	tools := openAPILoad(t, toolmux.OpenAPIConfig{Data: []byte(doc), Token: "k"})
+	for _, c := range [][3]string{
+		{"list", `{"csv":[1,2],"multi":["a","b"],"tsv":["a","b"],"Color":["r","g"],"limit":1}`, "GET /v1/pets?limit=1&csv=1,2&multi=a&multi=b&tsv=a%09b k r|g"},
+		{"list", `{"limit":0}`, "error: limit"},
+		{"list", `{"csv":["a"]}`, "error: csv"},
+		{"add", `{"body":{"name":"a","owner":null,"port":80}}`, `POST /v1/pets k application/json {"name":"a","owner":null,"port":80}`},
+		{"add", `{"body":{"name":null}}`, "error: name"},
+		{"add", `{}`, "error: body"},
+		{"rename", `{"id":1,"body":{"name":"a b","tags":["x","y"]}}`, "POST /v1/pets/1 k application/x-www-form-urlencoded name=a%20b&tags=x,y"},
+		{"rename", `{"id":1,"body":{}}`, "error: name"},
+		{"restore", `{"id":1,"body":"data:;base64,R0lG"}`, "PUT /v1/pets/1 k application/x-tar GIF"},
+	} {
+		webWant(t, c[0]+c[1], webCall(t, tools[c[0]], c[1]), c[2])
+	}
+	// The parts go in the document's order, since some servers want the file last.
+	sent := webCall(t, tools["upload"], `{"body":{"photo":"data:image/gif;name=a.gif;base64,R0lG","caption":"Rex"}}`)
+	_, afterCaption, _ := strings.Cut(sent, "Rex")
+	check.Holds(t, afterCaption, `name="photo"; filename="a.gif"`, "image/gif\r\n\r\nGIF")
+	exportCheck(t, slices.Collect(maps.Values(tools))...)
+}
+
+func TestOpenAPIShortensHugeSchemas(t *testing.T) {
+	var fields []string
+	for i := range 100 {
+		fields = append(fields, fmt.Sprintf(`"f%d":{"description":%q,"properties":{"code":{"type":"string","maxLength":2}}}`, i, strings.Repeat("Words. ", 250)))
+	}
+	config := toolmux.OpenAPIConfig{BaseURL: webServer(t, webEcho), Data: openAPIDoc(
+		`"/":{"put":{"requestBody":{"content":{"application/json":{"schema":{"properties":{` + strings.Join(fields, ",") + `}}}}}}}`)}
+	tk, search, _ := searchKit(t, toolmux.Options{Config: &toolmux.Config{OpenAPI: map[string]toolmux.OpenAPIConfig{"api": config}}})
+	tool := tk.Tools()[0]
+	if listed := string(tool.Info().InputSchema); len(listed) > 16<<10 || !strings.Contains(listed, `"f99":`) || strings.Contains(listed, "maxLength") {
+		t.Errorf("it lists %d bytes: %.200s", len(listed), listed)
+	}
+	webWant(t, "valid", webCall(t, tool, `{"body":{"f9":{"code":"ab"}}}`), `PUT / application/json {"f9":{"code":"ab"}}`)
+	webWant(t, "invalid", webCall(t, tool, `{"body":{"f9":{"code":"abc"}}}`), "invalid arguments: body.f9.code: must have at most 2 characters, not 3")
+
+	reply, _ := searchFor(t, search, `{"name":"api_put"}`)
+	config.MaxSchemaBytes = -1
+	if whole := openAPILoad(t, config)["put"].Info().InputSchema; len(whole) < 170_000 || string(whole) != string(reply.Tools[0].InputSchema) {
+		t.Errorf("the whole has %d bytes, and search_tools gave %d", len(whole), len(reply.Tools[0].InputSchema))
+	}
+}
+
 func FuzzOpenAPI(f *testing.F) {
 	pets, _ := os.ReadFile(openAPIPets)
 	f.Add(pets)
+	swagger, _ := os.ReadFile("testdata/openapi/swagger.yaml")
+	f.Add(swagger)
 	f.Add(openAPIDoc(`"/{a}":{"put":{"parameters":[null],"requestBody":{"content":{"text/xml":null}}}},"/b":null`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		openAPINames(t, toolmux.OpenAPIConfig{Data: data, BaseURL: "http://127.0.0.1", Operations: []string{"*"}})
+		openAPINames(t, toolmux.OpenAPIConfig{Data: data, BaseURL: "http://127.0.0.1", Token: "t", Operations: []string{"*"}})
 	})
 }
 

@@ -180,11 +180,14 @@ func TestSearchPutsTitlesAndNamesFirst(t *testing.T) {
 		serverTool("lab", "propose", "Create a pull request", ""),
 		serverTool("lab", "gh_open", "", "gh open, open, open"),
 		old,
+		serverTool("k8s", "createCoreV1NamespacedPod", "", "create a Pod"),
+		serverTool("k8s", "createPodGroup", "", "create a PodGroup"),
 	}})
 	for query, want := range map[string]string{
 		"Create pull requests":               "gh_create_pull_requests",
 		"create a pull request review":       "gh_create_pull_request_review",
 		"creating the pull-request reviews!": "gh_create_pull_request_review",
+		"create pod":                         "k8s_createCoreV1NamespacedPod",
 		"gh_open":                            "gh_open",
 		"open":                               "gh_open",
 		"review a pull request":              "old_x",

@@ -1,6 +1,7 @@
 package toolschema
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -22,12 +23,8 @@ func Shorten(schema json.RawMessage, limit int) json.RawMessage {
 	if len(schema) <= limit {
 		return schema
 	}
-	root := members(Normalize(schema))
-	w := &shortener{defs: map[string]*outline{}}
-	for _, def := range members(root.Get("$defs")) {
-		w.defs[defsPrefix+def.Name] = &outline{value: def.Value}
-	}
-	top, best := &outline{value: root.Without("$defs").JSON()}, raw(`{"type":"object"}`)
+	w := &shortener{refs: normalizer{root: &place{value: bytes.TrimSpace(schema)}}, targets: map[*place]*outline{}}
+	top, best := &outline{value: schema}, raw(`{"type":"object"}`)
 	fits := func(depth, described int) bool {
 		w.depth, w.described, w.room, w.cut = depth, described, limit, false
 		short := AsObject(w.write(top, 0, 0).JSON())
@@ -78,11 +75,11 @@ func (o *outline) open() {
 		return
 	}
 	o.split = true
-	s := members(o.value)
+	s := wellFormed(modernize(members(o.value)))
 	for _, m := range s {
 		switch m.Name {
 		case "type", "required", "enum", "const", "default", "format", "minimum", "maximum":
-			if len(m.Value) <= maxShortValue {
+			if len(m.Value) <= maxShortValue && string(m.Value) != "{}" {
 				o.plain = append(o.plain, m)
 			}
 		case "properties":
@@ -114,15 +111,21 @@ func (w *shortener) sameAs(o *outline) *outline {
 	if o.properties == nil && len(o.inner) == 1 && o.inner[0].name == "allOf" && len(o.inner[0].schemas) == 1 {
 		return o.inner[0].schemas[0]
 	}
-	if o.properties == nil && o.inner == nil {
-		return w.defs[o.ref]
+	if o.ref == "" || o.properties != nil || o.inner != nil {
+		return nil
 	}
-	return nil
+	target := w.refs.resolve(o.ref)
+	if target != nil && w.targets[target] == nil {
+		w.targets[target] = &outline{value: target.value}
+	}
+	return w.targets[target]
 }
 
 // A shortener writes one attempt at a short form.
 type shortener struct {
-	defs         map[string]*outline
+	refs    normalizer // only to resolve them
+	targets map[*place]*outline
+
 	depth        int // the levels of properties to write
 	described    int // and how many of those have descriptions
 	requiredOnly bool
@@ -139,7 +142,8 @@ func (w *shortener) write(o *outline, level, hops int) (s object) {
 		return nil
 	}
 	o.open()
-	if same := w.sameAs(o); same != nil {
+	same := w.sameAs(o)
+	if same != nil {
 		s = w.write(same, level, hops+1)
 	}
 	for _, m := range o.plain {
@@ -150,7 +154,7 @@ func (w *shortener) write(o *outline, level, hops int) (s object) {
 	if o.description != "" && level > 0 && level <= w.described {
 		s = s.With("description", rawjson.Quote(o.description))
 	}
-	if w.sameAs(o) != nil {
+	if same != nil {
 		return s
 	}
 	for _, keyword := range o.inner {

@@ -11,6 +11,7 @@ import (
 	"mime/multipart"
 	"net/textproto"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -37,6 +38,7 @@ type Body struct {
 	ContentType string           // default: the encoding's
 	Arg         string           // the argument that is the body; "" means all that no Param takes
 	Fields      map[string]Field // of a form
+	Order       []string         // of the parts of a multipart body; any others follow
 }
 
 // A Field says how to write one field of a form.
@@ -73,6 +75,8 @@ func (b *Body) encode(value json.RawMessage) (data []byte, contentType string, e
 func (b *Body) multipart(fields rawjson.Object) ([]byte, string, error) {
 	var buf bytes.Buffer
 	w := multipart.NewWriter(&buf)
+	position := func(m rawjson.Member) uint { return uint(slices.Index(b.Order, m.Name)) } // -1 becomes the greatest
+	slices.SortStableFunc(fields, func(x, y rawjson.Member) int { return cmp.Compare(position(x), position(y)) })
 	for _, m := range fields {
 		field := b.Fields[m.Name]
 		for _, p := range field.Style.pairs(m.Name, m.Value, verbatim) {

@@ -117,7 +117,7 @@ func (c *Client) Call(ctx context.Context, e *Endpoint, args json.RawMessage) (*
 	if err != nil {
 		return nil, fmt.Errorf("invalid arguments: %w", err)
 	}
-	resp, err := c.do(req, e.URL)
+	resp, err := c.do(req, e)
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return resp, err
@@ -127,7 +127,7 @@ func (c *Client) Call(ctx context.Context, e *Endpoint, args json.RawMessage) (*
 	return nil, cmp.Or(context.Cause(once), err)
 }
 
-func (c *Client) do(req *http.Request, t *Template) (*Response, error) {
+func (c *Client) do(req *http.Request, e *Endpoint) (*Response, error) {
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return nil, httpx.Error(err)
@@ -138,7 +138,7 @@ func (c *Client) do(req *http.Request, t *Template) (*Response, error) {
 	r.MediaType, r.charset = mediaType, params["charset"]
 	if resp.StatusCode/100 != 2 {
 		r.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 4*maxErrorBody))
-		return nil, c.refusal(r, t, resp.Header.Get("Retry-After"))
+		return nil, c.refusal(r, e, resp.Header.Get("Retry-After"))
 	}
 	r.Body, err = httpx.ReadAll(resp.Body, c.limit)
 	if err != nil {
@@ -148,20 +148,27 @@ func (c *Client) do(req *http.Request, t *Template) (*Response, error) {
 }
 
 // refusal describes a failure, less any key that the server repeats in it.
-func (c *Client) refusal(r *Response, t *Template, retryAfter string) error {
+func (c *Client) refusal(r *Response, e *Endpoint, retryAfter string) error {
 	body, _ := r.Text()
 	if retryAfter != "" {
 		body += "\nRetry-After: " + retryAfter
 	}
-	body = c.secrets(t).SparingRedactor().Replace(body)
+	body = c.secrets(e).SparingRedactor().Replace(body)
 	if len(body) > maxErrorBody {
 		body = body[:maxErrorBody] + "\n[cut]"
 	}
 	return errors.New(strings.TrimSpace(r.Status + "\n" + strings.TrimSpace(strings.ToValidUTF8(body, "\uFFFD"))))
 }
 
-func (c *Client) secrets(t *Template) *httpx.Secrets {
+func (c *Client) secrets(e *Endpoint) *httpx.Secrets {
 	var secrets httpx.Secrets
+	for _, k := range e.Keys {
+		_, password, _ := strings.Cut(k.Value, ":")
+		for _, form := range []string{k.text(), escapeAll(k.text()), k.Value, password} {
+			secrets.Add(k.In, k.Name, form)
+		}
+	}
+	t := e.URL
 	secrets.AddURL(&url.URL{User: t.origin.User})
 	for _, p := range t.segments {
 		for i := 0; i < len(p); i += 2 {

@@ -23,6 +23,7 @@ type Endpoint struct {
 	Params []Param
 	Body   Body
 	Accept string
+	Keys   []Key
 }
 
 // A Param sends one argument outside the body.
@@ -105,7 +106,10 @@ func (e *Endpoint) request(ctx context.Context, args json.RawMessage, fixed http
 			header[name] = lines
 		}
 	}
-	return req, addCookies(header, cookies)
+	if err := addCookies(header, cookies); err != nil {
+		return nil, err
+	}
+	return req, addKeys(req, e.Keys)
 }
 
 // escapeCookie leaves what a cookie may hold, as a server need not decode one.

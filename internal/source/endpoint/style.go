@@ -73,13 +73,7 @@ func (s Style) pairs(name string, value json.RawMessage, esc func(string) string
 	case len(all) == 0:
 		return nil
 	case s.Name != "" && !s.Explode:
-		separator := ","
-		switch s.Name {
-		case "spaceDelimited":
-			separator = esc(" ")
-		case "pipeDelimited":
-			separator = esc("|")
-		}
+		separator := s.separator(esc)
 		return []pair{{esc(name), join(all, kind, separator, separator, esc)}}
 	}
 	pairs := make([]pair, len(all))
@@ -90,6 +84,19 @@ func (s Style) pairs(name string, value json.RawMessage, esc func(string) string
 		pairs[i] = pair{esc(name), esc(text(m.Value))}
 	}
 	return pairs
+}
+
+// separator returns what stands between the elements of a list that is not exploded.
+func (s Style) separator(esc func(string) string) string {
+	switch s.Name {
+	case "spaceDelimited":
+		return esc(" ")
+	case "pipeDelimited":
+		return esc("|")
+	case "tabDelimited": // only Swagger 2.0 has it
+		return esc("\t")
+	}
+	return ","
 }
 
 func deepPairs(pairs []pair, name string, value json.RawMessage, esc func(string) string, depth int) []pair {
@@ -106,7 +113,7 @@ func deepPairs(pairs []pair, name string, value json.RawMessage, esc func(string
 // single writes value for a path or a header.
 func (s Style) single(name string, value json.RawMessage, esc func(string) string) string {
 	all, kind := parts(value)
-	prefix, separator, equals := "", ",", ","
+	prefix, separator, equals := "", s.separator(esc), ","
 	switch {
 	case s.Name == AsJSON, s.Name == "" && kind == '{':
 		return esc(compact(value))

@@ -2,6 +2,7 @@ package openapi
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -30,16 +31,52 @@ func concrete(mediaType string) string {
 	return mediaType
 }
 
-// preferred returns the entry of content whose media type suits a model's arguments best.
-func preferred(content *node) *node {
-	rank := func(mediaType string) int {
-		return slices.Index([]bool{essence(mediaType) == "application/json", isJSON(mediaType),
-			essence(mediaType) == formType, essence(mediaType) == multipartType, true}, true)
-	}
+// typeRank is lower for a media type that suits a model's arguments better.
+func typeRank(media *node) int {
+	mediaType := essence(media.key)
+	return slices.Index([]bool{mediaType == "application/json", isJSON(mediaType), mediaType == formType, mediaType == multipartType, true}, true)
+}
+
+// preferred returns the first of the entries of content that have the lowest rank, or nil.
+func preferred(content *node, rank func(media *node) int) *node {
 	if content.all() == nil {
 		return nil
 	}
-	return slices.MinFunc(content.all(), func(a, b *node) int { return rank(a.key) - rank(b.key) })
+	return slices.MinFunc(content.all(), func(a, b *node) int { return rank(a) - rank(b) })
+}
+
+// preferred returns the entry of content to send. One whose media type can't carry its
+// schema comes last: documents give one schema for types that take different values.
+func (d *Document) preferred(content *node) *node {
+	const misfit = 10
+	return preferred(content, func(media *node) int {
+		defer func(err error) { d.err = err }(d.err) // a fault in an entry that is not chosen does no harm
+		s, mediaType := d.resolve(media.get("schema")), essence(media.key)
+		isList := s.text("type") == "array" || s.get("items") != nil
+		if mediaType == "application/json-patch+json" && !isList || strings.HasSuffix(mediaType, "merge-patch+json") && isList || isJSON(mediaType) && isFile(s) {
+			return typeRank(media) + misfit
+		}
+		return typeRank(media)
+	})
+}
+
+// isEmpty reports whether a request body is there only because the document's generator gives each operation one.
+func (d *Document) isEmpty(method string, body, media *node) bool {
+	bodiless := method == http.MethodGet || method == http.MethodHead
+	if body.flag("required") && !bodiless {
+		return false
+	}
+	s := d.resolve(media.get("schema"))
+	for _, m := range s.all() {
+		switch {
+		case m.key == "type" && m.String() == "object", m.key == "title", m.key == "properties" && m.all() == nil:
+		case m.key == "additionalProperties" && m.is('f'):
+		default:
+			return false
+		}
+	}
+	// With no properties listed, a body that is described takes any.
+	return s.get("additionalProperties") != nil || bodiless && (s.get("properties") != nil || body.text("description") == "")
 }
 
 // body returns how to write a body of one media type, and the schema of its argument.
@@ -55,6 +92,9 @@ func (d *Document) body(media *node) (body endpoint.Body, schema *node, err erro
 		body.Fields, err = d.fields(media)
 	case mediaType == multipartType:
 		body.Encoding = endpoint.Multipart
+		for _, property := range d.formProperties(media) {
+			body.Order = append(body.Order, property.key)
+		}
 		body.Fields, err = d.fields(media)
 	case isFile(s) || s == nil && !strings.HasPrefix(mediaType, "text/"):
 		body.Encoding, schema = endpoint.Binary, literal(`{"type":"string","format":"binary","description":%s}`, s.text("description"))
@@ -67,14 +107,20 @@ func (d *Document) body(media *node) (body endpoint.Body, schema *node, err erro
 	return body, schema, err
 }
 
+// formProperties returns the properties in all branches of a body's schema, in the document's order.
+func (d *Document) formProperties(media *node) (all []*node) {
+	for _, s := range d.branches(media.get("schema"), "allOf", "anyOf", "oneOf") {
+		all = append(all, d.members(s.get("properties"))...)
+	}
+	return all
+}
+
 func (d *Document) fields(media *node) (map[string]endpoint.Field, error) {
 	fields := map[string]endpoint.Field{}
-	for _, s := range d.branches(media.get("schema"), "allOf", "anyOf", "oneOf") {
-		for _, property := range s.get("properties").all() {
-			for _, p := range d.branches(property, "allOf", "anyOf", "oneOf") {
-				if isFile(p) || isFile(d.resolve(p.get("items"))) {
-					fields[property.key] = endpoint.Field{File: true}
-				}
+	for _, property := range d.formProperties(media) {
+		for _, p := range d.branches(property, "allOf", "anyOf", "oneOf") {
+			if isFile(p) || isFile(d.resolve(p.get("items"))) {
+				fields[property.key] = endpoint.Field{File: true}
 			}
 		}
 	}
@@ -83,7 +129,7 @@ func (d *Document) fields(media *node) (map[string]endpoint.Field, error) {
 		field.ContentType = concrete(encoding.text("contentType"))
 		if encoding.get("style") != nil || encoding.get("explode") != nil {
 			var err error
-			field.Style, err = styleOf(encoding, "query")
+			field.Style, err = d.styleOf(encoding, "query")
 			if err != nil {
 				return nil, fmt.Errorf("field %q: %w", encoding.key, err)
 			}
@@ -97,5 +143,5 @@ func (d *Document) fields(media *node) (map[string]endpoint.Field, error) {
 
 func isFile(s *node) bool {
 	encoding := s.text("contentEncoding")
-	return s.text("format") == "binary" || encoding == "binary" || encoding == "" && s.text("contentMediaType") == "application/octet-stream"
+	return s.text("type") == "file" || s.text("format") == "binary" || encoding == "binary" || encoding == "" && s.text("contentMediaType") == "application/octet-stream"
 }

@@ -1,4 +1,4 @@
-// Package openapi reads an OpenAPI 3 document and describes each operation as an
+// Package openapi reads an OpenAPI 3 or Swagger 2.0 document and describes each operation as an
 // endpoint and a schema for its arguments. It reads only what a request needs, so
 // a fault elsewhere in a document does no harm.
 package openapi
@@ -22,18 +22,35 @@ import (
 // maxSize limits a document with those that it refers to, and the schemas made from it.
 const maxSize = 64 << 20
 
+// Options says which document to read, and how to call its operations.
+type Options struct {
+	Location     string // a file or a URL
+	Data         []byte // the document itself, in place of Location
+	ExternalRefs bool
+
+	Prefix           string // of the tools' names, which leaves less room for an operation's
+	Include, Exclude Filter // an Include with nil lists has every operation
+
+	BaseURL  string            // replaces the main server
+	Servers  map[string]string // replace others, by their URLs in the document
+	Token    string            // for whichever security scheme an operation has
+	Security map[string]string // keys by the names of their schemes
+}
+
 // A Document is for one goroutine, and for as long as the context of [Load] lasts.
 // What it returns is safe for concurrent use.
 type Document struct {
 	ctx     context.Context
-	root    *node
+	opts    Options
 	client  *endpoint.Client
+	root    *node
+	swagger bool     // it is Swagger 2.0
 	remote  *url.URL // where the document is, unless that is a file
-	dir     string   // and its folder if it is
-	baseURL string
-	keyed   *url.URL // the origin that the client's headers are for, once known
 
-	externalRefs  bool
+	servers     []string // those of the root; there is at least one
+	main        string   // see [Document.findMain]
+	mainInDoubt bool
+
 	files         map[string]*node
 	err           error // the first reference that failed
 	defs          map[*node]*definition
@@ -41,17 +58,18 @@ type Document struct {
 	read, written int            // bytes of files and of schemas
 }
 
-// Load reads data or, if that is nil, the file or URL at location.
-func Load(ctx context.Context, client *endpoint.Client, location string, data []byte, baseURL string, externalRefs bool) (*Document, error) {
-	d := &Document{ctx: ctx, client: client, dir: filepath.Dir(location), baseURL: baseURL, externalRefs: externalRefs && data == nil,
-		files: map[string]*node{}, defs: map[*node]*definition{}, taken: map[string]int{}}
-	if baseURL != "" {
-		base, err := endpoint.ParseTemplate(baseURL)
-		if err != nil {
-			return nil, fmt.Errorf("baseUrl: %w", err)
-		}
-		d.keyed = base.Origin()
+// Load reads a document.
+func Load(ctx context.Context, client *endpoint.Client, opts Options) (*Document, error) {
+	d := &Document{ctx: ctx, opts: opts, client: client, files: map[string]*node{}, defs: map[*node]*definition{}, taken: map[string]int{}}
+	if _, err := endpoint.ParseTemplate(opts.BaseURL); err != nil && opts.BaseURL != "" {
+		return nil, fmt.Errorf("baseUrl: %w", err)
 	}
+	for name, base := range opts.Servers {
+		if _, err := endpoint.ParseTemplate(base); err != nil {
+			return nil, fmt.Errorf("servers: %s: %w", name, err)
+		}
+	}
+	location, data := opts.Location, opts.Data
 	var err error
 	switch {
 	case (data == nil) == (location == ""):
@@ -69,13 +87,12 @@ func Load(ctx context.Context, client *endpoint.Client, location string, data []
 	if err != nil {
 		return nil, fmt.Errorf("spec: %w", err)
 	}
-	if d.root.get("swagger") != nil {
-		return nil, errors.New("this is a Swagger 2.0 document; convert it to OpenAPI 3")
+	d.swagger = d.root.get("openapi") == nil && strings.HasPrefix(d.root.text("swagger"), "2")
+	if !d.swagger && !strings.HasPrefix(d.root.text("openapi"), "3") {
+		return nil, errors.New(`this is not an OpenAPI 3 document, nor a Swagger 2.0 one: it has no "openapi": "3.x" or "swagger": "2.0"`)
 	}
-	if !strings.HasPrefix(d.root.text("openapi"), "3") {
-		return nil, errors.New(`this is not an OpenAPI 3 document: it has no "openapi": "3.x"`)
-	}
-	return d, nil
+	d.servers = d.rootServers()
+	return d, d.checkSecurity()
 }
 
 // add parses and keeps what has been read from at.
@@ -92,7 +109,7 @@ func (d *Document) add(at *url.URL, data []byte, err error) (*node, error) {
 
 // resolve follows n while it is a reference. After a failure it returns nil.
 func (d *Document) resolve(n *node) *node {
-	for hops := 0; n.get("$ref") != nil; hops++ {
+	for hops := 0; n.isRef(); hops++ {
 		if hops == maxDepth {
 			d.err = cmp.Or(d.err, fmt.Errorf("$ref %q leads in a circle", n.text("$ref")))
 			return nil
@@ -140,12 +157,12 @@ func (d *Document) open(from *url.URL, file string) (*node, error) {
 	switch n := d.files[u.String()]; {
 	case n != nil:
 		return n, nil
-	case !d.externalRefs:
+	case !d.opts.ExternalRefs || d.opts.Data != nil:
 		err = errors.New("it leads to another document; set externalRefs to allow those beside spec")
 	case d.remote != nil && httpx.SameOrigin(d.remote, u):
 		data, err = d.get(u)
 	case d.remote == nil && u.Scheme == "" && u.Host == "":
-		data, err = readFile(os.OpenInRoot(d.dir, filepath.FromSlash(u.Path)))
+		data, err = readFile(os.OpenInRoot(filepath.Dir(d.opts.Location), filepath.FromSlash(u.Path)))
 	default:
 		err = errors.New("it can lead only to the folder or the host of spec")
 	}
@@ -165,57 +182,10 @@ func (d *Document) get(u *url.URL) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	keyed := d.baseURL != "" && httpx.SameOrigin(d.keyed, u)
+	keyed := d.opts.BaseURL != "" && sameOrigin(d.opts.BaseURL, u.Scheme+"://"+u.Host)
 	resp, err := d.client.ForDocuments(keyed, maxSize).Call(d.ctx, &endpoint.Endpoint{Method: http.MethodGet, URL: t}, []byte("{}"))
 	if err != nil {
 		return nil, err
 	}
 	return resp.Body, nil
-}
-
-// template returns the URL of an operation.
-func (d *Document) template(op *Operation) (*endpoint.Template, error) {
-	base, err := d.base(op.server)
-	if err != nil {
-		return nil, err
-	}
-	base, _, _ = strings.Cut(strings.TrimSpace(base), "#")
-	base, baseQuery, _ := strings.Cut(base, "?")
-	path, _, _ := strings.Cut(op.Path, "#")
-	path, query, _ := strings.Cut(path, "?")
-	t, err := endpoint.ParseTemplate(strings.TrimRight(base, "/") + "/" + strings.TrimPrefix(path, "/") + "?" + baseQuery + "&" + query)
-	if err != nil {
-		return nil, err
-	}
-	t.Public = path
-	if !d.client.HasHeaders() {
-		return t, nil
-	}
-	if d.keyed == nil {
-		d.keyed = d.remote
-	}
-	if d.keyed == nil {
-		d.keyed = t.Origin()
-	}
-	if !httpx.SameOrigin(d.keyed, t.Origin()) {
-		return nil, fmt.Errorf("its server is on %s, not %s; set baseUrl to say where the headers may go", t.Origin().Host, d.keyed.Host)
-	}
-	return t, nil
-}
-
-func (d *Document) base(server *node) (string, error) {
-	if d.baseURL != "" {
-		return d.baseURL, nil
-	}
-	base := cmp.Or(server.text("url"), "/")
-	for _, variable := range server.get("variables").all() {
-		base = strings.ReplaceAll(base, "{"+variable.key+"}", variable.text("default"))
-	}
-	if strings.Contains(base, "://") {
-		return base, nil
-	}
-	if relative, err := url.Parse(base); err == nil && d.remote != nil {
-		return (&url.URL{Scheme: d.remote.Scheme, Host: d.remote.Host, Path: d.remote.Path}).ResolveReference(relative).String(), nil
-	}
-	return "", errors.New("the document gives no full server URL; set baseUrl")
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -76,6 +77,66 @@ func (n *node) String() string {
 func (n *node) text(key string) string { return n.get(key).String() }
 
 func (n *node) flag(key string) bool { return n.text(key) == "true" }
+
+// isRef reports whether n is a reference. A map of properties may have one named $ref, whose value is a schema.
+func (n *node) isRef() bool { return n.get("$ref") != nil && !n.get("$ref").is('{') }
+
+// keys returns the names of an object's members.
+func (n *node) keys() (keys []string) {
+	for _, m := range n.all() {
+		keys = append(keys, m.key)
+	}
+	return keys
+}
+
+// texts returns the texts of an array's elements.
+func (n *node) texts() (texts []string) {
+	for _, element := range n.all() {
+		texts = append(texts, element.String())
+	}
+	return texts
+}
+
+// literal returns the JSON in format, where %s stands for text as a string.
+func literal(format, text string) *node {
+	return &node{json: fmt.Appendf(nil, format, rawjson.Quote(text))}
+}
+
+// object returns an object of nodes, less any that is nil. Its JSON text does not have them.
+func object(key string, members ...*node) *node {
+	return (&node{key: key, json: json.RawMessage("{}")}).with(members...)
+}
+
+func array(key string, elements ...*node) *node {
+	return &node{key: key, json: json.RawMessage("[]"), index: map[string]*node{}, order: elements}
+}
+
+// with returns a copy of an object that has these members too, in place of any with their keys.
+func (n *node) with(members ...*node) *node {
+	order := slices.Clone(n.all())
+	o := &node{key: n.key, json: n.json, file: n.file, index: map[string]*node{}, order: order}
+	maps.Copy(o.index, n.index)
+	for _, m := range members {
+		if m == nil {
+			continue
+		}
+		if old := o.index[m.key]; old != nil {
+			o.order[slices.Index(o.order, old)] = m
+		} else {
+			o.order = append(o.order, m)
+		}
+		o.index[m.key] = m
+	}
+	return o
+}
+
+// as returns n under another key.
+func (n *node) as(key string) *node {
+	n.all() // so that the two share their members
+	renamed := *n
+	renamed.key = key
+	return &renamed
+}
 
 // parse reads a file of JSON or YAML.
 func parse(data []byte, file *url.URL) (*node, error) {

@@ -3,27 +3,29 @@ package openapi
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/source/endpoint"
 )
 
 // An Operation is one method on one path.
 type Operation struct {
 	ID           string // made of the method and the path if the document gives none
+	Name         string // for its tool; the ID, unless that would not be readable
 	Method, Path string
 	Title        string
 	Description  string
 	Tags         []string
 
-	spec, item, server *node
+	spec, item *node
+	server     string
 }
 
-// Operations returns the operations in order of path and method.
+// Operations returns the chosen operations in order of path and method.
 func (d *Document) Operations() ([]*Operation, error) {
 	var all []*Operation
 	for _, entry := range d.root.get("paths").all() {
@@ -31,22 +33,26 @@ func (d *Document) Operations() ([]*Operation, error) {
 			continue
 		}
 		item := d.resolve(entry)
-		for _, method := range []string{"delete", "get", "head", "options", "patch", "post", "put", "trace"} {
-			if spec := d.resolve(item.get(method)); spec.is('{') {
+		more := item.get("additionalOperations")
+		for _, method := range append([]string{"delete", "get", "head", "options", "patch", "post", "put", "query", "trace"}, more.keys()...) {
+			if spec := d.resolve(cmp.Or(item.get(method), more.get(method))); spec.is('{') {
 				all = append(all, d.operation(method, entry.key, item, spec))
 			}
 		}
 	}
 	slices.SortStableFunc(all, func(a, b *Operation) int { return strings.Compare(a.Path, b.Path) })
-	return all, d.err
+	if err := cmp.Or(d.err, d.findMain(all)); err != nil {
+		return nil, err
+	}
+	d.giveNames(all) // before any is left out, so that a filter changes no name
+	return d.choose(all)
 }
 
 func (d *Document) operation(method, path string, item, spec *node) *Operation {
-	steps := strings.FieldsFunc(path, func(r rune) bool { return strings.ContainsRune("/{}", r) })
 	op := &Operation{
-		ID:     cmp.Or(spec.text("operationId"), strings.Join(append([]string{method}, steps...), "_")),
-		Method: strings.ToUpper(method), Path: path, Title: strings.TrimSpace(spec.text("summary")), spec: spec, item: item,
-		server: cmp.Or(spec.get("servers").get("0"), item.get("servers").get("0"), d.root.get("servers").get("0")),
+		ID:     cmp.Or(spec.text("operationId"), methodAndPath(method, path)),
+		Method: strings.ToUpper(method), Path: path, Title: strings.TrimSpace(spec.text("summary")), Tags: spec.get("tags").texts(),
+		spec: spec, item: item, server: d.serverOf(item, spec),
 	}
 	op.Description = strings.TrimSpace(spec.text("description"))
 	if !strings.HasPrefix(op.Description, op.Title) {
@@ -56,32 +62,70 @@ func (d *Document) operation(method, path string, item, spec *node) *Operation {
 	if spec.flag("deprecated") {
 		op.Description = "Deprecated. " + op.Description
 	}
-	for _, tag := range spec.get("tags").all() {
-		op.Tags = append(op.Tags, tag.String())
-	}
 	return op
 }
 
-// Endpoint returns how to call op, and the schema of its arguments.
-func (d *Document) Endpoint(op *Operation) (*endpoint.Endpoint, json.RawMessage, error) {
-	t, err := d.template(op)
-	if err != nil {
-		return nil, nil, err
+// A Call says how to call an operation.
+type Call struct {
+	Endpoint *endpoint.Endpoint
+	Schema   json.RawMessage // of the arguments
+
+	// Refusal, if set, says why the operation must not be called with these options.
+	Refusal error
+}
+
+// Call returns how to call op.
+func (d *Document) Call(op *Operation) (*Call, error) {
+	call := &Call{Endpoint: &endpoint.Endpoint{Method: op.Method}}
+	e := call.Endpoint
+	base, err := d.base(op.server)
+	if _, ok := errors.AsType[unreachableError](err); ok {
+		call.Refusal, base, err = err, "https://nowhere.invalid", nil // the URL still says what the arguments are
 	}
-	e, args := &endpoint.Endpoint{Method: op.Method, URL: t, Accept: d.accept(op.spec.get("responses"))}, &arguments{doc: d}
-	body := d.resolve(op.spec.get("requestBody"))
-	media := preferred(body.get("content"))
+	if err == nil {
+		e.URL, err = template(base, op)
+	}
+	if err != nil {
+		return nil, err
+	}
+	e.Keys, err = d.keys(op, e.URL)
+	call.Refusal = cmp.Or(call.Refusal, err)
+
+	parameters, body, responses := d.parameters(op, e), d.resolve(op.spec.get("requestBody")), op.spec.get("responses")
+	if d.swagger {
+		parameters, body = d.swaggerInputs(op, parameters)
+		responses = d.swaggerResponses(op)
+	}
+	e.Accept = d.accept(responses)
+	args := &arguments{doc: d}
+	if err := d.addInputs(e, args, parameters, body); err != nil {
+		return nil, err
+	}
+	call.Schema = args.schema()
+	d.written += len(call.Schema)
+	if d.written > maxSize {
+		return nil, fmt.Errorf("the tools' schemas are over the limit of %d MiB; choose some with tags or operations", maxSize>>20)
+	}
+	return call, d.err
+}
+
+// addInputs gives each parameter and the body an argument, and its place in the request.
+func (d *Document) addInputs(e *endpoint.Endpoint, args *arguments, parameters []*node, body *node) (err error) {
+	media := d.preferred(body.get("content"))
+	if d.isEmpty(e.Method, body, media) {
+		media = nil
+	}
 	taken := map[string]bool{"body": media != nil}
-	for _, p := range d.parameters(op, t) {
+	for _, p := range parameters {
 		param, schema := endpoint.Param{Arg: p.text("name"), Name: p.text("name"), In: p.text("in")}, p.get("schema")
 		for taken[param.Arg] {
 			param.Arg = param.In + "_" + param.Arg
 		}
-		param.Style, err = styleOf(p, param.In)
+		param.Style, err = d.styleOf(p, param.In)
 		if err != nil {
-			return nil, nil, fmt.Errorf("parameter %q: %w", param.Name, err)
+			return fmt.Errorf("parameter %q: %w", param.Name, err)
 		}
-		if content := preferred(p.get("content")); content != nil {
+		if content := d.preferred(p.get("content")); content != nil {
 			schema = content.get("schema")
 			if isJSON(content.key) {
 				param.Style.Name = endpoint.AsJSON
@@ -90,24 +134,21 @@ func (d *Document) Endpoint(op *Operation) (*endpoint.Endpoint, json.RawMessage,
 		taken[param.Arg], e.Params = true, append(e.Params, param)
 		args.add(param.Arg, schema, p.text("description"), p.flag("required") || param.In == "path")
 	}
-	if media != nil {
-		var schema *node
-		e.Body, schema, err = d.body(media)
-		if err != nil {
-			return nil, nil, err
-		}
-		args.add("body", schema, body.text("description"), body.flag("required"))
+	if media == nil {
+		return nil
 	}
-	schema := args.schema()
-	d.written += len(schema)
-	if d.written > maxSize {
-		return nil, nil, fmt.Errorf("the tools' schemas are over the limit of %d MiB; choose some with tags or operations", maxSize>>20)
+	var schema *node
+	e.Body, schema, err = d.body(media)
+	description := body.text("description")
+	if strings.HasSuffix(essence(media.key), "patch+json") { // each kind of patch is written in its own way
+		description = strings.TrimSpace(cmp.Or(description, d.resolve(schema).text("description")) + " It is sent as " + essence(media.key) + ".")
 	}
-	return e, schema, d.err
+	args.add("body", schema, description, body.flag("required"))
+	return err
 }
 
 // styleOf reads the style of a parameter, or of a form's field, which is as a query's.
-func styleOf(p *node, in string) (endpoint.Style, error) {
+func (d *Document) styleOf(p *node, in string) (endpoint.Style, error) {
 	styles := map[string][]string{
 		"path":   {"simple", "label", "matrix"},
 		"query":  {"form", "spaceDelimited", "pipeDelimited", "deepObject"},
@@ -116,6 +157,9 @@ func styleOf(p *node, in string) (endpoint.Style, error) {
 	}[in]
 	if styles == nil {
 		return endpoint.Style{}, fmt.Errorf(`"in" is %q; it must be path, query, header or cookie`, in)
+	}
+	if d.swagger {
+		styles = append(styles, "spaceDelimited", "pipeDelimited", "tabDelimited")
 	}
 	name := cmp.Or(p.text("style"), styles[0])
 	if name == "simple" && in == "query" { // a common slip for a list with commas
@@ -128,8 +172,8 @@ func styleOf(p *node, in string) (endpoint.Style, error) {
 }
 
 // parameters returns those that a caller may set.
-func (d *Document) parameters(op *Operation, t *endpoint.Template) []*node {
-	inPath, inQuery := t.Placeholders()
+func (d *Document) parameters(op *Operation, e *endpoint.Endpoint) []*node {
+	inPath, inQuery := e.URL.Placeholders()
 	placeholders := append(inPath, inQuery...)
 	var implied, all []*node
 	for _, name := range placeholders { // documents often forget to declare one
@@ -142,8 +186,8 @@ func (d *Document) parameters(op *Operation, t *endpoint.Template) []*node {
 		if in == "header" {
 			name = http.CanonicalHeaderKey(name)
 		}
-		if name == "" || in == "path" && !slices.Contains(placeholders, name) || in == "query" && t.HasKey(name) ||
-			in == "header" && (ownHeader(name) || d.client.HasHeader(name)) {
+		if name == "" || in == "path" && !slices.Contains(placeholders, name) || in == "query" && e.URL.HasKey(name) ||
+			in == "header" && (ownHeader(name) || d.client.HasHeader(name)) || hasKey(e.Keys, in, name) {
 			continue
 		}
 		key := [2]string{in, name}
@@ -160,10 +204,6 @@ func ownHeader(name string) bool {
 	return slices.Contains([]string{"Accept", "Content-Type", "Authorization", "Host", "Content-Length", "Transfer-Encoding", "Accept-Encoding", "Connection"}, name)
 }
 
-func literal(format, text string) *node {
-	return &node{json: fmt.Appendf(nil, format, rawjson.Quote(text))}
-}
-
 // accept asks for JSON where an operation can answer in it. A broken response is no reason to fail.
 func (d *Document) accept(responses *node) string {
 	defer func(err error) { d.err = err }(d.err)
@@ -171,7 +211,7 @@ func (d *Document) accept(responses *node) string {
 		if !strings.HasPrefix(response.key, "2") {
 			continue
 		}
-		if media := preferred(d.resolve(response).get("content")); media != nil && isJSON(media.key) && concrete(media.key) != "" {
+		if media := preferred(d.resolve(response).get("content"), typeRank); media != nil && isJSON(media.key) && concrete(media.key) != "" {
 			return media.key + ", */*;q=0.8"
 		}
 	}

@@ -82,6 +82,9 @@ func (d *Document) convert(s *node, in *definition, readOnly map[string]bool, de
 	if !s.is('{') || depth > maxDepth {
 		return json.RawMessage("{}")
 	}
+	if d.swagger {
+		s = swaggerKeywords(s)
+	}
 	readOnly = d.readOnly(s, readOnly)
 	o := d.reference(s, in)
 	for _, m := range s.all() {
@@ -108,7 +111,7 @@ func (d *Document) keyword(m *node, in *definition, readOnly map[string]bool, de
 	switch holds, named := toolschema.HoldsSchemas(m.key); {
 	case named:
 		var members rawjson.Object
-		for _, child := range m.all() {
+		for _, child := range d.members(m) {
 			if m.key != "properties" || !readOnly[child.key] {
 				members = append(members, rawjson.Member{Name: child.key, Value: d.convert(child, in, nil, depth)})
 			}
@@ -132,12 +135,22 @@ func (d *Document) keyword(m *node, in *definition, readOnly map[string]bool, de
 	return rawjson.Array(list...)
 }
 
+// members returns the schemas in a map of them, such as properties. A $ref in place of the
+// map is not allowed, but documents that are split into files have it.
+func (d *Document) members(m *node) []*node {
+	if !m.isRef() {
+		return m.all()
+	}
+	beside := slices.DeleteFunc(slices.Clone(m.all()), func(n *node) bool { return !n.is('{') })
+	return object("", d.resolve(m).all()...).with(beside...).all()
+}
+
 func (d *Document) concernsRequests(s *node, keyword string) bool {
-	if s.get("$ref") != nil && strings.HasPrefix(d.root.text("openapi"), "3.0") { // where what stands beside a $ref has no force
+	if s.get("$ref") != nil && (d.swagger || strings.HasPrefix(d.root.text("openapi"), "3.0")) { // where what stands beside a $ref has no force
 		return keyword == "description" || keyword == "nullable"
 	}
 	return !strings.HasPrefix(keyword, "x-") && !strings.HasPrefix(keyword, "$") &&
-		!slices.Contains([]string{"xml", "externalDocs", "discriminator", "definitions"}, keyword)
+		!slices.Contains([]string{"xml", "externalDocs", "discriminator", "collectionFormat", "definitions"}, keyword)
 }
 
 // reference returns the keywords that stand for the $ref of s, if it has one.
@@ -171,7 +184,7 @@ func (d *Document) readOnly(s *node, inherited map[string]bool) map[string]bool 
 	all := map[string]bool{}
 	maps.Copy(all, inherited)
 	for _, part := range d.branches(s, "allOf") {
-		for _, property := range part.get("properties").all() {
+		for _, property := range d.members(part.get("properties")) {
 			if property.flag("readOnly") || d.resolve(property).flag("readOnly") {
 				all[property.key] = true
 			}

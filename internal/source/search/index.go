@@ -32,6 +32,8 @@ const (
 
 	// minEvidence is how many words of a query a document must have in order to be a result.
 	minEvidence = 0.5
+
+	maxOpening = 80 // bytes of a first sentence that can pass for a title
 )
 
 // fields says, for each part of a document, what a match in it is worth, and how much
@@ -75,7 +77,8 @@ type label struct {
 type closeness uint8
 
 const (
-	sameWords closeness = iota + 1
+	sameAsOpening closeness = iota + 1 // of the description, where that is as short as a title
+	sameWords
 	sameButForCase
 	sameText
 	sameName
@@ -131,6 +134,11 @@ func (x *Index) addLabels(id int32, doc *Document) {
 	for _, text := range []string{doc.Name, doc.Alias, doc.Title} {
 		of := labels(text)
 		all = append(all, of[:]...)
+	}
+	opening, _, _ := strings.Cut(strings.TrimSpace(doc.Description), "\n")
+	opening, _, _ = strings.Cut(opening, ". ")
+	if len(opening) <= maxOpening {
+		all = append(all, label{sameAsOpening, loosely(opening)})
 	}
 	for _, l := range all {
 		if l.text != "" {
@@ -226,7 +234,7 @@ func (x *Index) match(query string) []match {
 		}
 	}
 	of := labels(query)
-	for _, l := range append(of[:], label{sameName, strings.TrimSpace(query)}) {
+	for _, l := range []label{{sameAsOpening, of[0].text}, of[0], of[1], of[2], {sameName, strings.TrimSpace(query)}} {
 		for _, doc := range x.named[l] {
 			matches[doc].closeness = l.closeness
 		}

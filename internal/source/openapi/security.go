@@ -1,0 +1,130 @@
+package openapi
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/toolmux/toolmux/internal/source/endpoint"
+)
+
+func (d *Document) schemes() *node {
+	return cmp.Or(d.root.get("components").get("securitySchemes"), d.root.get("securityDefinitions"))
+}
+
+// checkSecurity returns an error for a key whose scheme the document does not have.
+func (d *Document) checkSecurity() error {
+	for _, name := range slices.Sorted(maps.Keys(d.opts.Security)) {
+		if _, ok := d.place(name); !ok {
+			return fmt.Errorf("security: the document has no scheme %q that takes a key; it has %q", name, d.schemes().keys())
+		}
+	}
+	return d.err
+}
+
+var bearer = endpoint.Key{In: "header", Name: "Authorization", Scheme: "Bearer"}
+
+// place returns where the key of the named scheme goes, or false if it takes none.
+func (d *Document) place(name string) (endpoint.Key, bool) {
+	scheme, key := d.resolve(d.schemes().get(name)), bearer
+	switch kind, word := strings.ToLower(scheme.text("type")), strings.ToLower(scheme.text("scheme")); {
+	case kind == "basic", kind == "http" && word == "basic":
+		key.Scheme = "Basic"
+	case kind == "oauth2", kind == "openidconnect", kind == "http" && word == "bearer":
+	case kind == "http" && word != "" && word != "digest": // which needs a challenge
+		key.Scheme = scheme.text("scheme")
+	case kind == "apikey":
+		key = endpoint.Key{In: scheme.text("in"), Name: scheme.text("name")}
+		// Swagger 2.0 has no bearer scheme, so documents describe one as a key in this header.
+		if strings.EqualFold(key.Name, bearer.Name) && strings.Contains(strings.ToLower(name+scheme.text("description")), "bearer") {
+			return bearer, true
+		}
+		return key, key.Name != "" && slices.Contains([]string{"header", "query", "cookie"}, key.In)
+	default:
+		return key, false
+	}
+	return key, true
+}
+
+// keys returns the credentials to send with op. An error says that the token alone is not enough.
+func (d *Document) keys(op *Operation, t *endpoint.Template) ([]endpoint.Key, error) {
+	if d.opts.Token == "" && len(d.opts.Security) == 0 {
+		return nil, nil
+	}
+	stated := cmp.Or(op.spec.get("security"), d.root.get("security"))
+	var choices [][]string // each is the schemes that are needed together
+	for _, requirement := range stated.all() {
+		choices = append(choices, requirement.keys())
+	}
+	if stated == nil { // many documents define a scheme, and never say where it applies
+		for _, name := range d.schemes().keys() {
+			choices = append(choices, []string{name})
+		}
+		if len(d.opts.Security) > 1 {
+			choices = slices.Insert(choices, 0, slices.Sorted(maps.Keys(d.opts.Security)))
+		}
+	}
+	choices = slices.DeleteFunc(choices, func(names []string) bool { return len(names) == 0 })
+	if stated != nil && len(choices) == 0 {
+		return nil, nil // the operation is public
+	}
+	slices.SortStableFunc(choices, func(a, b []string) int { return d.misfit(a) - d.misfit(b) })
+	if d.opts.Token != "" && len(d.schemes().all()) == 0 {
+		choices = [][]string{{""}}
+	}
+	for _, names := range choices {
+		if keys, ok := d.fill(names, t); ok {
+			return keys, nil
+		}
+	}
+	if d.opts.Token == "" {
+		return nil, nil // the server will say what it lacks
+	}
+	return nil, fmt.Errorf("one token can't serve its security schemes, %q; give each its key in security", choices[0])
+}
+
+// misfit ranks the choices of schemes. Keys that are given by name come first, and a token is
+// taken for a user and a password only if it looks like them.
+func (d *Document) misfit(names []string) int {
+	if slices.ContainsFunc(names, func(name string) bool { return d.opts.Security[name] != "" }) {
+		return 0
+	}
+	if key, _ := d.place(names[0]); (key.Scheme == "Basic") == strings.Contains(d.opts.Token, ":") {
+		return 1
+	}
+	return 2
+}
+
+// fill gives each of the schemes its key, and reports whether there is one for each. The
+// token can go to one place.
+func (d *Document) fill(names []string, t *endpoint.Template) (keys []endpoint.Key, ok bool) {
+	tokenUsed := false
+	for _, name := range names {
+		key, takesKey := d.place(name)
+		switch {
+		case d.resolve(d.schemes().get(name)).text("type") == "mutualTLS":
+			continue // that is up to the HTTP client
+		case !takesKey && d.schemes().get(name) != nil:
+			return nil, false
+		case hasKey(keys, key.In, key.Name), key.In == "header" && d.client.HasHeader(key.Name), key.In == "query" && t.HasKey(key.Name):
+			continue
+		}
+		key.Value = d.opts.Security[name]
+		if key.Value == "" && !tokenUsed {
+			key.Value, tokenUsed = d.opts.Token, true
+		}
+		if key.Value == "" {
+			return nil, false
+		}
+		keys = append(keys, key)
+	}
+	return keys, true
+}
+
+func hasKey(keys []endpoint.Key, in, name string) bool {
+	return slices.ContainsFunc(keys, func(k endpoint.Key) bool {
+		return k.In == in && (k.Name == name || in == "header" && strings.EqualFold(k.Name, name))
+	})
+}
