@@ -131,17 +131,21 @@ func (r *record) derive(ctx context.Context) *record {
 
 // find returns the tool of that name, if the exposure lets it out and the caller may use it.
 func (tk *Toolkit) find(ctx context.Context, caller *Caller, x *exposure, name string) (*entry, error) {
-	return tk.lookUp(ctx, name, func(s *snapshot) *entry { return s.find(caller, x, name) })
+	return tk.lookUp(ctx, recordFrom(ctx).client.MCP, name, func(s *snapshot) *entry { return s.find(caller, x, name) })
 }
 
 // lookUp returns the entry that pick finds, if a call can start. A tool that is missing
-// may be on its way back, from a source whose settings a reload has just changed.
-func (tk *Toolkit) lookUp(ctx context.Context, name string, pick func(*snapshot) *entry) (*entry, error) {
-	s := tk.snapshot()
+// may be on its way back, from a source whose settings a reload has just changed, or be
+// on a server that the client has yet to list.
+func (tk *Toolkit) lookUp(ctx context.Context, client ask.MCPClient, name string, pick func(*snapshot) *entry) (*entry, error) {
+	s := tk.snapshotFor(ctx, client)
 	e := pick(s)
-	if e == nil {
+	for awaited := (*Config)(nil); e == nil && s.config != awaited && ctx.Err() == nil; e = pick(s) {
 		s.await(ctx, func(m *mount) bool { return m.replacement })
-		e = pick(tk.snapshot())
+		awaited, s = s.config, tk.snapshotFor(ctx, client)
+	}
+	if e == nil {
+		e = tk.lookUpOwn(ctx, client, name, pick)
 	}
 	switch {
 	case tk.closed() || tk.traffic.Stopped() && !recordFrom(ctx).underWay():
@@ -169,7 +173,7 @@ func (tk *Toolkit) run(ctx context.Context, from *record, x *exposure, e *entry,
 		return ErrorResult(tk.reportRefusal(ctx, from, e.info, args, err)), nil
 	}
 	if e.target != nil {
-		target, targetArgs, err := e.target(tk.snapshot(), &from.call.Caller, x, args)
+		target, targetArgs, err := e.target(tk.listedFor(from.derive(ctx)), &from.call.Caller, x, args)
 		if err != nil {
 			return ErrorResult(tk.reportRefusal(ctx, from, e.info, args, err)), nil
 		}

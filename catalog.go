@@ -1,14 +1,14 @@
 package toolmux
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
-	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/names"
 )
@@ -21,9 +21,13 @@ type snapshot struct {
 	search   []*entry
 	byName   map[string]*entry
 	byOrigin map[names.Origin]*entry // also has those that are replaced, and the search tools
-	servers  []*fleet.Server         // the enabled MCP servers, sorted by name
+	servers  []gateway.Server        // the enabled MCP servers, sorted by name
 	prompts  []gateway.Prompt
 	index    func() *searchIndex // of entries; built at the first search
+
+	toolNames, promptNames names.Allocator // as they stand after it
+	variant                string          // says which lists of a client's own it has; "" for none
+	variants               variants
 }
 
 // An entry is a tool under its exposed name. As a [Tool], it is bound to its toolkit's call path.
@@ -60,7 +64,7 @@ func (e *entry) Info() ToolInfo { return e.info }
 func (e *entry) Execute(ctx context.Context, args json.RawMessage) (*Result, error) {
 	from := recordFrom(ctx)
 	fromReplacement := from.entry != nil && from.entry.tk == e.tk && from.entry.replaces == e.origin
-	current, err := e.tk.lookUp(ctx, e.info.Name, func(s *snapshot) *entry {
+	current, err := e.tk.lookUp(ctx, from.client.MCP, e.info.Name, func(s *snapshot) *entry {
 		if current := s.byOrigin[e.origin]; current != nil && (fromReplacement || current.allows(&from.call.Caller)) {
 			return current
 		}
@@ -92,7 +96,7 @@ func asTools(entries []*entry) []Tool {
 	return tools
 }
 
-// snapshot returns the toolkit as it is now. A change only outdates the last snapshot,
+// snapshot returns the toolkit as it is now, for a client with no lists of its own. A change only outdates the last snapshot,
 // so that many changes in a row cost one build. Those who need it meanwhile share that build.
 func (tk *Toolkit) snapshot() *snapshot {
 	for version := tk.state.Load().version; ; {
@@ -100,21 +104,30 @@ func (tk *Toolkit) snapshot() *snapshot {
 			return s
 		}
 		_, _, _ = tk.builds.Do("", func() (any, error) {
-			tk.current.Store(tk.newSnapshot(tk.state.Load()))
+			st := tk.state.Load()
+			var servers []gateway.Server
+			for _, server := range st.servers() {
+				servers = append(servers, gateway.Server{Server: server, Listing: server.Listing()})
+			}
+			tk.current.Store(tk.newSnapshot(st, servers, cmp.Or(tk.current.Load(), &snapshot{}), ""))
 			return nil, nil
 		})
 	}
 }
 
-func (tk *Toolkit) newSnapshot(st *state) *snapshot {
-	s := &snapshot{state: st, search: tk.search, byName: map[string]*entry{}, byOrigin: map[names.Origin]*entry{}}
+// newSnapshot returns the snapshot of a state, with these lists of its servers. What last has a name for keeps that name.
+func (tk *Toolkit) newSnapshot(st *state, servers []gateway.Server, last *snapshot, variant string) *snapshot {
+	s := &snapshot{
+		state: st, servers: servers, search: tk.search, byName: map[string]*entry{}, byOrigin: map[names.Origin]*entry{},
+		toolNames: last.toolNames, promptNames: last.promptNames, variant: variant,
+	}
 	s.index = sync.OnceValue(s.newSearchIndex)
 	for _, e := range tk.search {
 		s.byOrigin[e.origin] = e
 	}
 	s.addTools(tk)
 	s.reshape(tk)
-	s.addServers(tk)
+	s.addPrompts()
 	return s
 }
 
@@ -130,7 +143,7 @@ func (s *snapshot) addTools(tk *Toolkit) {
 	for _, m := range s.mounts {
 		source := m.naming()
 		var kept []*funcTool
-		for _, tool := range m.source.tools() {
+		for _, tool := range s.toolsOf(m) {
 			if standIn := standIns[identityOf(&tool.info)]; standIn != nil {
 				origin := names.Origin{Kind: m.kind, Server: m.name, Item: tool.item()}
 				replaced[standIn], s.byOrigin[origin] = origin, tk.newEntry(tool, origin, source.Natural(tool.info.Name))
@@ -144,7 +157,7 @@ func (s *snapshot) addTools(tk *Toolkit) {
 		sources, tools = append(sources, source), append(tools, kept)
 	}
 	excluded := setOf(tk.opts.Exclude)
-	for i, assigned := range assignNames(&tk.toolNames, sources, tools) {
+	for i, assigned := range assignNames(&s.toolNames, sources, tools) {
 		for j, item := range assigned {
 			if item.Name != "" && !excluded[item.Name] && !excluded[sources[i].Natural(item.Origin.Item.Name)] {
 				e := tk.newEntry(tools[i][j], item.Origin, item.Name)
@@ -244,23 +257,31 @@ func identityOf(info *ToolInfo) toolIdentity {
 	return toolIdentity{source: info.Source, name: info.Name}
 }
 
-// addServers adds the MCP servers, and names their prompts.
-func (s *snapshot) addServers(tk *Toolkit) {
+func (s *snapshot) toolsOf(m *mount) []*funcTool {
+	server, ok := m.source.(*mcpSource)
+	if !ok {
+		return m.source.tools()
+	}
+	i, _ := slices.BinarySearchFunc(s.servers, m.name, func(s gateway.Server, name string) int { return cmp.Compare(s.Name, name) })
+	return server.toolsIn(s.servers[i].Listing)
+}
+
+// addPrompts names the prompts of the MCP servers.
+func (s *snapshot) addPrompts() {
 	var sources []names.Source
-	var prompts [][]rawjson.Object
 	for _, m := range s.mounts {
-		if server, ok := m.source.(*mcpSource); ok {
-			source, listed := m.naming(), server.Listing().Prompts
-			for _, prompt := range listed {
+		if _, ok := m.source.(*mcpSource); ok {
+			source := m.naming()
+			for _, prompt := range s.servers[len(sources)].Listing.Prompts {
 				source.Items = append(source.Items, names.Item{Name: prompt.Text("name")})
 			}
-			s.servers, sources, prompts = append(s.servers, server.Server), append(sources, source), append(prompts, listed)
+			sources = append(sources, source)
 		}
 	}
-	for i, assigned := range tk.promptNames.Assign(sources) {
+	for i, assigned := range s.promptNames.Assign(sources) {
 		for j, item := range assigned {
-			if item.Name != "" {
-				s.prompts = append(s.prompts, gateway.Prompt{Name: item.Name, Server: s.servers[i], Definition: prompts[i][j]})
+			if server := s.servers[i]; item.Name != "" {
+				s.prompts = append(s.prompts, gateway.Prompt{Name: item.Name, Server: server.Server, Definition: server.Listing.Prompts[j]})
 			}
 		}
 	}

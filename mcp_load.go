@@ -13,8 +13,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
 // LoadOptions configures [LoadMCP]. The zero value works.
@@ -25,6 +27,11 @@ type LoadOptions struct {
 	Logger     *slog.Logger
 	Retry      bool // keep trying a server that is down at the start
 	Background bool // return at once, and let servers join as they connect
+
+	// AwaitClient is for a toolkit that loads in the Background and then calls [Toolkit.ServeStdio].
+	// Servers start at once, and their handshakes wait up to 2 s for the client's, so that they
+	// are told what that client can do. Without it, a client with roots restarts each server that it calls.
+	AwaitClient bool
 
 	// OnStatus is called at each change of a server's status, one call at a time. It
 	// must not close or reload the source.
@@ -81,7 +88,7 @@ func (tk *Toolkit) mcpSpecs(config *Config) (specs []sourceSpec, err error) {
 	for _, name := range slices.Sorted(maps.Keys(config.MCPServers)) {
 		server, locked := config.MCPServers[name], lock.For(name)
 		specs = append(specs, sourceSpec{
-			kind: kindMCP, name: name, prefix: *cmp.Or(server.Prefix, &name), settings: []any{server, locked},
+			kind: kindMCP, name: name, prefix: *cmp.Or(server.Prefix, &name), settings: []any{server.comparable(), locked},
 			open: func(previous source) source { return tk.openMCP(name, &server, locked, previous) },
 		})
 	}
@@ -107,21 +114,38 @@ func (tk *Toolkit) openMCP(name string, config *ServerConfig, locked *fleet.Reco
 		unusable.started = sync.OnceFunc(func() { tk.reportStatus(name, unusable, func(ServerStatus) bool { return true }) })
 		return unusable
 	}
-	s := &mcpSource{tk: tk}
-	link.Name, link.ClientVersion, link.Logger, link.StateLevel = name, libraryVersion(), opts.Logger, slog.LevelWarn
-	if opts.OnStatus != nil {
-		link.StateLevel = slog.LevelDebug
+	s, variables := &mcpSource{tk: tk}, config.variables()
+	link.Name = name
+	if config.HTTPClient != nil {
+		link.Values = context.Background()
 	}
-	link.OnState = func() { s.report(true) }
-	link.OnListing = func() {
-		tk.changed()
-		s.report(false)
+	cfg := fleet.Config{
+		Name: name, Settings: fleet.Settings{Link: link, Secrets: config.secrets(), HTTPClient: config.HTTPClient},
+		Mode: fleet.Mode(cmp.Or(config.Instance, "auto")), MaxInstances: config.maxInstances(), IdleTimeout: config.IdleTimeout,
+		Personal: len(variables) > 0 || config.ForCaller != nil, Variables: variables, Sole: tk.sole,
+		Caller:      func(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name },
+		Values:      func(ctx context.Context) *percaller.Values { return callerValues(ctx, opts) },
+		SettingsFor: func(ctx context.Context) (fleet.Settings, error) { return tk.settingsFor(ctx, name, config) },
+		Prefix:      *cmp.Or(config.Prefix, &name), Filter: config.Tools, SignIn: opts.signIn(&link, config.OAuth), Locked: locked,
+		ClientVersion: libraryVersion(), Logger: opts.Logger, StateLevel: slog.LevelWarn,
+		OnState: func() { s.report(true) },
+		OnListing: func() {
+			tk.changed()
+			s.report(false)
+		},
+		OnOwnListing: func(change fleet.ListChange) {
+			tk.changedFor(change)
+			s.report(false)
+		},
+	}
+	if opts.OnStatus != nil {
+		cfg.StateLevel = slog.LevelDebug
 	}
 	var old *fleet.Server
 	if previous, ok := previous.(*mcpSource); ok {
 		old = previous.Server
 	}
-	s.Server = fleet.New(fleet.Config{Link: link, Filter: config.Tools, Secrets: config.secrets(), SignIn: opts.signIn(&link, config.OAuth), Locked: locked}, old)
+	s.Server = fleet.New(cfg, old)
 	return s
 }
 
@@ -131,8 +155,8 @@ func (s *mcpSource) retire()                   { s.Retire() }
 func (s *mcpSource) close(grace time.Duration) { s.Close(grace) }
 
 func (s *mcpSource) status() ServerStatus {
-	state, err := s.Status()
-	return ServerStatus{ServerState(state), err, slices.Clone(s.Listing().Withheld)}
+	status := s.Status()
+	return ServerStatus{State: ServerState(status.State), Err: status.Err, Withheld: status.Withheld, Unmatched: status.Unmatched, Instances: status.Instances}
 }
 
 // report calls OnStatus: always, or only if other tools are withheld than at the last time.
@@ -157,8 +181,10 @@ func (tk *Toolkit) reportStatus(name string, server source, isNews func(ServerSt
 	}
 }
 
-func (s *mcpSource) tools() []*funcTool {
-	definitions, waitFor := s.Listing().Tools, s.tk.opts.Load.WaitFor.waiter()
+func (s *mcpSource) tools() []*funcTool { return s.toolsIn(s.Listing()) }
+
+func (s *mcpSource) toolsIn(listing *upstream.Listing) []*funcTool {
+	definitions, waitFor := listing.Tools, s.tk.opts.Load.WaitFor.waiter()
 	tools := make([]*funcTool, len(definitions))
 	for i, definition := range definitions {
 		info, originalName := mcpToolInfo(s.Name, definition), definition.Get("name")
@@ -172,7 +198,7 @@ func (s *mcpSource) tools() []*funcTool {
 				client.Fallback = waitFor
 			}
 			fields, err := s.Forward(ctx, &client, fleet.Request{
-				Method: "tools/call", Target: info.OriginalName, Meta: rec.call.Meta, Caller: rec.call.Caller.Name,
+				Method: "tools/call", Target: info.OriginalName, Meta: rec.call.Meta,
 				Params: rawjson.Object{{Name: "name", Value: originalName}, {Name: "arguments", Value: args}},
 			})
 			if err != nil {
@@ -213,7 +239,8 @@ func (o *LoadOptions) readLock() (fleet.Lock, error) {
 
 // RecordLock starts the servers, records what they offer, and stops them. It returns the new
 // lock, how that differs from the one in opts.LockFile, and the status of each server.
-// A server that is disabled or has failed keeps its old record. No file is written.
+// A server that is disabled or has failed keeps its old record. One whose settings differ
+// by caller is recorded as the caller of ctx sees it. No file is written.
 func RecordLock(ctx context.Context, servers map[string]ServerConfig, opts *LoadOptions) (*Lock, []LockChange, map[string]ServerStatus, error) {
 	once := *cmp.Or(opts, &LoadOptions{})
 	old, err := once.readLock()
@@ -233,8 +260,14 @@ func RecordLock(ctx context.Context, servers map[string]ServerConfig, opts *Load
 		}
 	}
 	for _, server := range source.tk.snapshot().servers {
+		if server.Personal() {
+			status[server.Name] = ServerStatus{State: StateConnected, Instances: 1}
+			if err := server.Connect(ctx, nil); err != nil {
+				status[server.Name] = ServerStatus{State: StateFailed, Err: err}
+			}
+		}
 		if state := status[server.Name].State; state == StateConnected || state == StateIdle {
-			records[server.Name] = server.Record(old[server.Name])
+			records[server.Name] = server.Record(ctx, old[server.Name])
 		}
 	}
 	var changes []LockChange

@@ -731,7 +731,7 @@ func TestCancelledCallAsksNoOtherClient(t *testing.T) {
 		close(second)
 		select {
 		case err := <-asked:
-			check.Holds(t, err, "does not say whose it is")
+			check.Same(t, err, "<nil>")
 		case <-t.Context().Done():
 		}
 		return &mcp.CallToolResult{}, nil
@@ -743,13 +743,12 @@ func TestCancelledCallAsksNoOtherClient(t *testing.T) {
 		t.Fatal(err)
 	}
 	opts := &mcp.ClientOptions{ElicitationHandler: func(_ context.Context, req *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
-		t.Errorf("a client was asked %q", req.Params.Message)
+		t.Errorf("the second client was asked %q", req.Params.Message)
 		return &mcp.ElicitResult{Action: "accept"}, nil
 	}}
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() { <-began; cancel() }()
-	_, _ = loadClient(t, server.URL(), opts).CallTool(ctx, &mcp.CallToolParams{Name: "s_deaf"})
-	time.Sleep(1200 * time.Millisecond) // longer than a named caller's cancelled call counts
+	_, _ = loadClient(t, server.URL(), answering("first")).CallTool(ctx, &mcp.CallToolParams{Name: "s_deaf"})
 	if _, err := loadClient(t, server.URL(), opts).CallTool(t.Context(), &mcp.CallToolParams{Name: "s_wait"}); err != nil {
 		t.Error(err)
 	}

@@ -18,7 +18,9 @@ import (
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/ask/seal"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
+	"github.com/toolmux/toolmux/internal/mcp/inbound"
 )
 
 // MCPServeConfig configures the MCP server that a toolkit is served as.
@@ -94,7 +96,10 @@ func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
 			}
 		}
 	}
-	unwatch := tk.watch(&watcher{changed: ifAlive((*gateway.Gateway).Changed), close: ifAlive((*gateway.Gateway).Close)})
+	unwatch := tk.watch(&watcher{
+		changed: ifAlive((*gateway.Gateway).Changed), close: ifAlive((*gateway.Gateway).Close),
+		changedFor: func(change fleet.ListChange) { ifAlive(func(g *gateway.Gateway) { g.ChangedFor(change) })() },
+	})
 	runtime.AddCleanup(g, func(unwatch func()) { unwatch() }, unwatch)
 	g.Follow()
 	return g.Server.SDK
@@ -103,17 +108,20 @@ func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
 // ServeStdio serves the toolkit to one MCP client on standard input and output.
 // It returns nil when the client closes its end or the toolkit is closed, and the
 // context's error when that ends. cfg is as for [Toolkit.MCPServer].
+//
+// The client uses the instances of the MCP servers that the load has started: see [LoadOptions.AwaitClient].
 func (tk *Toolkit) ServeStdio(ctx context.Context, cfg *MCPServeConfig) error {
 	if tk.closed() {
 		return ErrClosed
 	}
 	g := tk.newGateway(cfg, nil)
 	defer g.Close()
-	unwatch := tk.watch(&watcher{changed: g.Changed, drain: g.Server.AwaitPipe, close: g.Close})
+	unwatch := tk.watch(&watcher{changed: g.Changed, changedFor: g.ChangedFor, drain: g.Server.AwaitPipe, close: g.Close})
 	defer unwatch()
 	g.Follow()
 	limit := cmp.Or(tk.mcpServeConfig(cfg).MaxRequestBytes, defaultMaxRequestBytes)
-	return g.Server.ServePipe(ctx, os.Stdin, os.Stdout, int(limit))
+	meet := func(client *inbound.Request) { tk.sole.Meet(CallerFrom(ctx).Name, client) }
+	return g.Server.ServePipe(ctx, os.Stdin, os.Stdout, int(limit), meet)
 }
 
 // mcpServeConfig returns cfg, or else the config's section, or else the defaults.
@@ -171,19 +179,20 @@ func (h *gatewayHost) exposure(s *state) *exposure { return cmp.Or(h.fixed, s.ex
 
 func (h *gatewayHost) Caller(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name }
 
-func (h *gatewayHost) Rights(ctx context.Context) string {
-	if patterns := recordFrom(ctx).call.Caller.Tools; patterns != nil {
-		return fmt.Sprintf("%q", patterns)
+func (h *gatewayHost) ListOwn(ctx context.Context, client ask.MCPClient) { h.tk.listOwn(ctx, client) }
+
+func (h *gatewayHost) Look(ctx context.Context, client ask.MCPClient) gateway.Sight {
+	s, caller := h.tk.snapshotFor(ctx, client), CallerFrom(ctx)
+	key := s.variant
+	if !caller.unrestricted() {
+		key = fmt.Sprintf("%q%s", caller.Tools, key)
 	}
-	return ""
+	return gateway.Sight{Version: s.state, Key: key, Contents: func() gateway.Contents { return h.contents(s, caller) }}
 }
 
-func (h *gatewayHost) Version() any { return h.tk.state.Load() }
-
-// Contents shows a caller the resources, prompts and instructions of the MCP servers that
+// contents shows a caller the resources, prompts and instructions of the MCP servers that
 // it may use a tool of, or is granted whole.
-func (h *gatewayHost) Contents(ctx context.Context) gateway.Contents {
-	s, caller := h.tk.snapshot(), CallerFrom(ctx)
+func (h *gatewayHost) contents(s *snapshot, caller Caller) gateway.Contents {
 	x, shown := h.exposure(s.state), map[string]bool{}
 	for _, e := range s.entries {
 		if (e.info.Source == SourceMCP || e.replaces.Kind == kindMCP) && x.reaches(&caller, e) {
@@ -213,22 +222,22 @@ func (h *gatewayHost) AwaitLoad(ctx context.Context) {
 
 // find returns a tool and the exposure that lets it out. The tool may be on its way, if
 // the toolkit is still loading.
-func (h *gatewayHost) find(ctx context.Context, name string) (e *entry, x *exposure, err error) {
+func (h *gatewayHost) find(ctx context.Context, client ask.MCPClient, name string) (e *entry, x *exposure, err error) {
 	caller := &recordFrom(ctx).call.Caller
 	pick := func(s *snapshot) *entry {
 		x = h.exposure(s.state)
 		return s.find(caller, x, name)
 	}
-	e, err = h.tk.lookUp(ctx, name, pick)
+	e, err = h.tk.lookUp(ctx, client, name, pick)
 	if errors.Is(err, ErrToolNotFound) {
 		h.AwaitLoad(ctx)
-		e, err = h.tk.lookUp(ctx, name, pick)
+		e, err = h.tk.lookUp(ctx, client, name, pick)
 	}
 	return e, x, err
 }
 
-func (h *gatewayHost) InputSchema(ctx context.Context, tool string) json.RawMessage {
-	e, _, err := h.find(ctx, tool)
+func (h *gatewayHost) InputSchema(ctx context.Context, client ask.MCPClient, tool string) json.RawMessage {
+	e, _, err := h.find(ctx, client, tool)
 	if err != nil {
 		return nil
 	}
@@ -237,7 +246,7 @@ func (h *gatewayHost) InputSchema(ctx context.Context, tool string) json.RawMess
 
 func (h *gatewayHost) CallTool(ctx context.Context, client *ask.Client, tool string, args json.RawMessage) (gateway.Result, error) {
 	from := record{call: Call{Caller: CallerFrom(ctx)}, client: *client, args: args}
-	e, x, err := h.find(ctx, tool)
+	e, x, err := h.find(ctx, client.MCP, tool)
 	if err != nil {
 		err = h.tk.reportRefusal(ctx, &from, ToolInfo{Name: tool}, args, err)
 		if errors.Is(err, ErrToolNotFound) {

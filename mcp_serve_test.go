@@ -312,8 +312,10 @@ func TestGatewayAnnouncesListChanges(t *testing.T) {
 			}
 			return tools.Load() && prompts.Load() && resources.Load()
 		})
-		check.Holds(t, listMCP(t, session), "up_"+era+"-1")
-		check.Holds(t, featuresOfMCP(t, session), "up_"+era+"-1", "test://"+era+"-1")
+		check.Eventually(t, func() bool { // a remote server tells the load's instance too, which may be the first to announce it
+			features := fmt.Sprint(featuresOfMCP(t, session))
+			return slices.Contains(listMCP(t, session), "up_"+era+"-1") && strings.Contains(features, "up_"+era+"-1") && strings.Contains(features, "test://"+era+"-1")
+		})
 	})
 }
 

@@ -125,7 +125,7 @@ func (l *modelLoop) prepare(ctx context.Context) (err error) {
 	if l.tk.closed() {
 		return ErrClosed
 	}
-	s := l.tk.snapshot()
+	s := l.tk.listedFor(ctx)
 	l.model = l.Model
 	if l.model == nil {
 		if s.config.LLM == nil {
@@ -249,7 +249,7 @@ func (l *modelLoop) resume(ctx context.Context, in *Input) error {
 		ledger = nil
 	}
 	return l.runCalls(ctx, []ToolCall{call}, i, func(ctx context.Context, _ ToolCall) (*Result, error) {
-		if only := l.exposure.only; only != nil && !only[pending.Tool] && l.tk.snapshot().byName[pending.Tool] != nil {
+		if only := l.exposure.only; only != nil && !only[pending.Tool] && l.tk.listedFor(ctx).byName[pending.Tool] != nil {
 			return nil, fmt.Errorf("%w: %q", ErrToolNotFound, pending.Tool)
 		}
 		return l.tk.resume(ctx, pending, *in.Answer, ledger)

@@ -209,7 +209,7 @@ func (tk *Toolkit) searchTools(ctx context.Context, args json.RawMessage) (*Resu
 }
 
 func (tk *Toolkit) searchReply(ctx context.Context, in *searchArgs) (json.RawMessage, error) {
-	s, rec := tk.snapshot(), recordFrom(ctx)
+	s, rec := tk.listedFor(ctx), recordFrom(ctx)
 	caller, x := &rec.call.Caller, rec.exposure
 	if in.Name != "" {
 		item, err := s.findItem(caller, x, in.Name)

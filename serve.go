@@ -284,7 +284,7 @@ func (tk *Toolkit) newRoutes(ctx context.Context, opts ServeOptions) (s *routes,
 		return nil, err
 	}
 	s.gateway = tk.newGateway(opts.MCP, ledger)
-	s.unwatch = tk.watch(&watcher{changed: s.gateway.Changed, close: func() {}})
+	s.unwatch = tk.watch(&watcher{changed: s.gateway.Changed, changedFor: s.gateway.ChangedFor, close: func() {}})
 	s.gateway.Follow()
 	s.mcp = s.gateway.Server.HTTP(inbound.HTTPOptions{
 		Caller:          func(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name },

@@ -2,6 +2,7 @@ package toolmux
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx"
@@ -28,7 +31,7 @@ const DefaultServerTimeout = 30 * time.Second
 
 const defaultCallTimeout = 5 * time.Minute
 
-// ServerConfig says how to reach one MCP server: by Command or by URL. Its values
+// ServerConfig says how to reach one MCP server: by Command, by URL, or as a Server in this process. Its values
 // are used as they are; [ReadConfig] has already expanded variables in them.
 type ServerConfig struct {
 	Command       string
@@ -43,11 +46,33 @@ type ServerConfig struct {
 	Headers map[string]string
 	SSE     bool         // speak HTTP+SSE at once; otherwise it is the fallback
 	OAuth   *OAuthConfig // nil signs in as the server asks
+	// HTTPClient makes the requests to a remote server. Each has the context values of its
+	// call or, if it belongs to none, of the call that started the instance.
+	HTTPClient *http.Client `json:"-"`
+
+	// Server is an SDK server in this process, with its tools, resources and prompts.
+	// Each instance is one session of it, whose handlers can use [CallerFrom].
+	Server *mcp.Server `json:"-"`
+
+	// Instance says who has an instance of the server, which is one process or session, to themselves:
+	//
+	//   - "auto", the default: each MCP client that declares elicitation, sampling or roots.
+	//     A caller's other clients, and its calls from Go, share one.
+	//   - "session": each MCP client.
+	//   - "caller": each caller.
+	//   - "shared": nobody. This is for a server that holds a port or a lock.
+	Instance string `json:"instance"`
+	// MaxInstances is how many there can be. The default is 32 processes, or 10,000 sessions.
+	MaxInstances int `json:"maxInstances"`
+	// ForCaller returns the settings of one caller's instance, as that starts. It gets a copy of
+	// these. It can change how the server is reached, but not Instance, Prefix or Tools. The server
+	// does not start at the load: each caller lists it through its own instance.
+	ForCaller func(context.Context, Caller, ServerConfig) (ServerConfig, error) `json:"-"`
 
 	Disabled        bool
 	Timeout         time.Duration // for connect and list together; default 30 s
 	CallTimeout     time.Duration // a call's longest silence; default 5 minutes, or Timeout if longer
-	IdleTimeout     time.Duration // stop the server after this long without a call; 0 never does
+	IdleTimeout     time.Duration // ends an instance that has had no call; default 30 minutes for a caller's, and none for a session's or the load's
 	Prefix          *string       // replaces the server's name in tool names; "" drops it
 	ProtocolVersion string        // default: the newest that the server speaks
 
@@ -86,7 +111,7 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 	timeout := cmp.Or(c.Timeout, DefaultServerTimeout)
 	link := upstream.Config{
 		SSE: c.SSE, Version: c.ProtocolVersion, Retry: opts.Retry,
-		Timeout: timeout, CallTimeout: cmp.Or(c.CallTimeout, max(defaultCallTimeout, timeout)), IdleTimeout: c.IdleTimeout,
+		Timeout: timeout, CallTimeout: cmp.Or(c.CallTimeout, max(defaultCallTimeout, timeout)),
 		MaxBytes: cmp.Or(c.MaxResultBytes, opts.MaxResultBytes, 64<<20),
 		MaxItems: cmp.Or(c.MaxTools, opts.MaxTools, 10_000),
 		MaxPages: cmp.Or(c.MaxPages, opts.MaxPages, 1000),
@@ -94,16 +119,21 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 	switch {
 	case c.Err != nil:
 		return link, c.Err
-	case c.Command == "" && c.URL == "":
+	case c.Command == "" && c.URL == "" && c.Server == nil && c.ForCaller == nil:
 		return link, errors.New("it needs a command or a url")
+	case c.Server != nil && c.Command+c.URL != "":
+		return link, errors.New("it has both a Server and a command or a url")
 	case c.Command != "" && c.URL != "":
 		return link, errors.New("it has both a command and a url")
-	case c.URL != "" && c.Sandbox.spec() != nil:
-		return link, errors.New("only a local server can have a sandbox, and this one has a url")
-	case min(link.Timeout, link.CallTimeout, link.IdleTimeout) < 0 || min(link.MaxBytes, link.MaxItems, link.MaxPages) < 0:
+	case (c.URL != "" || c.Server != nil) && c.Sandbox.spec() != nil:
+		return link, errors.New("only a local server can have a sandbox, and this one has a url or runs in this process")
+	case min(link.Timeout, link.CallTimeout, c.IdleTimeout) < 0 || min(link.MaxBytes, link.MaxItems, link.MaxPages, c.MaxInstances) < 0:
 		return link, errors.New("a timeout or a limit is negative")
 	case c.OAuth != nil && c.OAuth.ClientCredentials && (c.OAuth.ClientID == "" || c.OAuth.ClientSecret == ""):
 		return link, errors.New("oauth: clientCredentials needs a clientId and a clientSecret")
+	}
+	if err := c.checkInstance(); err != nil {
+		return link, err
 	}
 	if c.ProtocolVersion != "" {
 		if err := wire.CheckVersion(c.ProtocolVersion); err != nil {
@@ -113,6 +143,10 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 	if c.Command != "" {
 		link.Process = &proc.Spec{Command: c.Command, Args: c.Args, Dir: c.Dir, Env: proc.Environ(c.InheritAllEnv, c.InheritEnv, c.Env), Sandbox: c.Sandbox.spec()}
 		return link, link.Process.Sandbox.Check()
+	}
+	if c.URL == "" {
+		link.InProcess = c.Server
+		return link, nil
 	}
 	link.Header = http.Header{}
 	for _, name := range slices.Sorted(maps.Keys(c.Headers)) {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/source/poll"
 )
@@ -48,9 +49,13 @@ type ServerStatus struct {
 	// Withheld has the original names of the tools that are new or have changed since
 	// the [Lock] was recorded. They are neither listed nor callable.
 	Withheld []string
+	// Unmatched has the entries of [ServerConfig.Tools] that match none of the server's tools.
+	Unmatched []string
+	// Instances counts an MCP server's processes or sessions. [Toolkit.Instances] lists them.
+	Instances int
 }
 
-// String returns the state, followed by the error and the withheld tools if there are any.
+// String returns the state, followed by whatever else there is to say.
 func (s ServerStatus) String() string {
 	text := string(s.State)
 	if s.Err != nil {
@@ -59,16 +64,28 @@ func (s ServerStatus) String() string {
 	if len(s.Withheld) > 0 {
 		text += fmt.Sprintf(" (withheld: %v)", s.Withheld)
 	}
+	if len(s.Unmatched) > 0 {
+		text += fmt.Sprintf(" (in the tool filter, no tool matches %q)", s.Unmatched)
+	}
+	if s.Instances > 1 {
+		text += fmt.Sprintf(" (%d instances)", s.Instances)
+	}
 	return text
 }
 
-// MarshalJSON returns an object with "state", and with "error" and "withheld" if there are any.
+// MarshalJSON returns an object with "state", and with "error", "withheld" and "unmatched" if there
+// are any, and "instances" if there are several.
 func (s ServerStatus) MarshalJSON() ([]byte, error) {
 	out := struct {
-		State    ServerState `json:"state"`
-		Error    string      `json:"error,omitempty"`
-		Withheld []string    `json:"withheld,omitempty"`
-	}{State: s.State, Withheld: s.Withheld}
+		State     ServerState `json:"state"`
+		Error     string      `json:"error,omitempty"`
+		Withheld  []string    `json:"withheld,omitempty"`
+		Unmatched []string    `json:"unmatched,omitempty"`
+		Instances int         `json:"instances,omitempty"`
+	}{State: s.State, Withheld: s.Withheld, Unmatched: s.Unmatched}
+	if s.Instances > 1 {
+		out.Instances = s.Instances
+	}
 	if s.Err != nil {
 		out.Error = s.Err.Error()
 	}
@@ -255,6 +272,16 @@ func (m *mount) awaitLoad(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// servers returns the enabled MCP servers, sorted by name.
+func (s *state) servers() (servers []*fleet.Server) {
+	for _, m := range s.mounts {
+		if server, ok := m.source.(*mcpSource); ok {
+			servers = append(servers, server.Server)
+		}
+	}
+	return servers
 }
 
 // await waits until the mounts that pick chooses have settled, or ctx ends.

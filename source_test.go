@@ -63,7 +63,9 @@ func TestReloadNarrowsWhatIsServedAndNeverWidensByOmission(t *testing.T) {
 }
 
 func TestReloadEndsUpdatesOfAHiddenServer(t *testing.T) {
-	servers := map[string]toolmux.ServerConfig{"a": kittest.Stdio(mcptest.Options{}), "b": kittest.Stdio(mcptest.Options{})}
+	server := kittest.Stdio(mcptest.Options{})
+	server.Instance = "caller" // so that Go can touch what the client sees
+	servers := map[string]toolmux.ServerConfig{"a": server, "b": server}
 	tk, url := serveConfigured(t, toolmux.Options{Config: &toolmux.Config{MCPServer: &toolmux.MCPServeConfig{}, MCPServers: servers}})
 	updated := make(chan string, 10)
 	session := dialMCP(t, url, mcptest.Old, "", &mcp.ClientOptions{

@@ -22,8 +22,8 @@ import (
 	"github.com/toolmux/toolmux/internal/ask/seal"
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx/guard"
+	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
-	"github.com/toolmux/toolmux/internal/names"
 )
 
 var (
@@ -79,15 +79,15 @@ type Toolkit struct {
 	chain   CallFunc
 	search  []*entry // see [Toolkit.SearchTools]
 	rates   guard.Rates
+	sole    *fleet.Sole   // the client of ServeStdio
 	traffic guard.Traffic // the calls, reads and prompts in flight
 
 	callIDPrefix string
 	calls        atomic.Uint64
 
-	state                  atomic.Pointer[state]
-	current                atomic.Pointer[snapshot] // of state, or of an earlier one
-	builds                 singleflight.Group       // of snapshots; only the running build uses the allocators
-	toolNames, promptNames names.Allocator
+	state   atomic.Pointer[state]
+	current atomic.Pointer[snapshot] // of state, or of an earlier one
+	builds  singleflight.Group       // of snapshots
 
 	life      context.Context // ends at Close
 	end       context.CancelFunc
@@ -117,9 +117,10 @@ type state struct {
 
 // A watcher is something that serves a toolkit, and so follows it.
 type watcher struct {
-	changed func()                      // must not block; may be nil
-	drain   func(context.Context) error // ends streams, and waits until requests are answered; may be nil
-	close   func()                      // may be called twice
+	changed    func()                      // must not block; may be nil
+	changedFor func(fleet.ListChange)      // likewise, for the lists of one instance
+	drain      func(context.Context) error // ends streams, and waits until requests are answered; may be nil
+	close      func()                      // may be called twice
 }
 
 // New loads the sources in opts.Config and returns their union with opts.Tools. It
@@ -150,6 +151,7 @@ func newToolkit(opts Options) *Toolkit {
 	opts.Config, opts.Tools, opts.Exclude = nil, nil, slices.Clone(opts.Exclude)
 	tk := &Toolkit{
 		opts: opts, log: opts.Logger, waitFor: opts.WaitFor.waiter(), ledger: cmp.Or[Ledger](opts.Ledger, new(seal.Memory)),
+		sole:         fleet.NewSole(opts.Load.AwaitClient),
 		callIDPrefix: strings.ToLower(rand.Text()[:12]) + "-",
 		ownNames:     map[string]bool{}, retiring: map[source]bool{}, watchers: map[*watcher]bool{},
 	}
@@ -163,9 +165,10 @@ func newToolkit(opts Options) *Toolkit {
 // middleware, as [Toolkit.Execute] does.
 func (tk *Toolkit) Tools() []Tool { return asTools(tk.snapshot().entries) }
 
-// ToolsFor returns those of [Toolkit.Tools] that the context's [Caller] may use.
+// ToolsFor returns the tools that the context's [Caller] may use, as its own instances of the
+// MCP servers list them. It starts those of the servers whose settings differ by caller.
 func (tk *Toolkit) ToolsFor(ctx context.Context) []Tool {
-	return asTools(tk.snapshot().listed(&recordFrom(ctx).call.Caller, everything))
+	return asTools(tk.listedFor(ctx).listed(&recordFrom(ctx).call.Caller, everything))
 }
 
 // Get returns the tool of that name, bound to the call path as those of [Toolkit.Tools]
@@ -364,6 +367,7 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 			next.exposure = config.MCPServer.exposure()
 		}
 	})
+	endRevoked(before, config.Auth)
 	tk.startAll(mounts, before)
 	return mounts, nil
 }
@@ -452,6 +456,15 @@ func (tk *Toolkit) swap(edit func(next *state)) {
 
 // changed says that a source has other tools, which outdates the snapshot.
 func (tk *Toolkit) changed() { tk.swap(func(*state) {}) }
+
+// changedFor says that one instance of a server has other lists.
+func (tk *Toolkit) changedFor(change fleet.ListChange) {
+	for _, w := range tk.watching() {
+		if w.changedFor != nil {
+			w.changedFor(change)
+		}
+	}
+}
 
 func (tk *Toolkit) watching() []*watcher {
 	tk.mu.Lock()

@@ -152,7 +152,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		g.opts.TLS = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return g.cert.Load(), nil }}
 	}
 	opts := toolmux.Options{Config: g.config, Logger: g.log, Load: toolmux.LoadOptions{
-		Retry: true, Background: true, OnStatus: g.announce, LockFile: g.lock,
+		Retry: true, Background: true, AwaitClient: g.stdio, OnStatus: g.announce, LockFile: g.lock,
 	}}
 	if g.admin != "" || g.logCalls || g.stdio { // on stdio, for awaitIdle
 		g.monitor.tools = map[string]*toolStats{}

@@ -48,8 +48,8 @@ type Client struct {
 
 // An MCPClient is what an MCP client has besides answers and progress.
 type MCPClient interface {
-	// Session returns a value that is the same for the requests of one session, and for no others.
-	Session() any
+	// Session returns nil for a request that stands alone.
+	Session() Session
 	// ClientName returns the name that the client gives itself, or "".
 	ClientName() string
 	Capabilities() json.RawMessage

@@ -51,8 +51,8 @@ type liveKey struct {
 // Natural returns the name that an item of s has unless it clashes.
 func (s *Source) Natural(item string) string { return Derive(s.Prefix, item, s.Server, item) }
 
-// stem returns what the natural names of s start with.
-func (s *Source) stem() string {
+// Stem returns what the natural names of s start with.
+func (s *Source) Stem() string {
 	if s.Prefix == "" {
 		return ""
 	}
@@ -72,7 +72,7 @@ func (a *Allocator) Assign(sources []Source) [][]Assignment {
 	stems := map[[2]string]bool{}
 	for i := range sources {
 		s := &sources[i]
-		stems[[2]string{s.Kind, s.stem()}] = true
+		stems[[2]string{s.Kind, s.Stem()}] = true
 		all[i] = s.origins()
 		for j := range all[i] {
 			if name := a.live[liveKey{all[i][j].Origin, s.Prefix}]; name != "" && !taken[name] {
@@ -87,10 +87,10 @@ func (a *Allocator) Assign(sources []Source) [][]Assignment {
 	a.live = make(map[liveKey]string, len(a.live))
 	for i := range sources {
 		s := &sources[i]
-		if !starting[s.stem()] {
+		if !starting[s.Stem()] {
 			s.nameRest(all[i], taken, stems)
 		}
-		starting[s.stem()] = starting[s.stem()] || s.Starting
+		starting[s.Stem()] = starting[s.Stem()] || s.Starting
 		for _, item := range all[i] {
 			a.live[liveKey{item.Origin, s.Prefix}] = item.Name
 		}
@@ -132,7 +132,7 @@ func (s *Source) nameRest(items []Assignment, taken map[string]bool, stems map[[
 
 // yields reports whether a source of the same kind has a longer prefix that name starts with.
 func (s *Source) yields(name string, stems map[[2]string]bool) bool {
-	for i := len(s.stem()); i < len(name)-1; i++ {
+	for i := len(s.Stem()); i < len(name)-1; i++ {
 		if name[i] == '_' && stems[[2]string{s.Kind, name[:i+1]}] {
 			return true
 		}

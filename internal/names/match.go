@@ -54,3 +54,13 @@ func MatchOn(pattern, server, tool string) bool {
 	}
 	return false
 }
+
+// MatchServer reports whether a pattern of the form "server/tool" matches some tool of a server.
+func MatchServer(pattern, server string) bool {
+	for i := range len(pattern) {
+		if pattern[i] == '/' && Match(pattern[:i], server) {
+			return true
+		}
+	}
+	return false
+}

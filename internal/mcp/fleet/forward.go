@@ -20,19 +20,18 @@ type Request struct {
 	Target string // the tool, prompt or resource that it is about
 	Params rawjson.Object
 	Meta   json.RawMessage // may be nil
-	Caller string          // the name of whom it is made for
 }
 
 // personOnly is the capabilities of a client that is no MCP client, and so has only people to ask.
 var personOnly = json.RawMessage(`{"elicitation":{"form":{},"url":{}}}`)
 
-// Forward sends a request for a client, and returns its result. The error is an
+// Forward sends a request to the instance of the caller of ctx and a client, and returns its result. The error is an
 // [*ask.Pause] if the server wants input that the client has to come back with.
 func (s *Server) Forward(ctx context.Context, client *ask.Client, r Request) (rawjson.Object, error) {
-	call := &upstream.Call{Method: r.Method, Params: r.Params, Party: r.Caller, Progress: client.Progress, Ask: client.Waiter()}
-	call.Owner, call.Capabilities = call, personOnly
+	call := &upstream.Call{Method: r.Method, Params: r.Params, Progress: client.Progress, Ask: client.Waiter()}
+	call.Capabilities = personOnly
 	if peer := client.MCP; peer != nil {
-		call.Owner, call.Capabilities, call.Completed, call.LogLevel = peer.Session(), peer.Capabilities(), peer.Completed, peer.LogLevel()
+		call.Session, call.Capabilities, call.Completed, call.LogLevel = peer.Session(), peer.Capabilities(), peer.Completed, peer.LogLevel()
 		if call.LogLevel != "" {
 			call.Log = peer.Log
 		}
@@ -46,6 +45,7 @@ func (s *Server) Forward(ctx context.Context, client *ask.Client, r Request) (ra
 	}
 	var unanswered error
 	if client.Kind() == ask.Nobody {
+		call.Unattended = true
 		call.Ask = func(_ context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
 			unanswered = fmt.Errorf("server %q sent %s, and there is nobody to ask (set WaitFor): %s", s.Name, method, ask.RequestOf(params).Message)
 			return nil, errors.New("there is nobody to ask")
@@ -58,12 +58,17 @@ func (s *Server) Forward(ctx context.Context, client *ask.Client, r Request) (ra
 			call.Params = call.Params.With("inputResponses", responses.JSON())
 		}
 	}
-	result, err := s.Do(ctx, call)
+	in, err := s.acquire(ctx, client.MCP)
+	if err != nil {
+		return nil, err
+	}
+	defer in.release()
+	result, err := in.Do(ctx, call)
 	switch resultType := result.Get("resultType"); {
 	case unanswered != nil && (err != nil || result.True("isError")):
 		return nil, unanswered
 	case err != nil:
-		return nil, err
+		return nil, in.explain(err)
 	case string(resultType) == wire.InputRequired:
 		pause := client.Pause(result.Object("inputRequests"), s.origin(client, &r), result.Get("requestState"))
 		pause.Relayed = true
@@ -72,6 +77,47 @@ func (s *Server) Forward(ctx context.Context, client *ask.Client, r Request) (ra
 		return nil, fmt.Errorf("server %q gave a result of the type %.100s, which toolmux can't carry", s.Name, resultType)
 	}
 	return withoutHop(result), nil
+}
+
+// A subscriber is who has subscribed through an instance, and so whom its replacement is for.
+type subscriber struct {
+	values context.Context
+	peer   ask.MCPClient
+}
+
+// Subscribe passes the params of the updates of a resource in a client's instance to
+// updated, which must not block, until stop is called. It lasts across restarts and reloads.
+func (s *Server) Subscribe(ctx context.Context, peer ask.MCPClient, uri string, updated func(params rawjson.Object)) (stop func(), err error) {
+	in, err := s.acquireFor(ctx, &subscriber{context.WithoutCancel(ctx), peer})
+	if err != nil {
+		return nil, err
+	}
+	defer in.release()
+	stop, err = in.Subscribe(ctx, uri, updated)
+	return stop, in.explain(err)
+}
+
+func (s *Server) acquireFor(ctx context.Context, sub *subscriber) (*instance, error) {
+	in, err := s.acquire(ctx, sub.peer)
+	if err == nil {
+		in.owner.mu.Lock()
+		defer in.owner.mu.Unlock()
+		in.subscriber = sub
+	}
+	return in, err
+}
+
+// resubscribe starts the instance that takes over a subscriber's subscriptions.
+func (s *Server) resubscribe(sub *subscriber) {
+	ctx, cancel := context.WithCancel(sub.values)
+	defer cancel()
+	defer context.AfterFunc(s.life, cancel)()
+	in, err := s.acquireFor(ctx, sub)
+	if err == nil {
+		in.release()
+	} else if s.life.Err() == nil {
+		s.cfg.Logger.Warn("MCP server: a client's subscriptions have ended", "server", s.Name, "error", err)
+	}
 }
 
 // origin tells a request from the others of one call. It is stored, so its form must not change.

@@ -3,6 +3,7 @@ package fleet
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -66,7 +67,7 @@ func (s *Record) listing(secrets *httpx.Secrets) *upstream.Listing {
 	}
 	return &upstream.Listing{
 		Instructions: show.Replace(rawjson.Unquote(s.Instructions)), Capabilities: s.Capabilities,
-		Tools: restore(s.Tools), Prompts: restore(s.Prompts), Templates: restore(s.Templates),
+		Selection: upstream.Selection{Tools: restore(s.Tools)}, Prompts: restore(s.Prompts), Templates: restore(s.Templates),
 	}
 }
 
@@ -157,9 +158,9 @@ func (l Lock) For(server string) *Record {
 	return cmp.Or(l[server], &Record{})
 }
 
-// Record returns what the server offers now. old, which may be nil, is its earlier record.
-func (s *Server) Record(old *Record) *Record {
-	hide, _ := s.secrets.Reversible()
+// Record returns what the server offers the caller of ctx now. old, which may be nil, is its earlier record.
+func (s *Server) Record(ctx context.Context, old *Record) *Record {
+	hide, _ := s.cfg.Secrets.Reversible()
 	sorted := func(items []rawjson.Object) []rawjson.Object {
 		hidden := make([]rawjson.Object, len(items))
 		for i, item := range items {
@@ -168,7 +169,7 @@ func (s *Server) Record(old *Record) *Record {
 		sortByName(hidden)
 		return hidden
 	}
-	l := s.Listing()
+	l := cmp.Or(s.OwnListing(ctx, nil), s.Listing())
 	record := &Record{Capabilities: replaceIn(l.Capabilities, hide), Tools: sorted(l.Tools), Prompts: sorted(l.Prompts), Templates: sorted(l.Templates)}
 	if l.Instructions != "" {
 		record.Instructions = rawjson.Quote(hide.Replace(l.Instructions))

@@ -1,109 +1,318 @@
-// Package fleet makes a configured MCP server of a link: it applies the tool filter and
-// the lock file, signs in, and forwards a client's requests.
+// Package fleet makes a configured MCP server of its instances. An instance is one process
+// or session of the server, with one caller's credentials. The package picks the instance
+// for each request, starts and ends instances, and applies the tool filter and the lock file.
+//
+// The primary instance is the one that the load starts. It serves the caller with no name.
 package fleet
 
 import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
-	"github.com/toolmux/toolmux/internal/names"
 )
+
+// Settings are what one instance starts with.
+type Settings struct {
+	// Link has the address, the limits and the context values. The server sets the rest.
+	Link       upstream.Config
+	Secrets    *httpx.Secrets
+	HTTPClient *http.Client // nil uses the server's own
+}
 
 // A Config is the settings of one server.
 type Config struct {
-	// Link says how to reach the server. New sets the fields that follow from those below.
-	Link    upstream.Config
-	Filter  map[string]bool // of tools, as [names.Filter] reads it
-	Secrets *httpx.Secrets
-	SignIn  *signin.Config // nil never signs in
-	Locked  *Record        // nil without a lock file
+	Name     string
+	Settings // as the config has them; the primary starts with these
+
+	Mode         Mode
+	MaxInstances int
+	IdleTimeout  time.Duration // 0 gives each kind of instance its default
+
+	// Personal says that the settings differ by caller. Such a server has no primary.
+	Personal  bool
+	Variables []percaller.Variable // those in the settings
+	Sole      *Sole
+
+	// These are about the caller of a context.
+	Caller      func(context.Context) string
+	Values      func(context.Context) *percaller.Values
+	SettingsFor func(context.Context) (Settings, error)
+
+	Prefix string          // of its tools' exposed names
+	Filter map[string]bool // of tools
+	SignIn *signin.Config  // nil never signs in
+	Locked *Record         // nil without a lock file
+
+	ClientVersion string
+	Logger        *slog.Logger
+	StateLevel    slog.Level       // of the log lines that repeat what OnState tells
+	OnState       func()           // the state of the server as a whole has changed
+	OnListing     func()           // [Server.Listing] has changed
+	OnOwnListing  func(ListChange) // the lists of an instance besides the primary have changed
 }
 
 // A Server is one configured MCP server.
 type Server struct {
-	*upstream.Server
 	Name    string
 	Account *signin.Account // nil if it has no sign-in
 
-	secrets     *httpx.Secrets
-	lazy        bool
+	cfg         Config
+	pool        *upstream.Pool
+	client      *http.Client // for a remote server; its instances share the connections
 	closeClient func()
+	approved    map[string]rawjson.Object // by the lock file; nil approves all
+	lazy        bool                      // the lock file lists the tools, so the primary can wait for its first call
+	soleFirst   func() bool               // whether the stdio client was known before the primary needed to
+
+	started, loaded chan struct{}
+	life            context.Context // ends when it takes no more requests
+	end             context.CancelFunc
+	slots           chan struct{}  // holds a token for each instance that has not closed
+	tasks           sync.WaitGroup // added to with mu held, while life lasts
+	finish          func()
+
+	live     atomic.Pointer[upstream.Listing] // the primary's last
+	pristine atomic.Pointer[upstream.Listing] // the primary's last before its first request
+	varies   atomic.Bool                      // some client may have lists besides live
+
+	mu        sync.Mutex
+	instances map[key]*instance
+	ending    map[*instance]bool
+	opening   map[key]chan struct{}    // closed when the attempt to make that instance is over
+	previous  map[key]*upstream.Server // the last instance for a key, while it closes
+	reserved  int                      // the places that are promised to instances being made
+	used      bool                     // a primary has had a request
+	old, next *Server                  // the one that it replaces, until Start, and its replacement
+	reported  upstream.State           // the last state without a primary that OnState was called for
 }
+
+// Idle is the state of a server that has no running instance, and starts one when it is called.
+const Idle upstream.State = "idle"
 
 // New returns a server that has not started. It takes over from old, which may be nil.
 func New(cfg Config, old *Server) *Server {
-	link := cfg.Link
-	s := &Server{Name: link.Name, secrets: cfg.Secrets, closeClient: func() {}}
-	link.Secrets = cfg.Secrets.Redactor()
-	if link.URL != nil {
-		link.Client, s.closeClient = upstream.NewClient(link.URL)
+	s := &Server{
+		Name: cfg.Name, cfg: cfg, old: old,
+		started: make(chan struct{}), loaded: make(chan struct{}), slots: make(chan struct{}, cfg.MaxInstances),
+		instances: map[key]*instance{}, ending: map[*instance]bool{}, opening: map[key]chan struct{}{}, previous: map[key]*upstream.Server{},
 	}
-	if link.URL != nil && cfg.SignIn != nil {
-		signIn, client := *cfg.SignIn, *link.Client
-		client.Timeout = link.Timeout
-		signIn.Server, signIn.URL, signIn.Client = link.Name, link.URL, &client
-		s.Account = signin.New(signIn)
-		link.Account = s.Account
+	s.life, s.end = context.WithCancel(context.Background())
+	s.soleFirst, s.finish = sync.OnceValue(cfg.Sole.isKnown), sync.OnceFunc(s.release)
+	var known upstream.Listing
+	if old == nil {
+		s.pool = upstream.NewPool(nil)
+	} else {
+		s.pool, known = upstream.NewPool(old.pool), *old.pristine.Load()
 	}
-	if old != nil {
-		link.Replaces, link.Known = old.Server, old.Listing()
-	}
-	var approved map[string]rawjson.Object // nil approves all
 	if cfg.Locked != nil {
-		listing := cfg.Locked.listing(cfg.Secrets)
-		approved, link.Locked = byName(listing.Tools), true
-		if len(listing.Tools) > 0 { // otherwise no call would ever start it
-			s.lazy, link.Lazy, link.Known = true, true, listing
+		locked := cfg.Locked.listing(cfg.Secrets)
+		s.approved = byName(locked.Tools)
+		if len(locked.Tools) > 0 && !cfg.Personal { // otherwise no call would ever start it
+			s.lazy, known = true, *locked
 		}
 	}
-	link.Select = selector(names.Filter(cfg.Filter), approved)
-	s.Server = upstream.New(link)
+	if cfg.Personal {
+		known = upstream.Listing{}
+	}
+	known.Selection = s.selectTools(known.Tools)
+	known.Unmatched = nil // these tools have been filtered before
+	s.live.Store(s.pool.NewListing(known))
+	s.pristine.Store(s.live.Load())
+	s.prepareRemote()
 	return s
 }
 
-// selector returns what picks the tools that are shown, and withholds those that are not as approved.
-func selector(shown func(string) bool, approved map[string]rawjson.Object) func([]rawjson.Object) ([]rawjson.Object, []string) {
-	return func(tools []rawjson.Object) (kept []rawjson.Object, withheld []string) {
-		for _, tool := range tools {
-			switch name := tool.Text("name"); {
-			case !shown(name):
-			case approved == nil || sameRecord(approved[name], tool):
-				kept = append(kept, tool)
-			default:
-				withheld = append(withheld, name)
-			}
-		}
-		if approved != nil { // so that the list stays as it is when the server starts
-			sortByName(kept)
-		}
-		return kept, withheld
+func (s *Server) prepareRemote() {
+	link := &s.cfg.Link
+	s.client, s.closeClient = upstream.NewClient(cmp.Or(link.URL, &url.URL{})) // a caller's settings may have the only URL
+	if link.URL != nil && s.cfg.SignIn != nil {
+		signIn, client := *s.cfg.SignIn, s.clientFor(&s.cfg.Settings)
+		client.Timeout = link.Timeout
+		signIn.Server, signIn.URL, signIn.Client = s.Name, link.URL, client
+		s.Account = signin.New(signIn)
 	}
 }
 
-// Start connects in the background, unless the lock file lets that wait for the first call.
+// Start connects the primary in the background, unless that can wait for its first call. It must be called once.
 func (s *Server) Start() {
-	s.Server.Start()
-	if s.lazy {
-		<-s.Loaded() // at once, since there is nothing to load
+	s.mu.Lock()
+	s.inherit()
+	var primary *instance
+	if !s.lazy && !s.cfg.Personal {
+		s.slots <- struct{}{}
+		primary = s.add(key{}, &s.cfg.Settings, nil, true)
+		s.tasks.Go(func() {
+			<-primary.Loaded()
+			s.rest(primary)
+			close(s.loaded)
+		})
 	}
+	close(s.started)
+	s.mu.Unlock()
+	if primary == nil {
+		s.noteState()
+		close(s.loaded)
+	}
+}
+
+// inherit takes over from the server that s replaces. An instance with subscribers starts
+// again at once, and any other at its next call.
+func (s *Server) inherit() {
+	old := s.old
+	if old == nil {
+		return
+	}
+	s.old = nil
+	old.mu.Lock()
+	defer old.mu.Unlock()
+	old.next = s
+	for k, in := range old.instances {
+		s.previous[k] = in.Server
+		subscriber := in.subscriber
+		s.tasks.Go(func() {
+			if subscriber != nil && in.Subscribed() {
+				s.resubscribe(subscriber)
+			}
+			select {
+			case <-in.Done():
+			case <-s.life.Done():
+			}
+			s.forget(in)
+		})
+	}
+}
+
+// Loaded is closed once the primary's first attempt to connect is over, or is put off.
+func (s *Server) Loaded() <-chan struct{} { return s.loaded }
+
+// Personal reports whether each caller has to list the server through an instance of its own.
+func (s *Server) Personal() bool { return s.cfg.Personal }
+
+// A Status is the state of a server or of one instance.
+type Status struct {
+	State               upstream.State
+	Err                 error
+	Withheld, Unmatched []string
+	Instances           int // that are running or starting
+}
+
+// Status returns the primary's state. Without a primary, it says only whether an instance
+// is connected: what goes wrong in a named caller's instance is for that caller to see.
+func (s *Server) Status() Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	live := s.live.Load()
+	status := Status{State: s.stateOfOthers(), Withheld: slices.Clone(live.Withheld), Unmatched: slices.Clone(live.Unmatched)}
+	for k, in := range s.instances {
+		state, err := in.Status()
+		if state == upstream.Connected || state == upstream.Connecting {
+			status.Instances++
+		}
+		switch {
+		case k == key{}:
+			status.State, status.Err = state, err
+		case k.caller == "" && len(in.Listing().Withheld) > 0:
+			status.Withheld = slices.Compact(slices.Sorted(slices.Values(slices.Concat(status.Withheld, in.Listing().Withheld))))
+		}
+	}
+	if s.life.Err() != nil {
+		status.State, status.Err = upstream.Failed, s.errClosed()
+	}
+	return status
+}
+
+func (s *Server) stateOfOthers() upstream.State {
+	select {
+	case <-s.started:
+	default:
+		return upstream.Connecting
+	}
+	for _, in := range s.instances {
+		if state, _ := in.Status(); state == upstream.Connected {
+			return upstream.Connected
+		}
+	}
+	return Idle
+}
+
+// noteState calls OnState if the state of a server with no primary has changed.
+func (s *Server) noteState() {
+	s.mu.Lock()
+	before := s.reported
+	s.reported = ""
+	if s.instances[key{}] == nil && s.life.Err() == nil {
+		s.reported = s.stateOfOthers()
+	}
+	changed := s.reported != before && s.reported != ""
+	s.mu.Unlock()
+	if changed {
+		s.cfg.OnState()
+	}
+}
+
+// An InstanceStatus describes one instance.
+type InstanceStatus struct {
+	Caller, Client string
+	State          upstream.State
+	Err            error
+	Withheld       []string
+	Stderr         string
+}
+
+// Instances describes each instance, by caller.
+func (s *Server) Instances() (all []InstanceStatus) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for k, in := range s.instances {
+		state, err := in.Status()
+		all = append(all, InstanceStatus{k.caller, in.clientName, state, err, slices.Clone(in.Listing().Withheld), in.Stderr()})
+	}
+	slices.SortFunc(all, func(a, b InstanceStatus) int {
+		return cmp.Or(cmp.Compare(a.Caller, b.Caller), cmp.Compare(a.Client, b.Client))
+	})
+	return all
 }
 
 // Retire closes the server once its calls have finished.
-func (s *Server) Retire() {
-	s.Server.Retire()
-	s.release()
-}
+func (s *Server) Retire() { s.stop((*upstream.Server).Retire) }
 
 // Close stops the server, and fails its calls in flight. A process has grace to exit.
 func (s *Server) Close(grace time.Duration) {
-	s.Server.Close(grace)
-	s.release()
+	s.stop(func(link *upstream.Server) { link.Close(grace) })
+}
+
+func (s *Server) stop(stop func(*upstream.Server)) {
+	s.mu.Lock()
+	s.end()
+	all := slices.AppendSeq(slices.Collect(maps.Keys(s.ending)), maps.Values(s.instances))
+	s.mu.Unlock()
+	var stopping sync.WaitGroup
+	for _, in := range all {
+		stopping.Go(func() {
+			in.unwatch()
+			stop(in.Server)
+		})
+	}
+	stopping.Wait()
+	s.finish()
 }
 
 func (s *Server) release() {
+	s.tasks.Wait()
+	s.pool.Close()
 	s.Account.Close()
 	s.closeClient()
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
 )
 
@@ -45,12 +46,21 @@ func (g *Gateway) Changed() {
 	})
 }
 
+// ChangedFor tells the clients of one instance of each of its lists that has changed. It does not block.
+func (g *Gateway) ChangedFor(change fleet.ListChange) {
+	for list, changed := range []bool{inbound.Tools: change.Tools, inbound.Prompts: change.Prompts, inbound.Resources: change.Resources} {
+		if changed {
+			g.Server.AnnounceTo(change.Caller, change.Session, inbound.List(list))
+		}
+	}
+}
+
 // changedLists returns the lists that may differ, for some caller, from when it last ran.
 func (g *Gateway) changedLists() (changed []inbound.List) {
 	a := &g.announcer
 	a.comparing.Lock()
 	defer a.comparing.Unlock()
-	v := g.currentView(context.Background()) // that of a caller who sees all
+	v := g.currentView(context.Background(), nil) // that of a caller who sees all
 	for list, text := range [][]byte{
 		inbound.Tools:     v.tools(true),
 		inbound.Prompts:   v.prompts(true),

@@ -20,7 +20,7 @@ import (
 // relay forwards a request to a server, with one param changed.
 func (g *Gateway) relay(ctx context.Context, r *request, server *fleet.Server, target, param string, value json.RawMessage) (rawjson.Object, error) {
 	params := r.Params.Without("_meta", "requestState", "inputResponses").With(param, value)
-	return server.Forward(ctx, &r.client, fleet.Request{Method: r.Method, Target: target, Params: params, Meta: r.client.Meta, Caller: g.host.Caller(ctx)})
+	return server.Forward(ctx, &r.client, fleet.Request{Method: r.Method, Target: target, Params: params, Meta: r.client.Meta})
 }
 
 func (v *view) prompt(name string) (Prompt, error) {
@@ -32,24 +32,24 @@ func (v *view) prompt(name string) (Prompt, error) {
 }
 
 func (g *Gateway) getPrompt(ctx context.Context, r *request) (rawjson.Object, error) {
-	p, err := g.view(ctx).prompt(r.Params.Text("name"))
+	p, err := g.view(ctx, r.Request).prompt(r.Params.Text("name"))
 	if err != nil {
 		return nil, err
 	}
 	result, err := g.relay(ctx, r, p.Server, p.Name, "name", p.Definition.Get("name"))
-	return g.relink(ctx, p.Server.Name, result, "messages"), err
+	return g.relink(ctx, r, p.Server.Name, result, "messages"), err
 }
 
 // relink makes the resource links under a result's field lead back to their server.
-func (g *Gateway) relink(ctx context.Context, server string, result rawjson.Object, field string) rawjson.Object {
+func (g *Gateway) relink(ctx context.Context, r *request, server string, result rawjson.Object, field string) rawjson.Object {
 	if server == "" || !resources.MayLink(result.Get(field)) {
 		return result
 	}
-	return result.With(field, g.view(ctx).resources().Relink(server, result.Get(field)))
+	return result.With(field, g.currentView(ctx, r.Request).resources().Relink(server, result.Get(field)))
 }
 
 // tryResource calls try with each server that may have a resource, until one does.
-func tryResource(v *view, uri string, try func(*fleet.Server, resources.Place) error) error {
+func tryResource(v *view, uri string, try func(*Server, resources.Place) error) error {
 	var first error
 	for _, place := range v.resources().Find(uri) {
 		err := try(v.server(place.Server), place)
@@ -64,53 +64,53 @@ func tryResource(v *view, uri string, try func(*fleet.Server, resources.Place) e
 const codeOldResourceNotFound = -32002
 
 func (g *Gateway) readResource(ctx context.Context, r *request) (result rawjson.Object, err error) {
-	v, uri := g.view(ctx), r.Params.Text("uri")
+	v, uri := g.view(ctx, r.Request), r.Params.Text("uri")
 	if !r.NewEra && v.resources().Find(uri) == nil {
 		missing := *mcp.ResourceNotFoundError(uri).(*jsonrpc.Error) //nolint:errorlint // it is never wrapped
 		missing.Code = codeOldResourceNotFound
 		return nil, &missing
 	}
-	err = tryResource(v, uri, func(server *fleet.Server, place resources.Place) (err error) {
-		result, err = g.relay(ctx, r, server, place.URI, "uri", rawjson.Quote(place.URI))
+	err = tryResource(v, uri, func(server *Server, place resources.Place) (err error) {
+		result, err = g.relay(ctx, r, server.Server, place.URI, "uri", rawjson.Quote(place.URI))
 		result = result.With("contents", place.ExposeAll(result.Get("contents")))
 		return err
 	})
 	// A shared cache must not give one caller what another may not read.
-	if (g.host.Caller(ctx) != "" || g.host.Rights(ctx) != "") && result.Get("cacheScope") != nil {
+	if (g.host.Caller(ctx) != "" || v.private) && result.Get("cacheScope") != nil {
 		result = result.With("cacheScope", json.RawMessage(`"private"`))
 	}
 	return cacheable(result, r.NewEra), err
 }
 
 // Subscribe implements [inbound.Backend].
-func (g *Gateway) Subscribe(ctx context.Context, uri string, updated func(rawjson.Object)) (sub inbound.Subscription, err error) {
-	err = tryResource(g.view(ctx), uri, func(server *fleet.Server, place resources.Place) (err error) {
-		sub.Allowed = func(ctx context.Context) bool { return g.currentView(ctx).server(place.Server) != nil }
-		sub.Stop, err = server.Subscribe(ctx, place.URI, func(params rawjson.Object) { updated(place.Expose(params)) })
+func (g *Gateway) Subscribe(ctx context.Context, client *inbound.Request, uri string, updated func(rawjson.Object)) (sub inbound.Subscription, err error) {
+	err = tryResource(g.view(ctx, client), uri, func(server *Server, place resources.Place) (err error) {
+		sub.Allowed = func(ctx context.Context) bool { return g.currentView(ctx, client).server(place.Server) != nil }
+		sub.Stop, err = server.Subscribe(ctx, client, place.URI, func(params rawjson.Object) { updated(place.Expose(params)) })
 		return err
 	})
 	return sub, err
 }
 
 func (g *Gateway) complete(ctx context.Context, r *request) (result rawjson.Object, err error) {
-	v, ref := g.view(ctx), r.Params.Object("ref")
-	completeOn := func(server *fleet.Server, field string, value json.RawMessage) (err error) {
-		if server.Listing().Capabilities.Get("completions") == nil { // the gateway has declared completions, and this server has none
+	v, ref := g.view(ctx, r.Request), r.Params.Object("ref")
+	completeOn := func(server *Server, field string, value json.RawMessage) (err error) {
+		if server.Listing.Capabilities.Get("completions") == nil { // the gateway has declared completions, and this server has none
 			result = rawjson.Object{{Name: "completion", Value: json.RawMessage(`{"values":[]}`)}}
 			return nil
 		}
-		result, err = g.relay(ctx, r, server, "", "ref", ref.With(field, value).JSON())
+		result, err = g.relay(ctx, r, server.Server, "", "ref", ref.With(field, value).JSON())
 		return err
 	}
 	if ref.Text("type") == "ref/resource" {
-		err = tryResource(v, ref.Text("uri"), func(server *fleet.Server, place resources.Place) error {
+		err = tryResource(v, ref.Text("uri"), func(server *Server, place resources.Place) error {
 			return completeOn(server, "uri", rawjson.Quote(place.URI))
 		})
 		return result, err
 	}
 	p, err := v.prompt(ref.Text("name"))
 	if err == nil {
-		err = completeOn(p.Server, "name", p.Definition.Get("name"))
+		err = completeOn(v.server(p.Server.Name), "name", p.Definition.Get("name"))
 	}
 	return result, err
 }

@@ -25,16 +25,14 @@ import (
 type Host interface {
 	// Caller returns the name of the caller.
 	Caller(ctx context.Context) string
-	// Rights returns a text that is the same for callers that see the same, and "" for one that sees all.
-	Rights(ctx context.Context) string
-	// Version returns a value that differs whenever Contents may.
-	Version() any
-	// Contents returns what the caller sees.
-	Contents(ctx context.Context) Contents
+	// Look returns what the caller and its client, which may be nil, see now.
+	Look(ctx context.Context, client ask.MCPClient) Sight
+	// ListOwn starts the client's instances of the servers that no other can list for it, and waits briefly for them.
+	ListOwn(ctx context.Context, client ask.MCPClient)
 	// AwaitLoad lets an early request wait, briefly, for what is loading in the background.
 	AwaitLoad(ctx context.Context)
-	// InputSchema returns the schema of a tool that the caller may use, or nil.
-	InputSchema(ctx context.Context, tool string) json.RawMessage
+	// InputSchema returns the schema of a tool that the client may use, or nil.
+	InputSchema(ctx context.Context, client ask.MCPClient, tool string) json.RawMessage
 	// CallTool runs a tool on well-formed JSON. Its error is [ErrUnknownTool], or ends the request.
 	CallTool(ctx context.Context, client *ask.Client, tool string, args json.RawMessage) (Result, error)
 	// Track calls send, which reads a resource or gets a prompt for the client, unless it refuses the request.
@@ -87,14 +85,18 @@ func (g *Gateway) Close() {
 // Describe implements [inbound.Backend]. A session's capabilities are fixed at its
 // start, so they cover whatever a server that is not up yet may offer.
 func (g *Gateway) Describe(ctx context.Context) (instructions string, beyondTools bool) {
-	v := g.view(ctx)
+	g.host.AwaitLoad(ctx)
+	v := g.currentView(ctx, nil)
 	return v.instructions(), v.contents().HasServers
 }
 
 // InputSchema implements [inbound.Backend].
-func (g *Gateway) InputSchema(ctx context.Context, tool string) json.RawMessage {
-	return g.host.InputSchema(ctx, tool)
+func (g *Gateway) InputSchema(ctx context.Context, client *inbound.Request, tool string) json.RawMessage {
+	return g.host.InputSchema(ctx, client, tool)
 }
+
+// Caller implements [inbound.Backend].
+func (g *Gateway) Caller(ctx context.Context) string { return g.host.Caller(ctx) }
 
 // A request is a client's request while it is answered.
 type request struct {
@@ -130,7 +132,7 @@ func list(field string, encode func(v *view, newEra bool) json.RawMessage) metho
 		if r.Params.Text("cursor") != "" {
 			return nil, badParams("unknown cursor: each list is one page")
 		}
-		return cacheable(rawjson.Object{{Name: field, Value: encode(g.view(ctx), r.NewEra)}}, r.NewEra), nil
+		return cacheable(rawjson.Object{{Name: field, Value: encode(g.view(ctx, r.Request), r.NewEra)}}, r.NewEra), nil
 	}
 }
 

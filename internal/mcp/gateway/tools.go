@@ -31,7 +31,7 @@ func (g *Gateway) callTool(ctx context.Context, r *request) (rawjson.Object, err
 	case wire.PeerError(result.Err) != nil: // one that a Go tool has wrapped is that tool's own failure
 		return nil, result.Err
 	}
-	return g.relink(ctx, result.Server, resultFor(result.Fields, r.NewEra), "content"), nil
+	return g.relink(ctx, r, result.Server, resultFor(result.Fields, r.NewEra), "content"), nil
 }
 
 // canAnswer returns an error if a question of our own is of a kind that the client does not take.

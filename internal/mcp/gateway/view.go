@@ -9,19 +9,34 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
 // Contents is what one caller sees of a toolkit at one moment.
 type Contents struct {
 	Tools   iter.Seq[rawjson.Object] // MCP's tool objects
-	Servers []*fleet.Server          // those whose resources and instructions it sees, sorted by name
+	Servers []Server                 // those whose resources and instructions it sees, sorted by name
 	Prompts []Prompt                 // of those servers
 
 	HasServers bool // the toolkit has MCP servers, seen or not
 	Callers    any  // differs whenever any caller's rights may have changed
+}
+
+// A Server is an MCP server, with the lists that it has for one client.
+type Server struct {
+	*fleet.Server
+	Listing *upstream.Listing
+}
+
+// A Sight is a client's Contents, not yet worked out.
+type Sight struct {
+	Version  any    // differs whenever any client's contents may, but for those of its own instances
+	Key      string // within a version, the same for clients that see the same, and "" for one that sees all and nothing of its own
+	Contents func() Contents
 }
 
 // A Prompt is a server's prompt under its exposed name.
@@ -33,48 +48,50 @@ type Prompt struct {
 
 // A view is Contents in the forms that requests need. Each is made once, when it is first asked for.
 type view struct {
+	private            bool // not every caller sees this
 	contents           func() Contents
 	oldTools, newTools func() json.RawMessage
 	resources          func() *resources.Index
 }
 
-// A viewCache holds the views of one version of the host, by the callers' rights.
+// A viewCache holds the views of one version of the host, by their keys.
 type viewCache struct {
-	mu       sync.Mutex
-	version  any
-	byRights map[string]*view
+	mu      sync.Mutex
+	version any
+	byKey   map[string]*view
 }
 
-// maxViews bounds the cache where each of many callers has its own rights.
+// maxViews bounds the cache where each of many callers has its own rights or lists.
 const maxViews = 256
 
-// view returns the view of the caller of ctx. Early requests wait here for the first load.
-func (g *Gateway) view(ctx context.Context) *view {
+// view returns the view of a client. Early requests wait here for the first load.
+func (g *Gateway) view(ctx context.Context, client ask.MCPClient) *view {
 	g.host.AwaitLoad(ctx)
-	return g.currentView(ctx)
+	g.host.ListOwn(ctx, client)
+	return g.currentView(ctx, client)
 }
 
-func (g *Gateway) currentView(ctx context.Context) *view {
-	rights, version, cache := g.host.Rights(ctx), g.host.Version(), &g.views
+func (g *Gateway) currentView(ctx context.Context, client ask.MCPClient) *view {
+	sight, cache := g.host.Look(ctx, client), &g.views
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	if cache.version != version || len(cache.byRights) > maxViews {
-		cache.version, cache.byRights = version, map[string]*view{}
+	if cache.version != sight.Version || len(cache.byKey) > maxViews {
+		cache.version, cache.byKey = sight.Version, map[string]*view{}
 	}
-	if cache.byRights[rights] == nil {
-		cache.byRights[rights] = g.newView(ctx)
+	if cache.byKey[sight.Key] == nil {
+		cache.byKey[sight.Key] = g.newView(sight)
 	}
-	return cache.byRights[rights]
+	return cache.byKey[sight.Key]
 }
 
-func (g *Gateway) newView(ctx context.Context) *view {
-	v := &view{contents: sync.OnceValue(func() Contents { return g.host.Contents(ctx) })}
+func (g *Gateway) newView(sight Sight) *view {
+	v := &view{private: sight.Key != "", contents: sync.OnceValue(sight.Contents)}
 	v.oldTools = sync.OnceValue(func() json.RawMessage { return encodeTools(v.contents().Tools, false) })
 	v.newTools = sync.OnceValue(func() json.RawMessage { return encodeTools(v.contents().Tools, true) })
 	v.resources = sync.OnceValue(func() *resources.Index {
 		index := resources.NewIndex(&g.links)
 		for _, server := range v.contents().Servers {
-			if listing := server.Listing(); listing.Capabilities.Get("resources") != nil {
+			if listing := server.Listing; listing.Capabilities.Get("resources") != nil {
 				index.Add(server.Name, listing.Resources, listing.Templates)
 			}
 		}
@@ -99,20 +116,20 @@ func (v *view) prompts(bool) json.RawMessage {
 }
 
 // server returns the server of that name, or nil if the caller does not see it.
-func (v *view) server(name string) *fleet.Server {
+func (v *view) server(name string) *Server {
 	servers := v.contents().Servers
-	i, found := slices.BinarySearchFunc(servers, name, func(s *fleet.Server, name string) int { return strings.Compare(s.Name, name) })
+	i, found := slices.BinarySearchFunc(servers, name, func(s Server, name string) int { return strings.Compare(s.Name, name) })
 	if !found {
 		return nil
 	}
-	return servers[i]
+	return &servers[i]
 }
 
 // instructions returns a lone server's as they are, and those of several under their names.
 func (v *view) instructions() string {
 	var parts []string
 	for _, s := range v.contents().Servers {
-		text := s.Listing().Instructions
+		text := s.Listing.Instructions
 		if len(v.contents().Servers) == 1 {
 			return text
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -205,7 +206,7 @@ func (h *HTTP) plainHeaders(r *http.Request, req *Request) bool {
 	}
 	name := req.Params.Text(subject(req.Method))
 	return name == "" || only(r.Header, "Mcp-Name", name) && !strings.HasPrefix(name, "=?") &&
-		(req.Method != "tools/call" || !hasHeaderParams(h.server.backend.InputSchema(r.Context(), name)))
+		(req.Method != "tools/call" || !hasHeaderParams(h.server.inputSchema(r.Context(), req, name)))
 }
 
 func acceptsBoth(accept []string) bool {
@@ -235,7 +236,7 @@ func (h *HTTP) toSDK(w http.ResponseWriter, r *http.Request, body []byte, m *raw
 	case stateless:
 		handler = h.stateless
 		if method == "tools/call" {
-			sdk = h.checkingServer(ctx, m.Params.Text("name"))
+			sdk = h.checkingServer(ctx, m)
 		}
 	case sess == nil:
 		// The SDK keeps this context for the session. It must not keep the request's values.
@@ -253,8 +254,9 @@ func (h *HTTP) toSDK(w http.ResponseWriter, r *http.Request, body []byte, m *raw
 
 // checkingServer returns a server that knows the tool if its calls have header
 // params: the SDK checks those only for its own tools.
-func (h *HTTP) checkingServer(ctx context.Context, tool string) (sdk *mcp.Server) {
-	schema := h.server.backend.InputSchema(ctx, tool)
+func (h *HTTP) checkingServer(ctx context.Context, m *rawjson.Message) (sdk *mcp.Server) {
+	tool := m.Params.Text("name")
+	schema := h.server.inputSchema(ctx, &Request{NewEra: m.Meta.Get(mcp.MetaKeyProtocolVersion) != nil, meta: m.Meta}, tool)
 	if !hasHeaderParams(schema) {
 		return h.server.SDK
 	}
@@ -262,4 +264,9 @@ func (h *HTTP) checkingServer(ctx context.Context, tool string) (sdk *mcp.Server
 	defer func() { _ = recover() }() // AddTool panics on annotations that no client would follow
 	sdk.AddTool(&mcp.Tool{Name: tool, InputSchema: schema}, nil)
 	return sdk
+}
+
+func (s *Server) inputSchema(ctx context.Context, r *Request, tool string) json.RawMessage {
+	r.fill()
+	return s.backend.InputSchema(ctx, r, tool)
 }

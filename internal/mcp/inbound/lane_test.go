@@ -34,16 +34,18 @@ type mirror struct {
 	waiting chan struct{}
 }
 
+func (*mirror) Caller(context.Context) string { return "" }
+
 func (*mirror) Describe(context.Context) (string, bool) { return "", true }
 
-func (*mirror) InputSchema(_ context.Context, tool string) json.RawMessage {
+func (*mirror) InputSchema(_ context.Context, _ *Request, tool string) json.RawMessage {
 	if tool == "regional" {
 		return json.RawMessage(`{"type":"object","properties":{"region":{"type":"string","x-mcp-header":"Region"}}}`)
 	}
 	return nil
 }
 
-func (*mirror) Subscribe(context.Context, string, func(rawjson.Object)) (Subscription, error) {
+func (*mirror) Subscribe(context.Context, *Request, string, func(rawjson.Object)) (Subscription, error) {
 	return Subscription{Stop: func() {}}, nil
 }
 

@@ -51,8 +51,13 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(s.life, cancel)()
-		if session := s.sessionOf(ctx, ss); session != nil && method != "subscriptions/listen" {
+		if listen, ok := req.(*mcp.SubscriptionsListenRequest); ok {
+			defer s.listenFor(ctx, listen)()
+		} else if session := s.sessionOf(ctx, ss); session != nil {
 			defer session.hold(cancel)()
+			if ctx.Value(sessionKey{}) == nil { // on HTTP and stdio, the session has seen the message already
+				session.notified(method)
+			}
 		}
 		if s.backend.Handles(method) {
 			return s.answerSDK(ctx, ss, method, req)

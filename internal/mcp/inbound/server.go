@@ -19,6 +19,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
@@ -30,12 +31,14 @@ type Backend interface {
 	Handles(method string) bool
 	// Handle answers a request of such a method.
 	Handle(ctx context.Context, r *Request) (rawjson.Object, error)
+	// Caller returns the name of whom a request is from.
+	Caller(ctx context.Context) string
 	// Describe returns the instructions, and whether there may be prompts, resources, completions and logs.
 	Describe(ctx context.Context) (instructions string, beyondTools bool)
-	// InputSchema returns the schema of a tool that the caller may use, or nil.
-	InputSchema(ctx context.Context, tool string) json.RawMessage
+	// InputSchema returns the schema of a tool that the client may use, or nil.
+	InputSchema(ctx context.Context, client *Request, tool string) json.RawMessage
 	// Subscribe passes the updates of a resource to updated.
-	Subscribe(ctx context.Context, uri string, updated func(params rawjson.Object)) (Subscription, error)
+	Subscribe(ctx context.Context, client *Request, uri string, updated func(params rawjson.Object)) (Subscription, error)
 }
 
 // A Subscription is a backend's part in a client's subscription.
@@ -65,6 +68,7 @@ type Server struct {
 	mu            sync.Mutex
 	sessions      map[*mcp.ServerSession]*session // of the old era
 	subscriptions map[*mcp.ServerSession]map[string]*subscription
+	listeners     map[string]map[*listener]bool // by caller
 }
 
 // NewServer returns a server that gives its name and version as impl.
@@ -73,6 +77,7 @@ func NewServer(impl *mcp.Implementation, backend Backend, log *slog.Logger) *Ser
 		backend: backend, log: log, impl: impl,
 		sessions:      map[*mcp.ServerSession]*session{},
 		subscriptions: map[*mcp.ServerSession]map[string]*subscription{},
+		listeners:     map[string]map[*listener]bool{},
 	}
 	s.life, s.close = context.WithCancel(context.Background())
 	s.serverInfo, _ = json.Marshal(impl)
@@ -83,33 +88,6 @@ func NewServer(impl *mcp.Implementation, backend Backend, log *slog.Logger) *Ser
 		return next
 	})
 	return s
-}
-
-// A List is something whose changes clients hear of.
-type List int
-
-// The lists.
-const (
-	Tools List = iota
-	Prompts
-	Resources
-)
-
-// Announce tells clients that a list has changed. The SDK does that only for its
-// own lists, which no client sees, so something goes in and out of those.
-func (s *Server) Announce(list List) {
-	const name = "toolmux:changed"
-	switch list {
-	case Tools:
-		s.SDK.AddTool(&mcp.Tool{Name: "changed", InputSchema: json.RawMessage(`{"type":"object"}`)}, nil)
-		s.SDK.RemoveTools("changed")
-	case Prompts:
-		s.SDK.AddPrompt(&mcp.Prompt{Name: name}, nil)
-		s.SDK.RemovePrompts(name)
-	case Resources:
-		s.SDK.AddResource(&mcp.Resource{URI: name}, nil)
-		s.SDK.RemoveResources(name)
-	}
 }
 
 // Close cancels the calls in flight and ends every session. It does not wait for
@@ -147,18 +125,20 @@ func (r *Request) fill() {
 		r.capabilities, r.logLevel = r.meta.Get(mcp.MetaKeyClientCapabilities), r.meta.Text(mcp.MetaKeyLogLevel) //nolint:staticcheck // clients still use it
 	case r.session != nil:
 		r.capabilities, r.logLevel = r.session.settings()
+		if r.session.standing.Load() != nil { // some clients never say that they are initialized
+			r.session.markReady()
+		}
 	default:
 		r.capabilities, r.logLevel = json.RawMessage("{}"), defaultLogLevel
 	}
 }
 
-// Session returns a value that is the same for the requests of one session or
-// connection, and for no others.
-func (r *Request) Session() any {
-	if r.session != nil {
-		return r.session
+// Session returns the client's session or stdio connection, or nil.
+func (r *Request) Session() ask.Session {
+	if r.session == nil {
+		return nil
 	}
-	return r
+	return r.session
 }
 
 // ClientName returns the name that the client gives itself, or "".

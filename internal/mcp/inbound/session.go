@@ -19,29 +19,41 @@ import (
 // A session is what both the lane and the SDK's path know of an old-era session,
 // or of a stdio connection of either era. The SDK keeps its own record private.
 type session struct {
-	began    func(*mcp.ServerSession) // called at the handshake, if not nil
-	standing atomic.Pointer[sdkPeer]  // for messages that belong to no request
+	began     func(*mcp.ServerSession) // called at the handshake, if not nil
+	standing  atomic.Pointer[sdkPeer]  // for messages that belong to no request
+	life      context.Context
+	close     context.CancelFunc
+	ready     chan struct{} // closed once the handshake is over
+	markReady func()
 
-	mu           sync.Mutex
-	version      string // "" before the handshake
-	clientName   string
-	capabilities json.RawMessage
-	logLevel     string
-	stream       context.Context // of the latest request for the standing stream, or nil
-	ended        bool
-	calls        map[any]context.CancelFunc // the lane's by request id, the SDK's by a pointer
-	questions    map[string]chan rawjson.Message
-	asked        int
+	mu            sync.Mutex
+	version       string // "" before the handshake
+	clientName    string
+	capabilities  json.RawMessage
+	logLevel      string
+	stream        context.Context // of the latest request for the standing stream, or nil
+	ended         bool
+	calls         map[any]context.CancelFunc // the lane's by request id, the SDK's by a pointer
+	questions     map[string]chan rawjson.Message
+	asked         int
+	greeted       bool             // it has begun a handshake on stdio
+	logs          []rawjson.Object // that wait for the standing stream
+	logging       bool             // a goroutine is sending them
+	rootsWatchers []*func()        // the slice never changes once stored
 }
 
 // sessionKey finds, in the context that the SDK has from a front, the session to fill in.
 type sessionKey struct{}
 
 func newSession() *session {
-	return &session{
+	s := &session{
+		ready:        make(chan struct{}),
 		capabilities: json.RawMessage("{}"), logLevel: defaultLogLevel,
 		calls: map[any]context.CancelFunc{}, questions: map[string]chan rawjson.Message{},
 	}
+	s.life, s.close = context.WithCancel(context.Background())
+	s.markReady = sync.OnceFunc(func() { close(s.ready) })
+	return s
 }
 
 // begin records a handshake, and cleans up when the SDK's session ends.
@@ -72,8 +84,11 @@ func (s *Server) begin(ctx context.Context, ss *mcp.ServerSession, version strin
 	if sess.began != nil {
 		sess.began(ss)
 	}
+	all := [listCount]bool{true, true, true}
+	stopListening := s.listen(s.backend.Caller(ctx), &listener{session: sess, peer: *sess.standing.Load(), wants: all})
 	go func() {
 		_ = ss.Wait()
+		stopListening()
 		sess.end()
 		s.forget(ss)
 	}()
@@ -164,6 +179,7 @@ func (s *session) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ended = true
+	s.close()
 	for _, cancel := range s.calls {
 		cancel()
 	}
@@ -172,9 +188,10 @@ func (s *session) end() {
 // questionPrefix starts the ids of the lane's requests. The SDK's are numbers.
 const questionPrefix = "toolmux-"
 
-// intercept acts on a cancellation of one of the lane's calls, or on a response to
-// one of its requests. It reports whether the message is none of the SDK's business.
+// intercept acts on a notification about the session or one of the lane's calls, or on a response to
+// one of the lane's requests. It reports whether the message is none of the SDK's business.
 func (s *session) intercept(m *rawjson.Message) (consumed bool) {
+	s.notified(m.Members.Text("method"))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id := m.Members.Text("id")

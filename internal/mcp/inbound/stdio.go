@@ -29,6 +29,7 @@ type pipe struct {
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	toSDK   *io.PipeWriter
+	meet    func(*Request) // nil once it has been called
 	eof     chan struct{}
 	values  context.Context // ctx without its end
 
@@ -41,8 +42,10 @@ type pipe struct {
 
 // ServePipe serves one client until in ends, which is no error, or until ctx ends
 // or the server is closed. In those two cases a read of in may still be waiting.
-func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, maxLine int) error {
-	p := &pipe{server: s, session: newSession(), out: out, eof: make(chan struct{}), work: make(chan *pipeCall), values: context.WithoutCancel(ctx)}
+//
+// meet, which may be nil, gets the client's first request that has its capabilities, before that is answered.
+func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, maxLine int, meet func(*Request)) error {
+	p := &pipe{server: s, meet: meet, session: newSession(), out: out, eof: make(chan struct{}), work: make(chan *pipeCall), values: context.WithoutCancel(ctx)}
 	p.ctx, p.fail = context.WithCancelCause(ctx)
 	defer p.fail(nil)
 	s.pipe.Store(p)
@@ -120,6 +123,9 @@ func (r contextReader) Read(p []byte) (int, error) {
 
 func (p *pipe) receive(line []byte) {
 	m, err := rawjson.ParseMessage(line)
+	if err == nil {
+		p.greet(&m)
+	}
 	call := &pipeCall{pipe: p}
 	call.session, call.peer = p.session, call
 	switch {
@@ -146,6 +152,24 @@ func (p *pipe) receive(line []byte) {
 		p.expect(&m)
 	}
 	_, _ = p.toSDK.Write(append(line, '\n')) // if the SDK has stopped, so has the connection
+}
+
+// greet notes what the client can do as early as it can be known, since servers may be waiting for that to start.
+func (p *pipe) greet(m *rawjson.Message) {
+	if p.meet == nil {
+		return
+	}
+	r := &Request{session: p.session, capabilities: m.Meta.Get(mcp.MetaKeyClientCapabilities)}
+	if m.Members.Text("method") == "initialize" {
+		r.capabilities = m.Params.Get("capabilities")
+		p.session.mu.Lock()
+		p.session.greeted = true
+		p.session.mu.Unlock()
+	}
+	if rawjson.IsObject(r.capabilities) {
+		p.meet(r)
+		p.meet = nil
+	}
 }
 
 // An sdkCall is the key of a request that the SDK has yet to answer.

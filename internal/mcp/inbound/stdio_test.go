@@ -26,7 +26,7 @@ func TestPipeConversation(t *testing.T) {
 		in, send := io.Pipe()
 		replies, out := io.Pipe()
 		done := make(chan error)
-		go func() { done <- server.ServePipe(t.Context(), in, out, 200_000) }()
+		go func() { done <- server.ServePipe(t.Context(), in, out, 200_000, nil) }()
 		lines := bufio.NewReader(replies)
 		for _, step := range [][]string{ // a message, then what each reply holds
 			{call(1, "echo"), "invalid during session initialization"},
@@ -68,7 +68,7 @@ func TestPipeAnswersAfterItsInputEnds(t *testing.T) {
 	server, _ := newPipeServer()
 	var out strings.Builder
 	script := initialize + "\n" + call(1, "echo") + "\n" + `{"jsonrpc":"2.0","id":2,"method":"prompts/list"}`
-	if err := server.ServePipe(t.Context(), strings.NewReader(script), &out, 1000); err != nil || strings.Count(out.String(), `"result"`) != 3 {
+	if err := server.ServePipe(t.Context(), strings.NewReader(script), &out, 1000, nil); err != nil || strings.Count(out.String(), `"result"`) != 3 {
 		t.Errorf("got %v and\n%s", err, &out)
 	}
 }
@@ -84,7 +84,7 @@ func FuzzPipe(f *testing.F) {
 			var out strings.Builder
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			_ = server.ServePipe(ctx, strings.NewReader(initialize+"\n"+input), &out, 4096)
+			_ = server.ServePipe(ctx, strings.NewReader(initialize+"\n"+input), &out, 4096, nil)
 			synctest.Wait()
 			for line := range strings.Lines(out.String()) {
 				if !json.Valid([]byte(line)) {

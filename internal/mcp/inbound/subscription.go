@@ -20,17 +20,19 @@ const maxSubscriptions = 10_000
 type subscription struct {
 	backend atomic.Pointer[Subscription] // nil until the backend has agreed
 	listens int                          // a new-era connection can listen to one resource several times
-
-	latest  atomic.Pointer[rawjson.Object] // the update that has yet to be sent
-	sending atomic.Bool
+	updates latest
 }
 
 func (s *Server) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error {
 	ss, uri, sub := req.Session, req.Params.URI, &subscription{listens: 1}
 	isNew := req.ProtocolVersion() >= wire.NewVersion && req.Params.Meta[mcp.MetaKeyProtocolVersion] != nil
 	sess := s.sessionOf(ctx, ss)
-	backend, err := s.backend.Subscribe(ctx, uri, func(params rawjson.Object) {
-		sub.push(params, func(params rawjson.Object) {
+	client := &Request{NewEra: isNew, session: sess}
+	meta, _ := json.Marshal(req.Params.Meta) // it has just been decoded
+	client.meta, _ = rawjson.ParseObject(meta)
+	client.fill()
+	backend, err := s.backend.Subscribe(ctx, client, uri, func(params rawjson.Object) {
+		sub.updates.push(params, func(params rawjson.Object) {
 			if backend := sub.backend.Load(); backend != nil && !backend.Allowed(sess.listener(ctx)) {
 				return
 			}
@@ -108,21 +110,4 @@ func (s *Server) forget(ss *mcp.ServerSession) {
 	for _, sub := range subs {
 		sub.backend.Load().Stop()
 	}
-}
-
-// push sends an update without blocking. A slow client gets only the latest,
-// which says all that the earlier ones did.
-func (sub *subscription) push(params rawjson.Object, send func(rawjson.Object)) {
-	sub.latest.Store(&params)
-	if sub.sending.Swap(true) {
-		return
-	}
-	go func() {
-		for more := true; more; more = sub.latest.Load() != nil && !sub.sending.Swap(true) {
-			if params := sub.latest.Swap(nil); params != nil {
-				send(*params)
-			}
-			sub.sending.Store(false)
-		}
-	}()
 }

@@ -3,10 +3,13 @@ package upstream
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
@@ -18,7 +21,10 @@ func (ex *exchange) put(ctx context.Context, q *question, call *Call) (park bool
 		return false
 	}
 	var answer json.RawMessage
-	err := lacks(call, q)
+	var err error
+	if call.Ask == nil { // otherwise Ask checks for itself
+		err = wire.CheckCapability(call.Capabilities, q.method, q.params)
+	}
 	if err == nil {
 		c.expectCompletion(q.params, call)
 		if call.Ask == nil {
@@ -27,7 +33,7 @@ func (ex *exchange) put(ctx context.Context, q *question, call *Call) (park bool
 		asking, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(q.open, cancel)()
-		answer, err = call.ask(asking, q.method, q.params)
+		answer, err = askWith(asking, call.Ask, q.method, q.params)
 		if asking.Err() != nil {
 			return false
 		}
@@ -47,12 +53,23 @@ func unanswered(method string, err error) error {
 	return fmt.Errorf("its request %s got no answer: %w", method, err)
 }
 
-// lacks returns the error that a new server gives a caller who can't answer, or nil.
-func lacks(call *Call, q *question) error {
-	if call.Ask != nil && q.method != "roots/list" { // Ask checks for itself; roots are never advertised
-		return nil
+// takes reports whether the caller can answer a question.
+func (call *Call) takes(q *question) bool {
+	return !call.Unattended && wire.CheckCapability(call.Capabilities, q.method, q.params) == nil
+}
+
+// askSession puts a question to a client on its standing stream. Close does not wait
+// for it, since a client that has stopped reading could hold it up for ever.
+func (c *conn) askSession(session ask.Session, q *question) {
+	answer, err := askWith(q.open, session.Ask, q.method, q.params)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	unheard := err != nil && !errors.As(err, new(*jsonrpc.Error))
+	if unheard && q.method == wire.ListRoots && c.hasRoots && q.open.Err() == nil {
+		c.keepForNextCall(q)
+		return
 	}
-	return wire.CheckCapability(call.Capabilities, q.method, q.params)
+	c.answer(q, answer, err)
 }
 
 // expectCompletion notes who is to hear that an elicitation by URL is complete.
@@ -69,4 +86,16 @@ func (c *conn) expectCompletion(params json.RawMessage, call *Call) {
 	if id := o.Text("elicitationId"); id != "" {
 		c.completions[id] = call.Completed
 	}
+}
+
+// askWith asks with params that are never absent, and checks the answer, which goes into a message as it is.
+func askWith(ctx context.Context, wait ask.WaitFunc, method string, params json.RawMessage) (json.RawMessage, error) {
+	if params == nil {
+		params = json.RawMessage("{}")
+	}
+	answer, err := wait(ctx, method, params)
+	if err == nil {
+		_, err = rawjson.ParseObject(answer)
+	}
+	return answer, err
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
@@ -38,9 +39,10 @@ type conn struct {
 	cfg        *Config
 	transport  transport
 	clientInfo json.RawMessage
-	stderr     stderrTail
+	offered    json.RawMessage // the client capabilities that the server is told
+	hasRoots   bool            // they include roots
+	stderr     *stderrTail
 	tasks      group
-	jobs       chan func()   // for an idle goroutine of work
 	posts      chan struct{} // holds a token for each message that postAsync is sending
 
 	// lost ends when the conn takes no more requests, and ctx when those in flight are ended too.
@@ -53,17 +55,19 @@ type conn struct {
 	logging atomic.Bool  // an old server has been asked for its log
 	changes atomic.Int64 // counts notices that the tools have changed
 
-	mu          sync.Mutex
-	changed     signal // an exchange has ended, or a list has been read
-	lastID      int64
-	pending     map[int64]*exchange
-	heard       time.Duration // when the last reply or progress came
-	sweeper     *time.Timer
-	sweepAt     time.Duration // 0 if the sweeper is not set
-	questions   []*question
-	habits      map[string]*habit
-	completions map[string]func(rawjson.Object) // by elicitationId
-	lists       [listKinds]listState
+	mu           sync.Mutex
+	changed      signal // an exchange has ended, or a list has been read
+	lastID       int64
+	pending      map[int64]*exchange
+	heard        time.Duration // when the last reply or progress came
+	sweeper      *time.Timer
+	sweepAt      time.Duration // 0 if the sweeper is not set
+	questions    []*question
+	session      ask.Session                     // of the last call that had one; may be nil
+	rootsSettled time.Duration                   // when the server will have taken up its roots
+	rootsMissed  bool                            // it gave up asking for them before any call came
+	completions  map[string]func(rawjson.Object) // by elicitationId
+	lists        [listKinds]listState
 
 	watched map[string]context.CancelFunc // resource subscriptions, by URI; guarded by their turn
 }
@@ -78,23 +82,20 @@ type exchange struct {
 	opened  func()        // called when a subscription is acknowledged
 
 	conn     *conn
+	values   context.Context // of the call, for its HTTP requests; may be nil
 	id       int64
 	wake     chan struct{}
 	delivery atomic.Int32 // unsent, sent or withdrawn
 
 	// The conn's mutex guards the rest.
-	owner     any
-	parkedAt  time.Duration // 0 unless it is parked
-	habit     *habit
-	deadline  time.Duration // 0 for none
-	stop      func()        // closes its HTTP stream
-	events    []event
-	queued    int           // the bytes of events
-	refusal   error         // why a question that may have been its own was refused
-	abandoned time.Duration // when it was given up, although the server may still be at it
-	done      bool
-	result    rawjson.Object
-	err       error
+	deadline time.Duration // 0 for none
+	stop     func()        // closes its HTTP stream
+	events   []event
+	queued   int   // the bytes of events
+	refusal  error // why a question that it carried was refused
+	done     bool
+	result   rawjson.Object
+	err      error
 }
 
 // The states of delivery. A request leaves unsent once: it is claimed for sending, or withdrawn before that.
@@ -116,11 +117,11 @@ const (
 
 func newConn(s *Server) *conn {
 	c := &conn{
-		server: s, cfg: &s.cfg, jobs: make(chan func()), posts: make(chan struct{}, maxPosts), heard: clock(),
-		pending: map[int64]*exchange{}, habits: map[string]*habit{}, completions: map[string]func(rawjson.Object){}, watched: map[string]context.CancelFunc{},
+		server: s, cfg: &s.cfg, posts: make(chan struct{}, maxPosts), heard: clock(),
+		pending: map[int64]*exchange{}, completions: map[string]func(rawjson.Object){}, watched: map[string]context.CancelFunc{},
 		clientInfo: rawjson.Object{{Name: "name", Value: rawjson.Quote("toolmux")}, {Name: "version", Value: rawjson.Quote(s.cfg.ClientVersion)}}.JSON(),
 	}
-	c.stderr.log = c.debug
+	c.stderr = &stderrTail{log: c.debug}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.lost, c.setLost = context.WithCancelCause(context.Background())
 	c.sweeper = time.AfterFunc(forever, c.sweep)
@@ -148,9 +149,9 @@ func (c *conn) begin(ctx context.Context, ex *exchange) error {
 	ex.conn, ex.wake = c, make(chan struct{}, 1)
 	c.mu.Lock()
 	if ex.call != nil {
-		ex.owner = ex.call.Owner
-		if ex.version != wire.NewVersion {
-			c.awaitTurn(ctx, ex)
+		ex.values = ctx
+		if ex.call.Session != nil && !c.cfg.Shared {
+			c.session = ex.call.Session
 		}
 		c.extend(ex)
 	}
@@ -172,15 +173,17 @@ func (c *conn) begin(ctx context.Context, ex *exchange) error {
 
 // finishLocked ends an exchange that the server is done with, or never had.
 func (c *conn) finishLocked(ex *exchange, result rawjson.Object, err error) {
-	delete(c.pending, ex.id)
-	c.changed.broadcast()
 	if !ex.done {
-		ex.done, ex.result, ex.err = true, result, err
-		if ex.habit != nil {
-			c.acquit(ex)
-		}
-		nudge(ex.wake)
+		c.end(ex, result, err)
+		c.release(ex, false)
 	}
+}
+
+func (c *conn) end(ex *exchange, result rawjson.Object, err error) {
+	delete(c.pending, ex.id)
+	ex.done, ex.result, ex.err = true, result, err
+	c.changed.broadcast()
+	nudge(ex.wake)
 }
 
 // abandon ends an exchange that the server may still be working on, and tells it to stop.
@@ -191,40 +194,22 @@ func (c *conn) abandon(ex *exchange, err error) {
 }
 
 func (c *conn) abandonLocked(ex *exchange, err error) {
-	if ex.done {
-		return
+	running := !ex.done
+	if running {
+		c.end(ex, nil, err)
 	}
-	wasAsking := c.isAsking(ex)
-	c.finishLocked(ex, nil, err)
+	c.release(ex, true) // even a call that has finished may hold another's question
 	switch {
-	case ex.withdraw():
-		return
+	case !running || ex.withdraw():
 	case ex.version == wire.NewVersion && ex.stop != nil: // in the new era, closing a request's stream cancels it
 		ex.stop()
-		return
 	case ex.method == "initialize" || ex.method == "server/discover":
-		return
-	case ex.call != nil: // it stays a suspect: what it sends yet must reach nobody else
-		ex.abandoned, c.pending[ex.id] = clock(), ex
-		c.extend(ex)
-	}
-	cancelled := ex.cancellation()
-	if stop := ex.stop; stop != nil {
-		time.AfterFunc(2*windDown, stop)
-	}
-	if !wasAsking {
-		c.postAsync(cancelled)
-		return
-	}
-	// Its question has been refused, which usually ends it. Many servers send no reply
-	// once told to cancel, and only a reply shows that no further question will come.
-	c.tasks.run(func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if !c.awaitLocked(c.ctx, windDown/2, func() bool { return c.pending[ex.id] == nil }) {
-			c.postAsync(cancelled)
+	default:
+		c.postAsync(ex.cancellation())
+		if ex.stop != nil {
+			time.AfterFunc(2*windDown, ex.stop)
 		}
-	})
+	}
 }
 
 // awaitLocked waits at most d until ok, and returns its last answer.
@@ -258,11 +243,7 @@ func (c *conn) postAsync(msg []byte) {
 
 // extend gives a call another CallTimeout of silence.
 func (c *conn) extend(ex *exchange) {
-	silence := c.cfg.CallTimeout
-	if ex.abandoned != 0 && ex.version == wire.NewVersion { // such a server must stop at once
-		silence = windDown
-	}
-	ex.deadline = clock() + min(silence, forever/2)
+	ex.deadline = clock() + min(c.cfg.CallTimeout, forever/2)
 	c.sweepBy(ex.deadline)
 }
 
@@ -279,15 +260,12 @@ func (c *conn) sweep() {
 	defer c.mu.Unlock()
 	now := clock()
 	c.sweepAt = 0
-	c.expireQuestions(now)
 	var silent []*exchange
 	for _, ex := range c.pending {
 		switch {
 		case ex.deadline == 0:
 		case ex.deadline > now:
 			c.sweepBy(ex.deadline)
-		case ex.abandoned != 0:
-			c.finishLocked(ex, nil, nil)
 		case !c.isAsking(ex): // the end of its question sets a new deadline
 			silent = append(silent, ex)
 		}
@@ -316,6 +294,9 @@ func (c *conn) abort(cause error) {
 	defer c.mu.Unlock()
 	c.setLost(cause)
 	c.changed.broadcast()
+	for _, q := range slices.Clone(c.questions) {
+		c.forget(q)
+	}
 	for _, ex := range c.pending {
 		switch {
 		case ex.withdraw():
@@ -334,7 +315,7 @@ func (c *conn) drain(ctx context.Context) {
 	defer c.mu.Unlock()
 	c.awaitLocked(ctx, forever, func() bool {
 		for _, ex := range c.pending {
-			if ex.call != nil && !ex.done {
+			if ex.call != nil {
 				return false
 			}
 		}
@@ -351,7 +332,7 @@ func (c *conn) cancellations() (messages [][]byte) {
 		messages = append(messages, response(q.id, nil, errors.New("toolmux is closing the session")))
 	}
 	for _, ex := range c.pending {
-		if !ex.done && ex.delivery.Load() == sent {
+		if ex.delivery.Load() == sent {
 			messages = append(messages, ex.cancellation())
 		}
 	}
@@ -373,36 +354,5 @@ func (c *conn) close(grace time.Duration) {
 
 // broke reports whether the conn was lost to a fault, and not by our choice.
 func (c *conn) broke() bool {
-	cause := context.Cause(c.lost)
-	return !errors.Is(cause, errClosed) && !errors.Is(cause, errIdle)
-}
-
-// work runs f on a goroutine that then waits a while for more, since to grow a new one's
-// stack through net/http is a tenth of the cost of a call.
-func (c *conn) work(f func()) (started bool) {
-	select {
-	case c.jobs <- f:
-		return true
-	default:
-	}
-	return c.tasks.run(func() {
-		idle := time.NewTicker(time.Second)
-		defer idle.Stop()
-		for worked := false; ; {
-			if f != nil {
-				f()
-				f, worked = nil, true
-			}
-			select {
-			case f = <-c.jobs:
-			case <-idle.C:
-				if !worked {
-					return
-				}
-				worked = false
-			case <-c.ctx.Done():
-				return
-			}
-		}
-	})
+	return !errors.Is(context.Cause(c.lost), errClosed)
 }

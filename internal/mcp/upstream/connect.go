@@ -22,8 +22,8 @@ const (
 	extrasWait = time.Second     // how long the tools wait for the other lists
 	maxSignIns = 2               // for one request: a sign-in, and a step up to more scopes
 
-	// ownCapabilities is what the link can pass on to a caller.
-	ownCapabilities = `{"elicitation":{"form":{},"url":{}},"sampling":{}}`
+	// AnyCapabilities is for an instance whose clients are not known when it starts.
+	AnyCapabilities = `{"elicitation":{"form":{},"url":{}},"sampling":{}}`
 )
 
 // errSlowProbe says that a remote server is new after all. The session that was opened meanwhile is of no use.
@@ -61,6 +61,7 @@ func (s *Server) connectInTime() (*conn, error) {
 		c := newConn(s)
 		step, err := "connecting", c.open(ctx, sse)
 		if err == nil {
+			c.meetClient(ctx)
 			err = c.handshake(ctx, probe, probeTimeout)
 		}
 		handshakeDone := err == nil
@@ -116,11 +117,31 @@ func (c *conn) open(ctx context.Context, sse bool) error {
 	switch {
 	case c.cfg.Process != nil:
 		return c.openStdio()
+	case c.cfg.InProcess != nil:
+		return c.openInProcess()
 	case sse:
 		return c.openSSE(ctx)
 	}
 	c.transport = &streamable{remote: remote{c}}
 	return nil
+}
+
+// meetClient settles what the server is told of its client.
+func (c *conn) meetClient(ctx context.Context) {
+	if c.cfg.Shared {
+		c.offered = []byte("{}")
+		if _, namesCalls := c.transport.(*streamable); namesCalls {
+			c.offered = []byte(AnyCapabilities)
+		}
+		return
+	}
+	capabilities, session := c.cfg.Meet(ctx)
+	c.mu.Lock()
+	c.offered, c.session, c.hasRoots = capabilities, session, wire.CheckCapability(capabilities, wire.ListRoots, nil) == nil
+	c.mu.Unlock()
+	if c.hasRoots && session != nil {
+		context.AfterFunc(c.ctx, session.WatchRoots(c.rootsChanged))
+	}
 }
 
 // handshake finds the server's era, and reads its capabilities.
@@ -146,10 +167,10 @@ func (c *conn) handshake(ctx context.Context, probe bool, probeTimeout time.Dura
 	if !isClosed(probed) || probeErr != nil && c.cfg.Version == "" && !errors.As(probeErr, new(notRun)) {
 		// A new server that is slow to start will answer the probe yet, and may refuse this.
 		err := c.initialize(ctx)
-		if err == nil && c.cfg.Process != nil || !pause(ctx, Quickly, probed) || !isClosed(probed) || probeErr != nil {
+		if err == nil && c.cfg.URL == nil || !pause(ctx, Quickly, probed) || !isClosed(probed) || probeErr != nil {
 			return err
 		}
-		if c.cfg.Process == nil {
+		if c.cfg.URL != nil {
 			return errSlowProbe
 		}
 	}
@@ -188,7 +209,7 @@ func (c *conn) discover(ctx context.Context, isNew *atomic.Bool) (rawjson.Object
 func (c *conn) initialize(ctx context.Context) error {
 	hello, err := c.roundTrip(ctx, &exchange{method: "initialize", params: rawjson.Object{
 		{Name: "protocolVersion", Value: rawjson.Quote(cmp.Or(c.cfg.Version, wire.OldVersion))},
-		{Name: "capabilities", Value: []byte(ownCapabilities)},
+		{Name: "capabilities", Value: c.offered},
 		{Name: "clientInfo", Value: c.clientInfo},
 	}})
 	if err != nil {
@@ -216,7 +237,7 @@ func (c *conn) start(ctx context.Context) error {
 	hello := c.hello.Load()
 	c.server.publish(nil, func(l *Listing) {
 		l.Instructions, l.Capabilities = hello.instructions, hello.capabilities
-		c.server.setTools(l, tools, c.mirrorsParams())
+		c.setTools(l, tools)
 	})
 	c.beginRefreshing()
 	deadline, _ := ctx.Deadline()

@@ -51,7 +51,11 @@ func (s *Server) outward(ctx context.Context, err error) error {
 func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, error) {
 	params := call.Params
 	if state := params.Text("requestState"); isParkedState(state) {
-		return s.parked.resume(ctx, state, call)
+		result, err := s.cfg.Pool.parked.resume(ctx, state, call)
+		if !errors.Is(err, errRootsGiven) {
+			return result, err
+		}
+		params = params.Without("requestState", "inputResponses")
 	}
 	for round := range maxRounds {
 		result, err := s.deliver(ctx, call, params)
@@ -64,7 +68,7 @@ func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, erro
 			answers := slices.Clone(requests)
 			for i, m := range requests {
 				request, _ := rawjson.ParseObject(m.Value)
-				answers[i].Value, err = call.ask(ctx, request.Text("method"), request.Get("params"))
+				answers[i].Value, err = askWith(ctx, call.Ask, request.Text("method"), request.Get("params"))
 				if err != nil {
 					return nil, unanswered(request.Text("method"), err)
 				}
@@ -78,22 +82,10 @@ func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, erro
 	return nil, fmt.Errorf("it still wants input after %d rounds", maxRounds)
 }
 
-// ask calls Ask with params that are never absent, and checks the answer, which goes into a message as it is.
-func (call *Call) ask(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
-	if params == nil {
-		params = json.RawMessage("{}")
-	}
-	answer, err := call.Ask(ctx, method, params)
-	if err == nil {
-		_, err = rawjson.ParseObject(answer)
-	}
-	return answer, err
-}
-
 // deliver gets one request run. It tries again only where the server cannot have run it.
 func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object) (rawjson.Object, error) {
 	for try, signIns := 1, 0; ; try++ {
-		c, err := s.ready(ctx)
+		c, err := s.ready(ctx, true)
 		if errors.Is(err, errReplaced) {
 			s, err = s.enter()
 			if err == nil {
@@ -103,6 +95,16 @@ func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object)
 		}
 		if err != nil {
 			return nil, err
+		}
+		if c.hasRoots {
+			result, err := c.giveRoots(ctx, call)
+			if !errors.Is(err, errRootsGiven) {
+				return result, err
+			}
+			if s.conn.Load() != c { // it is still starting
+				try--
+				continue
+			}
 		}
 		result, err := c.call(ctx, call, params)
 		if _, again := err.(notRun); !again { //nolint:errorlint // a wrapped one is another request's
@@ -185,21 +187,17 @@ func (c *conn) enableLogging(ctx context.Context) {
 func (ex *exchange) follow(ctx context.Context, call *Call) (rawjson.Object, error) {
 	result, q, err := ex.await(ctx, call)
 	if q != nil {
-		return ex.conn.server.parked.park(ctx, ex, q, call)
+		return ex.conn.cfg.Pool.parked.park(ctx, ex, q, call)
 	}
 	if wire.PeerError(err) == nil && !result.True("isError") {
 		return result, err
 	}
-	// The server's echo of a refusal is often misleading. Where the question may have
-	// been another call's, the server's own words stay.
+	// The server's echo of a refusal is often misleading.
 	ex.conn.mu.Lock()
 	refusal := ex.refusal
 	ex.conn.mu.Unlock()
-	switch {
-	case refusal != nil && !errors.Is(refusal, errNoOwner):
+	if refusal != nil {
 		return nil, refusal
-	case refusal != nil && err != nil:
-		return nil, fmt.Errorf("it failed (%w) after %w", err, refusal)
 	}
 	if e := wire.PeerError(err); e != nil && e.Code == mcp.CodeURLElicitationRequired {
 		data, _ := rawjson.ParseObject(e.Data)
@@ -220,7 +218,7 @@ type event struct {
 
 // push queues an event. Past the limit, the oldest notifications make room.
 func (ex *exchange) push(e event) {
-	if ex.done {
+	if ex.done && e.question == nil {
 		return
 	}
 	ex.events, ex.queued = append(ex.events, e), ex.queued+e.weight()
@@ -257,7 +255,7 @@ func (ex *exchange) await(ctx context.Context, call *Call) (rawjson.Object, *que
 		c.mu.Unlock()
 		switch {
 		case !found && done:
-			ended = true
+			ended = ctx.Err() == nil // otherwise it may have left a question unanswered
 			return ex.result, nil, ex.err
 		case ctx.Err() != nil:
 			return nil, nil, ctx.Err()

@@ -9,7 +9,6 @@ var (
 	errClosed = errors.New("it has been closed")
 	// errReplaced sends a request that was waiting for a server on to its replacement.
 	errReplaced = errors.New("it has been replaced")
-	errIdle     = errors.New("it was idle")
 )
 
 // notRun is the error of a request that the server cannot have acted on. No other

@@ -1,240 +1,76 @@
 package upstream
 
 import (
-	"bytes"
-	"context"
-	"errors"
+	"crypto/sha256"
 	"fmt"
-	"reflect"
 	"slices"
-	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
-	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
-// The lists of a server.
-const (
-	toolList = iota
-	promptList
-	resourceList
-	templateList
-	listKinds
-)
+// A Listing is what an instance offers at one moment. It never changes.
+type Listing struct {
+	Instructions string
+	Capabilities rawjson.Object
 
-var listSpecs = [listKinds]struct{ capability, method, field, key string }{
-	{"tools", "tools/list", "tools", "name"},
-	{"prompts", "prompts/list", "prompts", "name"},
-	{"resources", "resources/list", "resources", "uri"},
-	{"resources", "resources/templates/list", "resourceTemplates", "uriTemplate"},
+	Selection
+	Prompts, Resources, Templates []rawjson.Object
+
+	// Digest is the same for listings with the same contents, and for no others.
+	Digest [sha256.Size]byte
+
+	callable map[string][]paramHeader // has each of Tools, by name
 }
 
-// A listState follows the changes of one list.
-type listState struct {
-	started, running bool
-	wanted, tried    int // count the requests to read it again
-	failed           bool
+// A Selection is the tools of a server that are listed and can be called.
+type Selection struct {
+	Tools     []rawjson.Object
+	Withheld  []string // the tools that differ from the lock file
+	Unmatched []string // the entries of the tool filter that match no tool
 }
 
-// list reads every page of a list.
-func (c *conn) list(ctx context.Context, kind int) ([]rawjson.Object, error) {
-	spec, capabilities := listSpecs[kind], c.hello.Load().capabilities
-	advertised := capabilities.Get(spec.capability) != nil
-	// A server that advertises nothing at all has usually just forgotten its tools.
-	if !advertised && (kind != toolList || capabilities.Get("prompts") != nil || capabilities.Get("resources") != nil) {
-		return nil, nil
-	}
-	var (
-		items  []rawjson.Object
-		params rawjson.Object
-		seen   = map[string]bool{}
-		size   int
-	)
-	for range c.cfg.MaxPages {
-		page, err := c.request(ctx, spec.method, params)
-		if err != nil {
-			if !advertised && wire.PeerError(err) != nil {
-				err = nil
-			}
-			return nil, err
-		}
-		values, _ := rawjson.ParseArray(page.Get(spec.field))
-		for _, value := range values {
-			item, _ := rawjson.ParseObject(value)
-			if key := item.Text(spec.key); key != "" && !seen[key] {
-				seen[key], items = true, append(items, item)
-			} else {
-				c.cfg.Logger.Warn("MCP server: passed over an entry with no name, or a repeated one", "server", c.cfg.Name, "list", spec.method)
-			}
-		}
-		cursor := page.Get("nextCursor")
-		size += page.Size()
-		switch {
-		case len(items) > c.cfg.MaxItems:
-			return nil, limitError(fmt.Sprintf("it has more than the limit of %d %s", c.cfg.MaxItems, spec.field))
-		case size > c.cfg.MaxBytes:
-			return nil, limitError(fmt.Sprintf("its list is over the limit of %d bytes", c.cfg.MaxBytes))
-		case rawjson.Unquote(cursor) == "":
-			return items, nil
-		}
-		params = rawjson.Object{{Name: "cursor", Value: bytes.Clone(cursor)}}
-	}
-	return nil, limitError(fmt.Sprintf("its list has more than the limit of %d pages", c.cfg.MaxPages))
+// NewListing returns a listing with the contents of l, for [Config.Known].
+func (p *Pool) NewListing(l Listing) *Listing {
+	l.setTools(l.Selection, false, nil)
+	return p.intern(&l)
 }
 
-// A limitError comes from a server that works, but sends too much.
-type limitError string
-
-func (e limitError) Error() string { return string(e) }
-
-// beginRefreshing reads the lists besides the tools, and from now on each list that changes.
-func (c *conn) beginRefreshing() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for kind := range c.lists {
-		c.lists[kind].started = true
-		if kind != toolList || c.lists[kind].wanted > 0 {
-			c.refreshLocked(kind)
-		}
-	}
-}
-
-func (c *conn) refresh(kinds ...int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.refreshLocked(kinds...)
-}
-
-func (c *conn) refreshLocked(kinds ...int) {
-	for _, kind := range kinds {
-		l := &c.lists[kind]
-		l.wanted++
-		if l.started && !l.running && c.lost.Err() == nil {
-			l.running = c.tasks.run(func() { c.keepFresh(kind) })
-		}
-	}
-}
-
-// keepFresh reads a list until no change has been announced meanwhile.
-func (c *conn) keepFresh(kind int) {
-	l := &c.lists[kind]
-	for round, more := 0, true; more; round++ {
-		c.mu.Lock()
-		wanted := l.wanted
-		c.mu.Unlock()
-		err := c.reread(kind)
-		c.mu.Lock()
-		l.tried, l.failed = wanted, err != nil
-		c.changed.broadcast()
-		c.mu.Unlock()
-		// The pause spares a server that announces a change with every list.
-		pause(c.lost, min(time.Duration(round+1)*sweepStep, time.Second), nil)
-		c.mu.Lock()
-		more = l.wanted != wanted && c.lost.Err() == nil
-		l.running = more
-		c.mu.Unlock()
-	}
-}
-
-// reread reads a list again, and keeps the old one if that fails. Reading the tools
-// is also the check that a server still works, since not every server answers a ping.
-func (c *conn) reread(kind int) error {
-	ctx, cancel := context.WithTimeout(c.lost, c.cfg.Timeout)
-	defer cancel()
-	items, err := c.list(ctx, kind)
-	if err == nil {
-		c.server.publish(c, func(l *Listing) {
-			if kind == toolList {
-				c.server.setTools(l, items, c.mirrorsParams())
-			} else {
-				*[...]*[]rawjson.Object{promptList: &l.Prompts, resourceList: &l.Resources, templateList: &l.Templates}[kind] = items
-			}
-		})
-		return nil
-	}
-	c.mu.Lock()
-	silence := clock() - c.heard
-	c.mu.Unlock()
-	switch {
-	case c.lost.Err() != nil:
-	case kind != toolList || wire.PeerError(err) != nil || errors.As(err, new(limitError)):
-		c.debug(listSpecs[kind].method+" failed", []byte(err.Error()))
-	case ctx.Err() == nil:
-		c.lose(err)
-	case silence >= c.cfg.CallTimeout: // less may be a server that does one thing at a time
-		c.abort(fmt.Errorf("it has not answered for %v", silence.Round(time.Millisecond)))
-	}
-	return err
-}
-
-// awaitRefresh waits until the lists have been read since their last announced
-// change, and reports whether they have.
-func (c *conn) awaitRefresh(ctx context.Context, kinds ...int) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	before, ok := c.lists, true
-	for _, kind := range kinds {
-		l := &c.lists[kind]
-		fresh := func() bool { return l.tried >= before[kind].wanted }
-		c.awaitLocked(ctx, forever, func() bool { return fresh() || c.lost.Err() != nil })
-		ok = ok && fresh() && !l.failed
-	}
-	return ok
-}
-
-func (c *conn) awaitRefreshFor(ctx context.Context, d time.Duration, kind int) bool {
-	c.mu.Lock()
-	l := &c.lists[kind]
-	if l.failed && !l.running {
-		c.refreshLocked(kind)
-	}
-	fresh := l.tried == l.wanted && !l.failed
-	c.mu.Unlock()
-	if fresh {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(ctx, d)
-	defer cancel()
-	return c.awaitRefresh(ctx, kind)
-}
-
-// publish replaces the listing by an edited copy. What comes from a lost conn is out of date.
-func (s *Server) publish(from *conn, edit func(*Listing)) {
-	s.mu.Lock()
-	before := s.listing.Load()
-	after := *before
-	if from == nil || from.lost.Err() == nil {
-		edit(&after)
-	}
-	changed := !reflect.DeepEqual(before, &after)
-	if changed {
-		s.listing.Store(&after)
-	}
-	s.mu.Unlock()
-	if len(after.Withheld) > 0 && !slices.Equal(before.Withheld, after.Withheld) {
-		s.cfg.Logger.Log(s.ctx, s.cfg.StateLevel, "MCP server: tools that differ from the lock file are withheld until `toolmux lock` is run", "server", s.cfg.Name, "tools", after.Withheld)
-	}
-	if changed {
-		s.cfg.OnListing()
-	}
-}
-
-// setTools sets the tools of l to those that may be called.
-func (s *Server) setTools(l *Listing, tools []rawjson.Object, mirrorsParams bool) {
-	tools, l.Withheld = s.cfg.Select(tools)
-	l.Tools, l.callable = nil, make(map[string][]paramHeader, len(tools))
-	for _, tool := range tools {
+// setTools sets the tools, less those whose headers can't be made, which it gives to passOver.
+func (l *Listing) setTools(selection Selection, mirrorsParams bool, passOver func(tool string, err error)) {
+	l.Selection = selection
+	l.Tools, l.callable = nil, make(map[string][]paramHeader, len(selection.Tools))
+	for _, tool := range selection.Tools {
 		var headers []paramHeader
 		if mirrorsParams {
 			var err error
 			headers, err = paramHeaders(tool.Get("inputSchema"))
 			if err != nil {
-				s.cfg.Logger.Warn("MCP server: passed over a tool", "server", s.cfg.Name, "tool", tool.Text("name"), "error", err)
+				passOver(tool.Text("name"), err)
 				continue
 			}
 		}
 		l.Tools, l.callable[tool.Text("name")] = append(l.Tools, tool), headers
 	}
+}
+
+func (l *Listing) digest() [sha256.Size]byte {
+	sum := sha256.New()
+	fmt.Fprintf(sum, "%q %s %q %q", l.Instructions, l.Capabilities.JSON(), l.Withheld, l.Unmatched)
+	for _, headers := range l.callable {
+		if len(headers) > 0 {
+			fmt.Fprint(sum, "with headers")
+			break
+		}
+	}
+	var text []byte
+	for _, list := range [][]rawjson.Object{l.Tools, l.Prompts, l.Resources, l.Templates} {
+		fmt.Fprint(sum, len(list))
+		for _, item := range list {
+			text = item.Append(text[:0])
+			sum.Write(text)
+		}
+	}
+	return [sha256.Size]byte(sum.Sum(nil))
 }
 
 // tool returns the headers that a tool takes, or why it can't be called.
@@ -247,4 +83,33 @@ func (l *Listing) tool(name string) ([]paramHeader, error) {
 		return nil, fmt.Errorf("tool %q differs from the lock file, and did not run; review the change with `toolmux lock`", name)
 	}
 	return nil, fmt.Errorf("it no longer offers the tool %q", name)
+}
+
+// setTools sets the tools of l to those that may be called.
+func (c *conn) setTools(l *Listing, tools []rawjson.Object) {
+	l.setTools(c.cfg.Select(tools), c.mirrorsParams(), func(tool string, err error) {
+		c.cfg.Logger.Warn("MCP server: passed over a tool", "server", c.cfg.Name, "tool", tool, "error", err)
+	})
+}
+
+// publish replaces the listing by an edited copy. What comes from a lost conn is out of date.
+func (s *Server) publish(from *conn, edit func(*Listing)) {
+	s.mu.Lock()
+	before := s.listing.Load()
+	edited := *before
+	if from == nil || from.lost.Err() == nil {
+		edit(&edited)
+	}
+	after := s.cfg.Pool.intern(&edited)
+	s.listing.Store(after)
+	s.mu.Unlock()
+	if len(after.Withheld) > 0 && !slices.Equal(before.Withheld, after.Withheld) {
+		s.cfg.Logger.Log(s.ctx, s.cfg.StateLevel, "MCP server: tools that differ from the lock file are withheld until `toolmux lock` is run", "server", s.cfg.Name, "tools", after.Withheld)
+	}
+	if len(after.Unmatched) > 0 && !slices.Equal(before.Unmatched, after.Unmatched) {
+		s.cfg.Logger.Log(s.ctx, s.cfg.StateLevel, "MCP server: entries of its tool filter match no tool", "server", s.cfg.Name, "entries", after.Unmatched)
+	}
+	if after.Digest != before.Digest {
+		s.cfg.OnListing(before, after)
+	}
 }

@@ -42,7 +42,7 @@ func response(id, result json.RawMessage, err error) []byte {
 func (ex *exchange) encode() []byte {
 	call := ex.call
 	if call == nil {
-		call = &Call{Capabilities: json.RawMessage(ownCapabilities)}
+		call = &Call{Capabilities: ex.conn.offered}
 	}
 	var room [8]rawjson.Member
 	meta := rawjson.Object(room[:0])
@@ -147,6 +147,8 @@ func (c *conn) notified(method string, m *rawjson.Message, via *exchange) {
 	case "notifications/message":
 		if ex := c.logOwner(via); ex != nil {
 			ex.push(event{params: m.Params, log: true})
+		} else if c.session != nil {
+			c.session.Log(m.Params)
 		} else {
 			after = func() { c.debug("log message", m.Members.Get("params")) }
 		}

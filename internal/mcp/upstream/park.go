@@ -16,7 +16,7 @@ import (
 
 const (
 	parkedLife  = 10 * time.Minute
-	maxParked   = 1000
+	maxParked   = 1000 // of one instance
 	statePrefix = "toolmux-parked-"
 	gatherWait  = 20 * time.Millisecond
 )
@@ -68,14 +68,10 @@ func (p *parking) park(ctx context.Context, ex *exchange, first *question, call 
 	if len(questions) == 0 || ctx.Err() != nil {
 		return ex.follow(ctx, call)
 	}
-	ex.conn.mu.Lock()
-	ex.parkedAt = clock()
-	ex.conn.changed.broadcast()
-	ex.conn.mu.Unlock()
 	state := statePrefix + rand.Text()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.calls) >= maxParked {
+	if ex.conn.server.parked >= maxParked {
 		ex.conn.abandon(ex, context.Canceled)
 		return nil, fmt.Errorf("the call was cancelled at its question, since %d others wait for answers", maxParked)
 	}
@@ -83,6 +79,7 @@ func (p *parking) park(ctx context.Context, ex *exchange, first *question, call 
 		p.calls = map[string]*parkedCall{}
 	}
 	ex.conn.server.busy.Add(1)
+	ex.conn.server.parked++
 	p.calls[state] = &parkedCall{ex, questions, time.AfterFunc(parkedLife, func() {
 		if p.take(state) != nil {
 			ex.conn.abandon(ex, context.Canceled)
@@ -108,6 +105,7 @@ func (p *parking) take(state string) *parkedCall {
 	if parked != nil {
 		delete(p.calls, state)
 		parked.expiry.Stop()
+		parked.ex.conn.server.parked--
 	}
 	return parked
 }
@@ -121,8 +119,7 @@ func (p *parking) resume(ctx context.Context, state string, call *Call) (rawjson
 	ex, c, responses := parked.ex, parked.ex.conn, call.Params.Object("inputResponses")
 	defer c.server.leave()
 	c.mu.Lock()
-	c.awaitTurn(ctx, ex) // another call of its party may have taken it
-	ex.owner, ex.call, ex.parkedAt = call.Owner, call, 0
+	ex.call = call
 	for i, q := range parked.questions {
 		if answer := responses.Get(questionKey(i)); rawjson.IsObject(answer) {
 			c.answer(q, answer, nil)

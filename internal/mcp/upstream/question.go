@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,44 +15,38 @@ import (
 )
 
 // An old server's request does not say which call it is for, unless it comes on that
-// call's HTTP stream. Every call in flight is then a suspect. The question is put once
-// all suspects have one owner, and a call that succeeds meanwhile is cleared. So that
-// it comes to that, the calls of a tool that is known to ask take turns by owner.
+// call's HTTP stream. That does no harm, because an instance serves one caller: any way
+// to that caller will do. A shared instance takes only the requests that do say.
 
-const (
-	maxQuestions = 1024
-	holdWait     = 5 * time.Second        // how long a question waits for its suspects to narrow
-	turnWait     = 30 * time.Second       // how long a call waits for its turn, before it goes anyway
-	settleWait   = 250 * time.Millisecond // for a parked call to have asked all that it asks at once
-	headStart    = 100 * time.Millisecond // for a tool's first call, to show whether it asks
-)
+const maxQuestions = 1024
 
 var (
-	errNoOwner = errors.New("toolmux refused the question: calls of several callers are in flight or were just cancelled, " +
-		"and this protocol version does not say whose it is; try again")
-	errNoCall = errors.New("toolmux refused the question: no call is in flight that it could belong to")
+	errShared = errors.New(`toolmux refused the question: it names no call, and all callers share this server; ` +
+		`remove "instance": "shared" to let it ask`)
+	errNobody   = errors.New("toolmux refused the question: no call is running, and the client is not listening")
+	errCallOver = errors.New("the call is over")
 )
 
 // A question is an open request of an old server. The conn's mutex guards it.
 type question struct {
 	id, params json.RawMessage
 	method     string
-	tied       bool // it came on the stream of its one suspect
-	suspects   []*exchange
-	holder     *exchange     // the call that puts it; nil while it is held
-	deadline   time.Duration // of the hold
+	came       time.Duration
+	via        *exchange // the call on whose stream it came, or nil
+	lastID     int64     // of the newest request when it came
 
-	open  context.Context
-	close context.CancelFunc
+	holder  *exchange // the call that puts it to the client, or nil
+	waiting bool      // nobody has it yet; see roots.go
+	open    context.Context
+	close   context.CancelFunc
 }
 
-// A habit is what is known of one tool or prompt, or of reading resources.
-type habit struct {
-	target     string
-	asks       bool
-	trialUntil time.Duration // the end of the first call's head start; 0 once a call has had its reply
+// mayBeOf reports whether a call could be waiting for the answer.
+func (q *question) mayBeOf(ex *exchange) bool {
+	return ex.call != nil && (q.via == ex || q.via == nil && ex.id <= q.lastID)
 }
 
+// asked takes a request of the server.
 func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, via *exchange) {
 	if method == "ping" {
 		c.postAsync(response(id, json.RawMessage("{}"), nil))
@@ -65,168 +58,105 @@ func (c *conn) asked(id json.RawMessage, method string, params json.RawMessage, 
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	q := &question{id: id, method: method, params: params, tied: via != nil, deadline: clock() + min(holdWait, c.cfg.CallTimeout)}
-	q.open, q.close = context.WithCancel(c.ctx)
-	for _, ex := range c.pending {
-		if ex.habit != nil && (via == nil || via == ex) {
-			q.suspects = append(q.suspects, ex)
-		}
+	q := question{id: id, method: method, params: params, came: clock(), lastID: c.lastID}
+	if via != nil && via.call != nil && !via.done {
+		q.via = via
 	}
-	q.suspects = c.withoutDormant(q.suspects)
-	c.questions = append(c.questions, q)
-	if len(c.questions) > maxQuestions {
-		c.answer(q, nil, fmt.Errorf("toolmux refused the question: %d are open already", maxQuestions))
-		return
-	}
-	c.sweepBy(q.deadline)
-	c.assign(q)
-}
-
-// dormantFrom returns when a call that is parked or cancelled has been so for long
-// enough not to count among its own party, or 0 for any other call.
-func (c *conn) dormantFrom(ex *exchange) time.Duration {
 	switch {
-	case ex.abandoned != 0 && ex.call.Party == "": // two callers with no name may be two people
-	case ex.abandoned != 0:
-		return ex.abandoned + windDown
-	case ex.parkedAt != 0 && c.isAsking(ex):
-		return ex.parkedAt + settleWait
+	case len(c.questions) >= maxQuestions:
+		c.postAsync(response(id, nil, fmt.Errorf("toolmux refused the question: %d are open already", maxQuestions)))
+	case q.via == nil && c.cfg.Shared:
+		c.postAsync(response(id, nil, errShared))
+	default:
+		c.assign(q)
 	}
-	return 0
 }
 
-// withoutDormant clears the dormant suspects, if there are others and all are of one party.
-func (c *conn) withoutDormant(suspects []*exchange) []*exchange {
-	var awake []*exchange
-	for _, ex := range suspects {
-		if ex.call.Party != suspects[0].call.Party {
-			return suspects
-		}
-		if from := c.dormantFrom(ex); from == 0 || from > clock() {
-			awake = append(awake, ex)
-		}
-	}
-	if awake == nil {
-		return suspects
-	}
-	return awake
-}
-
-// assign gives a held question to a call, or refuses it, if its suspects allow that yet.
-func (c *conn) assign(q *question) {
+// assign opens a question, and finds it a way to the client.
+func (c *conn) assign(from question) {
+	q := &from
+	q.holder, q.waiting = nil, false
+	q.open, q.close = context.WithCancel(c.ctx)
+	c.questions = append(c.questions, q)
 	var best *exchange
-	oneOwner, oneHabit := true, true
-	for _, ex := range q.suspects {
-		oneOwner = oneOwner && ex.owner == q.suspects[0].owner
-		oneHabit = oneHabit && ex.habit == q.suspects[0].habit
-		if !ex.done && (best == nil || c.likelier(ex, best)) {
+	for _, ex := range c.pending {
+		if q.mayBeOf(ex) && (best == nil || c.carriesBetter(q, ex, best)) {
 			best = ex
 		}
 	}
-	if best != nil && oneHabit && !q.tied {
-		c.learn(best.habit)
+	listening := q.via == nil && c.session != nil && c.session.Listening()
+	switch {
+	case listening && (best == nil || !best.call.takes(q) || q.method == wire.ListRoots): // roots are the session's, and no call's
+		go c.askSession(c.session, q)
+	case best != nil:
+		best.hold(q)
+	case q.method == wire.ListRoots && c.hasRoots:
+		c.keepForNextCall(q)
+	default:
+		c.answer(q, nil, errNobody)
+	}
+}
+
+// carriesBetter orders the calls that could carry a question: first those whose client can
+// answer it, then those that are not busy with another, and then the newest.
+func (c *conn) carriesBetter(q *question, a, b *exchange) bool {
+	holdsOne := func(ex *exchange) bool {
+		return slices.ContainsFunc(c.questions, func(other *question) bool { return other.holder == ex })
 	}
 	switch {
-	case best == nil:
-		c.answer(q, nil, errNoCall)
-	case oneOwner:
-		q.holder = best
-		best.push(event{question: q})
-	case !slices.ContainsFunc(q.suspects, func(ex *exchange) bool { return !ex.done && c.couldRemain(q, ex.owner) }):
-		c.refuse(q)
+	case a.call.takes(q) != b.call.takes(q):
+		return a.call.takes(q)
+	case holdsOne(a) != holdsOne(b):
+		return holdsOne(b)
 	}
+	return a.id > b.id
 }
 
-// couldRemain reports whether the suspects can still narrow to an owner. One that has ended is there for good.
-func (c *conn) couldRemain(q *question, owner any) bool {
-	return !slices.ContainsFunc(q.suspects, func(ex *exchange) bool { return ex.done && ex.owner != owner })
+func (ex *exchange) hold(q *question) {
+	q.holder, q.waiting = ex, false
+	ex.push(event{question: q})
 }
 
-// likelier orders the calls of one owner by how likely each is to be the one that asks.
-func (c *conn) likelier(a, b *exchange) bool {
-	holds := func(ex *exchange) bool {
-		return slices.ContainsFunc(c.questions, func(q *question) bool { return q.holder == ex })
-	}
-	switch {
-	case a.habit.asks != b.habit.asks:
-		return a.habit.asks
-	case holds(a) != holds(b):
-		return holds(b)
-	}
-	return a.id < b.id == a.habit.asks
-}
-
-func (c *conn) learn(h *habit) {
-	if !h.asks {
-		h.asks = true
-		c.server.askers.Store(h.target, true)
-		c.changed.broadcast()
-	}
-}
-
-func (c *conn) refuse(q *question) {
-	for _, ex := range q.suspects {
-		ex.refusal = cmp.Or(ex.refusal, errNoOwner)
-	}
-	c.answer(q, nil, errNoOwner)
-}
-
-// acquit updates the open questions for a call that has ended.
-func (c *conn) acquit(ex *exchange) {
-	if ex.err == nil || wire.PeerError(ex.err) != nil {
-		ex.habit.trialUntil = 0
-	}
-	if len(c.questions) == 0 && ex.refusal == nil {
-		return
-	}
-	failed := ex.err != nil || ex.result.True("isError")
-	if errors.Is(ex.refusal, errNoOwner) && failed && (ex.err == nil || wire.PeerError(ex.err) != nil) {
-		c.learn(ex.habit)
-	}
+// release settles the open questions once a call has ended, which is no longer pending.
+func (c *conn) release(ex *exchange, abandoned bool) {
 	for _, q := range slices.Clone(c.questions) {
-		i := slices.Index(q.suspects, ex)
-		switch {
-		case i < 0:
-		case q.holder == nil:
-			if !failed && !ex.habit.asks { // otherwise it may have given up on this very question
-				q.suspects = slices.Delete(q.suspects, i, i+1)
-			}
-			c.assign(q)
-		case !slices.ContainsFunc(q.suspects, func(ex *exchange) bool { return !ex.done }):
-			c.answer(q, nil, errors.New("the call is over"))
-		case q.holder == ex && errors.Is(ex.err, context.Canceled): // it may be for another call of that owner
-			q.holder = nil
-			c.assign(q)
+		if q.holder == nil || !q.holder.done {
+			continue
 		}
-	}
-}
-
-func (c *conn) expireQuestions(now time.Duration) {
-	for _, q := range slices.Clone(c.questions) {
+		wanted := false
+		for _, other := range c.pending {
+			wanted = wanted || q.mayBeOf(other)
+		}
 		switch {
-		case q.holder != nil:
-		case q.deadline > now:
-			c.sweepBy(q.deadline)
+		case wanted && !(abandoned && q.holder == ex): // its holder goes on asking, for another call
+		case wanted || q.via == nil && (q.method == wire.ListRoots || !abandoned):
+			c.forget(q)
+			c.assign(*q)
 		default:
-			c.refuse(q)
+			c.answer(q, nil, errCallOver)
 		}
 	}
 }
 
 // isAsking reports whether a call may be waiting for an answer.
 func (c *conn) isAsking(ex *exchange) bool {
-	return slices.ContainsFunc(c.questions, func(q *question) bool { return slices.Contains(q.suspects, ex) })
+	return slices.ContainsFunc(c.questions, func(q *question) bool { return q.mayBeOf(ex) })
 }
 
 func (c *conn) answer(q *question, result json.RawMessage, err error) {
-	if c.forget(q) {
-		c.postAsync(response(q.id, result, err))
+	if !c.forget(q) {
+		return
+	}
+	c.postAsync(response(q.id, result, err))
+	if q.method == wire.ListRoots {
+		c.rootsSettled = clock() + rootsGrace
 	}
 }
 
 // retracted drops a question that the server has cancelled.
 func (c *conn) retracted(id json.RawMessage) {
 	if i := slices.IndexFunc(c.questions, func(q *question) bool { return bytes.Equal(q.id, id) }); i >= 0 {
+		c.rootsMissed = c.rootsMissed || c.questions[i].waiting
 		c.forget(c.questions[i])
 	}
 }
@@ -239,69 +169,31 @@ func (c *conn) forget(q *question) bool {
 	}
 	c.questions = slices.Delete(c.questions, i, i+1)
 	q.close()
-	for _, ex := range q.suspects {
-		c.extend(ex)
+	c.changed.broadcast()
+	for _, ex := range c.pending {
+		if q.mayBeOf(ex) {
+			c.extend(ex)
+		}
+	}
+	if q.holder != nil && q.holder.isRootsErrand() && !q.holder.done {
+		c.finishLocked(q.holder, nil, errRootsGiven)
 	}
 	return true
 }
 
-// logOwner returns the call that a log message can safely go to, or nil.
-func (c *conn) logOwner(via *exchange) *exchange {
-	var first, best *exchange
+// logOwner returns the call that carries a log message to the client: the one on whose
+// stream it came, or else the newest that wants it. It may return nil.
+func (c *conn) logOwner(via *exchange) (owner *exchange) {
+	if via != nil && via.call != nil && !via.done {
+		return via
+	}
+	if c.cfg.Shared {
+		return nil
+	}
 	for _, ex := range c.pending {
-		wants := ex.call != nil && ex.call.Log != nil
-		switch {
-		case ex.call == nil || via != nil && via != ex:
-			continue
-		case ex.version == wire.NewVersion && (!wants || ex.call.LogLevel == ""): // such a server logs only when asked
-			continue
-		case first == nil:
-			first = ex
-		case first.owner != ex.owner:
-			return nil
-		}
-		if wants && !ex.done && (best == nil || ex.id > best.id) {
-			best = ex
+		if ex.call != nil && ex.call.Log != nil && (owner == nil || ex.id > owner.id) {
+			owner = ex
 		}
 	}
-	return best
-}
-
-// awaitTurn holds back a call to an old server while a question of its could not be told from another owner's.
-func (c *conn) awaitTurn(ctx context.Context, ex *exchange) {
-	name := ex.params.Get("name")
-	h := c.habits[string(name)]
-	if h == nil {
-		h = &habit{target: string(name), trialUntil: clock() + headStart}
-		_, h.asks = c.server.askers.Load(h.target)
-		c.habits[h.target] = h
-	}
-	ex.habit = h
-	if !h.asks && h.trialUntil == 0 {
-		return
-	}
-	began := clock()
-	for limit := began + min(turnWait, c.cfg.CallTimeout); (h.asks || h.trialUntil != 0) && ctx.Err() == nil && c.lost.Err() == nil; {
-		var until time.Duration
-		for _, other := range c.pending {
-			switch {
-			case other.habit == nil || other.owner == ex.owner:
-			case h.asks && other.abandoned != 0:
-				until = max(until, other.abandoned+windDown)
-			case other.abandoned != 0:
-				until = max(until, min(other.abandoned, began)+headStart)
-			case !h.asks && other.habit == h:
-				until = max(until, h.trialUntil)
-			case c.dormantFrom(other) != 0 && other.call.Party == ex.call.Party:
-				until = max(until, c.dormantFrom(other))
-			case h.asks && other.habit.asks:
-				until = limit
-			}
-		}
-		wait := min(until, limit) - clock()
-		if wait <= 0 {
-			return
-		}
-		c.changed.wait(ctx, &c.mu, wait)
-	}
+	return owner
 }

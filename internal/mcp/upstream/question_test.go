@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
@@ -20,10 +21,11 @@ type script struct {
 }
 
 func scripted(t testing.TB, cfg Config) (*Server, *script) {
-	cfg.Known = &Listing{Tools: []rawjson.Object{object(`{"name":"a"}`), object(`{"name":"b"}`)}}
-	s := New(withDefaults(cfg))
+	cfg.Known = &Listing{Selection: Selection{Tools: []rawjson.Object{object(`{"name":"a"}`), object(`{"name":"b"}`)}}}
+	s := New(withDefaults(t, cfg))
 	w := &script{newConn(s), make(chan rawjson.Object, 2*maxPosts)}
 	w.conn.transport = w
+	w.conn.meetClient(t.Context())
 	w.conn.setServerInfo(wire.OldVersion, nil)
 	s.conn.Store(w.conn)
 	t.Cleanup(func() { w.conn.close(0) })
@@ -61,125 +63,102 @@ func (w *script) call(ctx context.Context, s *Server, call *Call) (done chan str
 	return done, string((<-w.sent).Get("id"))
 }
 
-// by returns a call whose owner answers with its own name.
-func by(owner, tool string) *Call {
-	call := toolCall(owner, tool, `{}`)
+// by returns a call that answers with a name.
+func by(name string) *Call {
+	call := toolCall("a", `{}`)
 	call.Ask = func(context.Context, string, json.RawMessage) (json.RawMessage, error) {
-		return fmt.Appendf(nil, `{"by":%q}`, owner), nil
+		return fmt.Appendf(nil, `{"by":%q}`, name), nil
 	}
 	return call
 }
 
-func TestWhoseQuestion(t *testing.T) {
+// silent returns a call that never answers, and a channel that says when it is asked.
+func silent() (*Call, chan struct{}) {
+	call, asked := toolCall("a", `{}`), make(chan struct{}, 10)
+	call.Ask = func(ctx context.Context, _ string, _ json.RawMessage) (json.RawMessage, error) {
+		asked <- struct{}{}
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	return call, asked
+}
+
+// A standing is a client's session that answers on its standing stream.
+type standing struct {
+	deaf    bool
+	logs    chan string
+	changed func()
+}
+
+func (*standing) Life() context.Context       { return context.Background() }
+func (s *standing) Listening() bool           { return !s.deaf }
+func (s *standing) Log(params rawjson.Object) { s.logs <- params.Text("data") }
+
+func (*standing) Ask(context.Context, string, json.RawMessage) (json.RawMessage, error) {
+	return []byte(`{"by":"session"}`), nil
+}
+
+func (s *standing) WatchRoots(changed func()) func() {
+	s.changed = changed
+	return func() {}
+}
+
+const withRoots = `{"elicitation":{},"roots":{}}`
+
+func (s *standing) config() Config {
+	return Config{Meet: func(context.Context) (json.RawMessage, ask.Session) { return []byte(withRoots), s }}
+}
+
+func TestWhoCarriesAQuestion(t *testing.T) {
 	t.Parallel()
-	const refused = "does not say whose it is"
 	for name, test := range map[string]func(t *testing.T, s *Server, w *script){
 		"with no call": func(t *testing.T, _ *Server, w *script) {
 			w.ask()
-			want(t, w.next(), "no call is in flight")
+			want(t, w.next(), "no call is running")
 			w.say(`{"id":1,"method":"tasks/get"}`)
 			want(t, w.next(), "-32601")
 		},
-		"two calls of one owner": func(t *testing.T, s *Server, w *script) {
-			w.call(t.Context(), s, by("ann", "a"))
-			w.call(t.Context(), s, by("ann", "b"))
+		"the newest that can be asked": func(t *testing.T, s *Server, w *script) {
+			unable, unattended := by("unable"), by("unattended")
+			unable.Capabilities, unattended.Unattended = []byte(`{}`), true
+			for _, call := range []*Call{by("first"), by("second"), unable, unattended} {
+				w.call(t.Context(), s, call)
+			}
 			w.ask()
-			want(t, w.next(), `"by":"ann"`)
+			want(t, w.next(), `"by":"second"`)
 		},
-		"the other succeeds": func(t *testing.T, s *Server, w *script) {
-			_, ann := w.call(t.Context(), s, by("ann", "a"))
-			w.call(t.Context(), s, by("bob", "b"))
-			w.ask()
-			w.call(t.Context(), s, by("too late to be a suspect", "a"))
-			w.reply(ann)
-			want(t, w.next(), `"by":"bob"`)
-		},
-		"the other fails, as if it had given up asking": func(t *testing.T, s *Server, w *script) {
-			_, ann := w.call(t.Context(), s, by("ann", "a"))
-			w.call(t.Context(), s, by("bob", "b"))
-			w.ask()
-			w.say(`{"id":%s,"result":{"isError":true}}`, ann)
-			want(t, w.next(), refused)
-		},
-		"neither ends": func(t *testing.T, s *Server, w *script) {
-			w.call(t.Context(), s, by("ann", "a"))
-			w.call(t.Context(), s, by("bob", "b"))
-			w.ask()
-			w.conn.mu.Lock()
-			w.conn.expireQuestions(clock() + holdWait)
-			w.conn.mu.Unlock()
-			want(t, w.next(), refused)
-		},
-		"after a cancel": func(t *testing.T, s *Server, w *script) {
+		"a cancelled call changes nothing": func(t *testing.T, s *Server, w *script) {
 			ctx, cancel := context.WithCancel(t.Context())
-			_, ann := w.call(ctx, s, by("ann", "a"))
-			bob := by("bob", "b")
-			bob.Log = func(params rawjson.Object) { want(t, params.Text("data"), "for bob") }
-			done, id := w.call(t.Context(), s, bob)
+			w.call(t.Context(), s, by("first"))
+			w.call(ctx, s, by("cancelled"))
 			cancel()
 			want(t, w.next(), "notifications/cancelled")
-			w.say(`{"method":"notifications/message","params":{"data":"for ann"}}`)
 			w.ask()
-			want(t, w.next(), refused)
-			w.reply(ann)
-			w.say(`{"method":"notifications/message","params":{"data":"for bob"}}`)
+			want(t, w.next(), `"by":"first"`)
+		},
+		"it moves off a finished call that is then cancelled": func(t *testing.T, s *Server, w *script) {
+			ctx, cancel := context.WithCancel(t.Context())
+			sibling, asked := silent()
+			w.call(t.Context(), s, by("owner"))
+			_, id := w.call(ctx, s, sibling)
 			w.ask()
-			want(t, w.next(), `"by":"bob"`)
+			<-asked
 			w.reply(id)
-			<-done
+			cancel()
+			want(t, w.next(), `"by":"owner"`)
 		},
 		"beside a parked call": func(t *testing.T, s *Server, w *script) {
-			ann := toolCall("ann", "a", `{}`)
-			ann.Party = "ann"
-			done, _ := w.call(t.Context(), s, ann)
+			defer s.cfg.Pool.parked.drop(s)
+			w.call(t.Context(), s, by("running"))
+			done, _ := w.call(t.Context(), s, toolCall("a", `{}`))
 			w.ask()
 			want(t, <-done, "input_required")
-			defer s.parked.drop(s)
-			_, bob := w.call(t.Context(), s, by("bob", "b"))
 			w.say(`{"id":"q2","method":"elicitation/create","params":{}}`)
-			w.reply(bob)
-			if len(w.sent) > 0 {
-				t.Errorf("the parked call's second question got %s", w.next())
-			}
-		},
-		"beside a parked call of one party": func(t *testing.T, s *Server, w *script) {
-			defer s.parked.drop(s)
-			first, second, stranger := toolCall("ann", "a", `{}`), by("ann again", "a"), by("bob", "b")
-			first.Party, second.Party, stranger.Party = "ann", "ann", "bob"
-			done, _ := w.call(t.Context(), s, first)
-			w.ask()
-			<-done
-			done, id := w.call(t.Context(), s, second)
-			w.say(`{"id":"q2","method":"elicitation/create","params":{}}`)
-			want(t, w.next(), `"by":"ann again"`)
-			w.reply(id)
-			<-done
-			_, id = w.call(t.Context(), s, stranger)
-			w.say(`{"id":"q3","method":"elicitation/create","params":{}}`)
-			w.say(`{"id":%s,"error":{"code":1}}`, id)
-			want(t, w.next(), refused)
-		},
-		"long after a cancel": func(t *testing.T, s *Server, w *script) {
-			for _, c := range [][2]string{{"ann", `"by":"second"`}, {"", refused}} {
-				ctx, cancel := context.WithCancel(t.Context())
-				first, second := by("first", "a"), by("second", "b")
-				first.Party, second.Party = c[0], c[0]
-				_, cancelled := w.call(ctx, s, first)
-				cancel()
-				w.next()
-				w.conn.mu.Lock()
-				w.conn.pending[idOf([]byte(cancelled))].abandoned -= windDown + time.Minute
-				w.conn.mu.Unlock()
-				_, id := w.call(t.Context(), s, second)
-				w.ask()
-				want(t, w.next(), c[1])
-				w.reply(id)
-				w.reply(cancelled)
-			}
+			want(t, w.next(), `"id":"q2"`, `"by":"running"`)
 		},
 		"several at once": func(t *testing.T, s *Server, w *script) {
-			call, resumed := toolCall("ann", "a", `{}`), make(chan struct{})
-			call.Capabilities, call.Progress = []byte(`{"elicitation":{},"roots":{}}`), func(rawjson.Object) { <-resumed }
+			call, resumed := toolCall("a", `{}`), make(chan struct{})
+			call.Capabilities, call.Progress = []byte(withRoots), func(rawjson.Object) { <-resumed }
 			done, id := w.call(t.Context(), s, call)
 			w.say(`{"method":"notifications/progress","params":{"progressToken":%s}}`, id)
 			w.ask()
@@ -195,12 +174,7 @@ func TestWhoseQuestion(t *testing.T) {
 			want(t, <-done, "does not support sampling")
 		},
 		"taken back": func(t *testing.T, s *Server, w *script) {
-			call, asked := toolCall("ann", "a", `{}`), make(chan struct{})
-			call.Ask = func(ctx context.Context, _ string, _ json.RawMessage) (json.RawMessage, error) {
-				asked <- struct{}{}
-				<-ctx.Done()
-				return nil, ctx.Err()
-			}
+			call, asked := silent()
 			done, _ := w.call(t.Context(), s, call)
 			w.ask()
 			<-asked
@@ -211,7 +185,7 @@ func TestWhoseQuestion(t *testing.T) {
 			want(t, <-done, "unknown")
 		},
 		"its caller panics": func(t *testing.T, s *Server, w *script) {
-			call := toolCall("ann", "a", `{}`)
+			call := toolCall("a", `{}`)
 			call.Ask = func(context.Context, string, json.RawMessage) (json.RawMessage, error) { panic("oops") }
 			go func() {
 				defer func() { _ = recover() }()
@@ -219,8 +193,7 @@ func TestWhoseQuestion(t *testing.T) {
 			}()
 			w.next()
 			w.ask()
-			want(t, w.next(), "the call is over")
-			want(t, w.next(), "notifications/cancelled")
+			want(t, w.next()+w.next(), "the call is over", "notifications/cancelled")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -231,23 +204,98 @@ func TestWhoseQuestion(t *testing.T) {
 	}
 }
 
-func TestCallersWhoAskTakeTurns(t *testing.T) {
+func TestALaterCallTimesOutBesideAQuestion(t *testing.T) {
+	t.Parallel()
+	s, w := scripted(t, Config{CallTimeout: 300 * time.Millisecond})
+	w.conn.mu.Lock()
+	w.conn.sweepAt = 1 // no timer runs until the question is open
+	w.conn.mu.Unlock()
+	asking, asked := silent()
+	waits, _ := w.call(t.Context(), s, asking)
+	w.ask()
+	<-asked
+	hangs, _ := w.call(t.Context(), s, by("later"))
+	w.conn.sweep()
+	want(t, <-hangs, "timed out")
+	if len(waits) > 0 {
+		t.Errorf("the call that waits for a person got %s", <-waits)
+	}
+}
+
+func TestWhatComesLateGoesToTheSession(t *testing.T) {
+	t.Parallel()
+	session := &standing{logs: make(chan string, 1)}
+	s, w := scripted(t, session.config())
+	w.ask()
+	want(t, w.next(), `"by":"session"`)
+	w.say(`{"method":"notifications/message","params":{"data":"late"}}`)
+	want(t, <-session.logs, "late")
+
+	call, asked := silent()
+	done, id := w.call(t.Context(), s, call)
+	w.ask()
+	<-asked
+	w.reply(id)
+	want(t, <-done, "{}")
+	want(t, w.next(), `"by":"session"`)
+}
+
+func TestASharedInstanceGuessesNothing(t *testing.T) {
+	t.Parallel()
+	s, w := scripted(t, Config{Shared: true})
+	call := by("anyone")
+	call.Session, call.Log = &standing{}, func(params rawjson.Object) { t.Errorf("got the log message %s", params.JSON()) }
+	done, id := w.call(t.Context(), s, call)
+	w.say(`{"method":"notifications/message","params":{"data":"whose?"}}`)
+	w.ask()
+	want(t, w.next(), "all callers share this server")
+	w.reply(id)
+	<-done
+	want(t, string(w.conn.offered), "{}")
+}
+
+func TestRootsGoBeforeACall(t *testing.T) {
+	t.Parallel()
+	session := &standing{deaf: true}
+	s, w := scripted(t, session.config())
+	call, done := toolCall("a", `{}`), make(chan string, 1)
+	call.Capabilities = []byte(withRoots)
+	w.say(`{"id":"r","method":"roots/list"}`)
+	paused, err := s.Do(t.Context(), call)
+	want(t, text(paused, err), "input_required", "roots/list")
+	go func() { done <- text(s.Do(t.Context(), answering(call, paused, `{"roots":[]}`))) }()
+	want(t, w.next(), `"id":"r","result":{"roots":[]}`)
+	sent := <-w.sent
+	if sent.Text("method") != "tools/call" || sent.Object("params").Get("requestState") != nil {
+		t.Errorf("then came %s", sent.JSON())
+	}
+	w.reply(string(sent.Get("id")))
+	want(t, <-done, "{}")
+
+	session.changed()
+	want(t, w.next(), "roots/list_changed")
+	w.say(`{"id":"r2","method":"roots/list"}`)
+	w.say(`{"method":"notifications/cancelled","params":{"requestId":"r2"}}`)
+	go func() { done <- text(s.Do(t.Context(), call)) }()
+	want(t, w.next()+w.next(), "roots/list_changed", "tools/call") // it had given up asking
+}
+
+func TestManyCallsAskAtOnce(t *testing.T) {
 	t.Parallel()
 	s := start(t, overStdio(mcptest.Options{Era: mcptest.Old}))
-	ask := func(owner int) {
-		call := toolCall(owner, "elicit", fmt.Sprintf(`{"text":"for %d.","count":2}`, owner))
-		call.Ask = func(_ context.Context, _ string, params json.RawMessage) (json.RawMessage, error) {
-			want(t, string(params), fmt.Sprintf("for %d.", owner))
-			return fmt.Appendf(nil, `{"action":"accept","content":{"answer":"%d."}}`, owner), nil
-		}
-		want(t, text(s.Do(t.Context(), call)), fmt.Sprintf("accept %d.", owner))
-	}
-	ask(0)
 	var calls sync.WaitGroup
-	for owner := range 30 {
-		calls.Go(func() { ask(owner) })
+	for i := range 30 {
 		calls.Go(func() {
-			want(t, text(s.Do(t.Context(), toolCall(100+owner, "sleep", `{"ms":5,"text":"slept"}`))), "slept")
+			call := toolCall("elicit", fmt.Sprintf(`{"text":"for %d.","count":2}`, i))
+			call.Ask = func(_ context.Context, _ string, params json.RawMessage) (json.RawMessage, error) {
+				return fmt.Appendf(nil, `{"action":"accept","content":{"answer":%s}}`, object(string(params)).Get("message")), nil
+			}
+			want(t, text(s.Do(t.Context(), call)), fmt.Sprintf("accept for %d.", i))
+		})
+		calls.Go(func() {
+			call := toolCall("sleep", `{"ms":5,"text":"slept"}`)
+			call.Capabilities = []byte("{}")
+			want(t, text(s.Do(t.Context(), call)), "slept")
 		})
 	}
 	calls.Wait()

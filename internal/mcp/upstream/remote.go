@@ -69,6 +69,9 @@ var (
 // do makes an HTTP request. It returns a response only for a status of success.
 func (r remote) do(ctx context.Context, method string, u *url.URL, header http.Header, body []byte) (*http.Response, error) {
 	cfg := r.conn.cfg
+	if cfg.Values != nil && ctx.Value(hasValues{}) == nil {
+		ctx = withValues{ctx, cfg.Values}
+	}
 	req := (&http.Request{Method: method, URL: u, Header: header, Host: cfg.Header.Get("Host")}).WithContext(ctx)
 	for name, values := range cfg.Header {
 		if header[name] == nil {
@@ -123,6 +126,24 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 	return nil, status
 }
 
+// withValues is a context that also has the values of another, which never ends.
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+type hasValues struct{}
+
+func (c withValues) Value(key any) any {
+	if key == (hasValues{}) {
+		return true
+	}
+	if v := c.values.Value(key); v != nil {
+		return v
+	}
+	return c.Context.Value(key)
+}
+
 // A statusError is an HTTP response that is no success.
 type statusError struct {
 	code int
@@ -156,6 +177,9 @@ func (r remote) start(ex *exchange, inSession bool, run func(ctx context.Context
 	c.mu.Lock()
 	ex.stop = stop
 	c.mu.Unlock()
+	if c.cfg.Values != nil && ex.values != nil {
+		ctx = withValues{ctx, context.WithoutCancel(ex.values)}
+	}
 	started := ex.claim() && c.work(func() {
 		defer stop()
 		if err := run(ctx); err != nil {

@@ -1,8 +1,8 @@
-// Package upstream keeps the link to one MCP server, of either era, and passes
-// its messages as raw JSON.
+// Package upstream keeps the link to one instance of an MCP server, of either era, and
+// passes its messages as raw JSON.
 //
 // A [Server] starts, restarts and stops connections. A conn is one process or
-// session: it matches replies to exchanges, over one of three transports.
+// session: it matches replies to exchanges, over one of four transports.
 package upstream
 
 import (
@@ -25,7 +25,6 @@ const (
 	Connected  State = "connected"
 	Failed     State = "failed"
 	NeedsAuth  State = "needs-auth"
-	Idle       State = "idle"
 )
 
 // The times that a process gets to exit by itself.
@@ -40,7 +39,7 @@ const (
 	demandPause  = time.Second      // a waiting call cuts the backoff down to this
 )
 
-// A Server is the link to one MCP server. It outlives restarts of the server.
+// A Server is the link to one instance of an MCP server. It outlives restarts of that instance.
 type Server struct {
 	cfg    Config
 	ctx    context.Context
@@ -54,46 +53,38 @@ type Server struct {
 
 	conn     atomic.Pointer[conn] // nil unless connected
 	listing  atomic.Pointer[Listing]
-	busy     atomic.Int64 // calls in flight or parked
-	lastUse  atomic.Int64 // by clock; kept only with an IdleTimeout
+	busy     atomic.Int64               // calls in flight or parked
+	stderr   atomic.Pointer[stderrTail] // of the latest process
 	retiring atomic.Bool
 	next     atomic.Pointer[Server] // its replacement
-	askers   sync.Map               // the targets that are known to ask
-	parked   *parking
+	parked   int                    // counts its parked calls; the parking's mutex guards it
 	subs     *subscriptions
 
 	// These belong to run.
 	oldEra, useSSE bool
 
-	mu       sync.Mutex
-	state    State
-	err      error
-	attempts int  // those that have failed
-	wasUp    bool // it has been connected, so the next attempt is a restart
-	asking   bool // a person is signing in
-	final    bool // it will not be tried again
-	changed  signal
+	mu         sync.Mutex
+	state      State
+	err        error
+	attempts   int   // those that have failed
+	wasUp      bool  // it has been connected, so the next attempt is a restart
+	asking     bool  // a person is signing in
+	final      bool  // it will not be tried again
+	wantsRoots *conn // has a question that only a call can carry; may be nil
+	changed    signal
 }
 
 // New returns a link that does nothing until [Server.Start].
 func New(cfg Config) *Server {
 	s := &Server{
-		cfg: cfg, state: Connecting, parked: &parking{}, subs: newSubscriptions(),
+		cfg: cfg, state: Connecting, subs: newSubscriptions(),
 		loaded: make(chan struct{}), done: make(chan struct{}), wanted: make(chan struct{}, 1), quiet: make(chan struct{}, 1),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	if old := cfg.Replaces; old != nil {
-		s.parked, s.subs = old.parked, old.subs
+		s.subs = old.subs
 	}
-	var known Listing
-	if cfg.Known != nil {
-		known = *cfg.Known
-		s.setTools(&known, known.Tools, false)
-	}
-	s.listing.Store(&known)
-	if cfg.Lazy && !s.subs.any() {
-		s.state = Idle
-	}
+	s.listing.Store(cfg.Known)
 	return s
 }
 
@@ -111,12 +102,15 @@ func (s *Server) Start() {
 		defer close(s.done)
 		s.run(old)
 		s.tasks.wait()
-		s.parked.drop(s)
+		s.cfg.Pool.parked.drop(s)
 	}()
 }
 
-// Loaded is closed once the first attempt to connect is over, or is put off.
+// Loaded is closed once the first attempt to connect is over.
 func (s *Server) Loaded() <-chan struct{} { return s.loaded }
+
+// Done is closed once the instance has closed, and its process has ended.
+func (s *Server) Done() <-chan struct{} { return s.done }
 
 // Listing returns what the server last offered. It is never nil.
 func (s *Server) Listing() *Listing { return s.listing.Load() }
@@ -125,13 +119,38 @@ func (s *Server) Listing() *Listing { return s.listing.Load() }
 func (s *Server) Status() (State, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := s.conn.Load(); c != nil && c.lost.Err() != nil {
-		if cause := context.Cause(c.lost); !errors.Is(cause, errIdle) { // run has yet to notice the loss
-			return Connecting, s.failure(cause)
-		}
+	if c := s.conn.Load(); c != nil && c.lost.Err() != nil { // run has yet to notice the loss
+		return Connecting, s.failure(context.Cause(c.lost))
 	}
 	return s.state, s.failure(s.err)
 }
+
+// NeverStarted reports whether each attempt to connect has failed, and there has been one.
+func (s *Server) NeverStarted() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.attempts > 0 && !s.wasUp
+}
+
+// Busy reports whether a call is in flight or parked, or someone listens to a resource.
+func (s *Server) Busy() bool { return s.busy.Load() > 0 || s.Subscribed() }
+
+// Stderr returns the last lines that the instance's latest process has written there, without secrets.
+func (s *Server) Stderr() string {
+	if tail := s.stderr.Load(); tail != nil {
+		return s.cfg.Secrets.Replace(tail.text())
+	}
+	return ""
+}
+
+// Connect waits for the connection as a call would, and makes another attempt if the last has failed.
+func (s *Server) Connect(ctx context.Context) error {
+	_, err := s.ready(ctx, false)
+	return s.outward(ctx, err)
+}
+
+// TryAgain has another attempt made, if the last has failed. It does not wait.
+func (s *Server) TryAgain() { nudge(s.wanted) }
 
 // Close stops the server, and fails its calls in flight. A process has grace to exit.
 func (s *Server) Close(grace time.Duration) {
@@ -171,9 +190,6 @@ func (s *Server) enter() (*Server, error) {
 }
 
 func (s *Server) leave() {
-	if s.cfg.IdleTimeout > 0 {
-		s.lastUse.Store(int64(clock()))
-	}
 	if s.busy.Add(-1) == 0 && s.retiring.Load() {
 		nudge(s.quiet)
 	}
@@ -185,17 +201,10 @@ func (s *Server) run(replaced *Server) {
 	defer loaded()
 	defer s.set(func() { s.state, s.err, s.final = Failed, errClosed, true })
 	s.cfg.OnState()
-	if replaced != nil && s.state != Idle {
+	if replaced != nil {
 		pause(s.ctx, handoverWait, replaced.done)
 	}
 	for failures := 0; s.ctx.Err() == nil; failures++ {
-		if s.state == Idle {
-			loaded()
-			failures = 0
-			if !pause(s.ctx, forever, s.wanted) {
-				return
-			}
-		}
 		s.set(func() { s.state = Connecting })
 		// A server may be unable to start while the one that it replaces holds a port or a file.
 		overlaps := replaced != nil && !isClosed(replaced.done)
@@ -211,10 +220,10 @@ func (s *Server) run(replaced *Server) {
 			if c.served.Load() || clock()-began > stableAfter {
 				failures = 0
 			}
-			if failures == 0 || s.state == Idle {
+			if failures == 0 {
 				continue
 			}
-		} else if !s.wasUp && !s.cfg.Lazy && !overlaps {
+		} else if !s.wasUp && !s.cfg.OnDemand && !overlaps {
 			s.publish(nil, func(l *Listing) { *l = Listing{} })
 		}
 		if s.ctx.Err() != nil {
@@ -222,7 +231,7 @@ func (s *Server) run(replaced *Server) {
 		}
 		persist := s.wasUp || s.cfg.Retry || overlaps
 		s.set(func() {
-			s.state, s.err, s.asking, s.final = Failed, err, false, !persist && !s.cfg.Lazy
+			s.state, s.err, s.asking, s.final = Failed, err, false, !persist && !s.cfg.OnDemand
 			s.attempts++
 			if errors.Is(err, signin.ErrNeeded) {
 				s.state, s.final = NeedsAuth, false
@@ -250,34 +259,18 @@ func (s *Server) rest(delay time.Duration, persist bool) {
 
 // serve waits for the end of a connection, and returns its cause.
 func (s *Server) serve(c *conn) error {
-	for wait := s.cfg.IdleTimeout; wait > 0 && pause(c.lost, wait, s.ctx.Done()) && s.ctx.Err() == nil; {
-		wait = s.cfg.IdleTimeout
-		if s.busy.Load() == 0 && !s.subs.any() {
-			wait -= clock() - time.Duration(s.lastUse.Load())
-		}
-		if wait <= 0 {
-			c.lose(errIdle)
-		}
-	}
 	pause(s.ctx, forever, c.lost.Done())
 	if s.ctx.Err() != nil {
 		c.close(time.Duration(s.grace.Load()))
 		return errClosed
 	}
 	// Calls that are still in flight have streams of their own, and may yet finish.
-	closed := make(chan struct{})
 	s.tasks.run(func() {
-		defer close(closed)
 		c.drain(s.ctx)
 		c.close(Gently)
 	})
 	cause := context.Cause(c.lost)
-	if errors.Is(cause, errIdle) {
-		pause(s.ctx, Gently+Quickly, closed)
-		s.set(func() { s.state, s.wasUp = Idle, false; s.conn.Store(nil) })
-	} else {
-		s.set(func() { s.state, s.err = Connecting, cause; s.conn.Store(nil) })
-	}
+	s.set(func() { s.state, s.err = Connecting, cause; s.conn.Store(nil) })
 	return cause
 }
 
@@ -305,7 +298,8 @@ func (s *Server) set(edit func()) {
 }
 
 // ready returns the connection. It waits for a start or a restart, within the call's bound.
-func (s *Server) ready(ctx context.Context) (*conn, error) {
+// With forRoots, it also returns a conn that is still starting and has asked for roots.
+func (s *Server) ready(ctx context.Context, forRoots bool) (*conn, error) {
 	if c := s.conn.Load(); c != nil && c.lost.Err() == nil {
 		return c, nil
 	}
@@ -315,6 +309,10 @@ func (s *Server) ready(ctx context.Context) (*conn, error) {
 	bound := s.cfg.CallTimeout
 	for attempts := s.attempts; ; {
 		if c := s.conn.Load(); c != nil && c.lost.Err() == nil {
+			return c, nil
+		}
+		if c := s.wantsRoots; c != nil && forRoots && c.hasRoots {
+			s.wantsRoots = nil
 			return c, nil
 		}
 		waited := clock() - began

@@ -2,26 +2,32 @@ package upstream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/toolmux/toolmux/internal/sys/proc"
 )
 
-// stdio is the transport to a child process.
+// stdio is the transport of lines over a pair of pipes: to a child process, or to a server in this process.
 type stdio struct {
 	conn    *conn
-	process *proc.Process
-	writing chan struct{} // holds a token while a message is being written
+	in      io.Writer
+	out     io.Closer
+	stop    func(grace time.Duration) // ends the server; it may be called again
+	writing chan struct{}             // holds a token while a message is being written
 }
 
 func (c *conn) openStdio() error {
 	spec := *c.cfg.Process
-	spec.Stderr = &c.stderr
+	spec.Stderr = c.stderr
 	p, err := proc.Start(spec)
 	if err != nil && len(spec.Args) == 0 && strings.Contains(spec.Command, " ") {
 		return fmt.Errorf("%w; a command's arguments go in args", err)
@@ -29,8 +35,8 @@ func (c *conn) openStdio() error {
 	if err != nil {
 		return err
 	}
-	w := &stdio{conn: c, process: p, writing: make(chan struct{}, 1)}
-	c.transport = w
+	c.server.stderr.Store(c.stderr)
+	c.transport = &stdio{conn: c, in: p.Stdin, out: p.Stdout, stop: p.Stop, writing: make(chan struct{}, 1)}
 	ended := make(chan struct{})
 	c.tasks.run(func() {
 		defer close(ended)
@@ -53,6 +59,31 @@ func (c *conn) openStdio() error {
 			err = errors.New("exit status 0")
 		}
 		c.abort(fmt.Errorf("its process ended: %w%s", err, c.stderr.lastLines()))
+	})
+	return nil
+}
+
+// openInProcess opens a session with an SDK server.
+func (c *conn) openInProcess() error {
+	serverIn, in := io.Pipe()
+	out, serverOut := io.Pipe()
+	session, err := c.cfg.InProcess.Connect(cmp.Or(c.cfg.Values, context.Background()), &mcp.IOTransport{Reader: serverIn, Writer: serverOut, MaxLineLength: -1}, nil)
+	if err != nil {
+		return err
+	}
+	ended := make(chan struct{})
+	go func() { // a handler that ignores its context can't be killed, so Close waits only for the grace
+		defer close(ended)
+		_ = session.Wait()
+	}()
+	stop := func(grace time.Duration) {
+		in.Close()
+		pause(context.Background(), grace, ended)
+	}
+	c.transport = &stdio{conn: c, in: in, out: out, stop: stop, writing: make(chan struct{}, 1)}
+	c.tasks.run(func() {
+		c.readLines(out)
+		c.abort(errors.New("it has ended its session"))
 	})
 	return nil
 }
@@ -89,7 +120,7 @@ func (w *stdio) post(ctx context.Context, msg []byte) error {
 func (w *stdio) write(line []byte, ex *exchange) {
 	started := w.conn.work(func() {
 		defer func() { <-w.writing }()
-		n, err := w.process.Stdin.Write(line)
+		n, err := w.in.Write(line)
 		if err == nil {
 			return
 		}
@@ -97,7 +128,7 @@ func (w *stdio) write(line []byte, ex *exchange) {
 			ex.delivery.Store(unsent)
 		}
 		if w.conn.ctx.Err() == nil {
-			w.process.Stop(Quickly)
+			w.stop(Quickly)
 		}
 	})
 	if !started {
@@ -109,8 +140,8 @@ func (w *stdio) close(grace time.Duration, _ [][]byte) {
 	if w.conn.broke() {
 		grace = Quickly
 	}
-	w.process.Stop(grace)
-	w.process.Stdout.Close()
+	w.stop(grace)
+	w.out.Close()
 }
 
 // stderrTail keeps the end of what a process writes to stderr.
@@ -146,13 +177,16 @@ func (t *stderrTail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// lastLines returns the end of an error message that quotes them, or "".
-func (t *stderrTail) lastLines() string {
+func (t *stderrTail) text() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	text := strings.TrimSpace(strings.Join(t.last, "\n") + "\n" + string(t.line))
-	if text == "" {
-		return ""
+	return strings.ToValidUTF8(strings.TrimSpace(strings.Join(t.last, "\n")+"\n"+string(t.line)), "\ufffd")
+}
+
+// lastLines returns the end of an error message that quotes them, or "".
+func (t *stderrTail) lastLines() string {
+	if text := t.text(); text != "" {
+		return "; its stderr ends:\n" + text
 	}
-	return "; its stderr ends:\n" + strings.ToValidUTF8(text, "\ufffd")
+	return ""
 }

@@ -57,7 +57,7 @@ func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params 
 		}
 	})
 	for try := 1; ; try++ {
-		c, err := s.ready(ctx)
+		c, err := s.ready(ctx, false)
 		if errors.Is(err, errReplaced) {
 			s = s.next.Load()
 			continue
@@ -96,7 +96,12 @@ func (s *subscriptions) uris() []string {
 	return slices.Collect(maps.Keys(s.byURI))
 }
 
-func (s *subscriptions) any() bool { return len(s.uris()) > 0 }
+// Subscribed reports whether anyone listens to a resource of the instance.
+func (s *Server) Subscribed() bool {
+	s.subs.mu.Lock()
+	defer s.subs.mu.Unlock()
+	return len(s.subs.byURI) > 0
+}
 
 // updated tells the subscribers of a resource or, if it has none, of the nearest one that it is part of.
 func (s *subscriptions) updated(params rawjson.Object) {

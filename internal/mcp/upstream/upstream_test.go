@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/sys/proc"
 	"github.com/toolmux/toolmux/internal/testing/check"
@@ -25,11 +26,17 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func withDefaults(cfg Config) Config {
+func withDefaults(t testing.TB, cfg Config) Config {
+	cfg.Pool = NewPool(nil)
+	t.Cleanup(cfg.Pool.Close)
+	cfg.Known = cfg.Pool.NewListing(*cmp.Or(cfg.Known, &Listing{}))
+	if cfg.Meet == nil {
+		cfg.Meet = func(context.Context) (json.RawMessage, ask.Session) { return []byte(AnyCapabilities), nil }
+	}
 	cfg.Name, cfg.Timeout, cfg.CallTimeout = "s", cmp.Or(cfg.Timeout, 30*time.Second), cmp.Or(cfg.CallTimeout, 30*time.Second)
 	cfg.MaxBytes, cfg.MaxItems, cfg.MaxPages = cmp.Or(cfg.MaxBytes, 64<<20), 100, 10
-	cfg.Select = func(tools []rawjson.Object) ([]rawjson.Object, []string) { return tools, nil }
-	cfg.Secrets, cfg.Logger, cfg.OnState, cfg.OnListing = strings.NewReplacer(), slog.New(slog.DiscardHandler), func() {}, func() {}
+	cfg.Select = func(tools []rawjson.Object) Selection { return Selection{Tools: tools} }
+	cfg.Secrets, cfg.Logger, cfg.OnState, cfg.OnListing = strings.NewReplacer(), slog.New(slog.DiscardHandler), func() {}, func(_, _ *Listing) {}
 	return cfg
 }
 
@@ -40,7 +47,7 @@ func start(t testing.TB, cfg Config) *Server {
 		cfg.Client, release = NewClient(cfg.URL)
 		t.Cleanup(release)
 	}
-	s := New(withDefaults(cfg))
+	s := New(withDefaults(t, cfg))
 	s.Start()
 	t.Cleanup(func() { s.Close(Quickly) })
 	<-s.Loaded()
@@ -76,8 +83,8 @@ func object(text string) rawjson.Object {
 	return o
 }
 
-func toolCall(owner any, name, args string) *Call {
-	return &Call{Method: "tools/call", Params: object(fmt.Sprintf(`{"name":%q,"arguments":%s}`, name, args)), Owner: owner, Capabilities: []byte(ownCapabilities)}
+func toolCall(name, args string) *Call {
+	return &Call{Method: "tools/call", Params: object(fmt.Sprintf(`{"name":%q,"arguments":%s}`, name, args)), Capabilities: []byte(AnyCapabilities)}
 }
 
 // text returns a result or an error as text.
@@ -104,13 +111,13 @@ func answering(call *Call, result rawjson.Object, answer string) *Call {
 	for _, m := range result.Object("inputRequests") {
 		responses = responses.With(m.Name, []byte(answer))
 	}
-	next.Owner, next.Params = new(int), call.Params.With("inputResponses", responses.JSON()).With("requestState", result.Get("requestState"))
+	next.Params = call.Params.With("inputResponses", responses.JSON()).With("requestState", result.Get("requestState"))
 	return &next
 }
 
 func TestQuestionsComeBackAsResults(t *testing.T) {
 	eachServer(t, func(t *testing.T, s *Server, era string) {
-		ctx, call := t.Context(), toolCall(1, "elicit", `{"text":"who?","count":2}`)
+		ctx, call := t.Context(), toolCall("elicit", `{"text":"who?","count":2}`)
 		first, err := s.Do(ctx, call)
 		want(t, text(first, err), "input_required", "elicitation/create", "who?")
 		if era == mcptest.Old { // with no answer, it asks again
@@ -123,7 +130,7 @@ func TestQuestionsComeBackAsResults(t *testing.T) {
 		last := answering(call, second, `{"action":"accept","content":{"answer":"me"}}`)
 		want(t, text(s.Do(ctx, last)), "accept me")
 
-		call = toolCall(1, "sample", `{"text":"hi"}`)
+		call = toolCall("sample", `{"text":"hi"}`)
 		first, err = s.Do(ctx, call)
 		want(t, text(first, err), "sampling/createMessage")
 		want(t, text(s.Do(ctx, answering(call, first, `{"role":"assistant","model":"m","content":{"type":"text","text":"hello"}}`))), "hello")
@@ -134,7 +141,7 @@ func TestQuestionsComeBackAsResults(t *testing.T) {
 		last.Params = last.Params.With("requestState", []byte(`"made up"`))
 		want(t, text(s.Do(ctx, last)), "error: ", "nothing was run")
 		for tool, args := range map[string]string{"sample": `{}`, "elicit": `{"url":"http://127.0.0.1/"}`} {
-			call = toolCall(1, tool, args)
+			call = toolCall(tool, args)
 			call.Capabilities = []byte(`{"elicitation":{}}`)
 			want(t, text(s.Do(ctx, call)), "error: ", "does not support")
 		}
@@ -146,22 +153,22 @@ func TestQuestionsComeBackAsResults(t *testing.T) {
 
 func TestAParkedCallExpires(t *testing.T) {
 	t.Parallel()
-	s, call := start(t, overStdio(mcptest.Options{Era: mcptest.Old})), toolCall(1, "elicit", `{}`)
+	s, call := start(t, overStdio(mcptest.Options{Era: mcptest.Old})), toolCall("elicit", `{}`)
 	result, _ := s.Do(t.Context(), call)
-	s.parked.mu.Lock()
-	s.parked.calls[result.Text("requestState")].expiry.Reset(0)
-	s.parked.mu.Unlock()
+	s.cfg.Pool.parked.mu.Lock()
+	s.cfg.Pool.parked.calls[result.Text("requestState")].expiry.Reset(0)
+	s.cfg.Pool.parked.mu.Unlock()
 	check.Eventually(t, func() bool { return s.busy.Load() == 0 })
 	want(t, text(s.Do(t.Context(), answering(call, result, `{"action":"accept"}`))), "expired")
-	want(t, text(s.Do(t.Context(), toolCall(2, "elicit", `{}`))), "input_required")
+	want(t, text(s.Do(t.Context(), toolCall("elicit", `{}`))), "input_required")
 }
 
 func TestCloseFreesARemoteServer(t *testing.T) {
 	t.Parallel()
 	o := mcptest.Options{Era: mcptest.Old, Journal: t.TempDir() + "/journal"}
 	s, done := start(t, at(o.Serve(t))), make(chan string) // the server's cleanup waits for its handlers
-	want(t, text(s.Do(t.Context(), toolCall(1, "elicit", `{}`))), "input_required")
-	go func() { done <- text(s.Do(t.Context(), toolCall(2, "sleep", `{"id":"x","ms":60000}`))) }()
+	want(t, text(s.Do(t.Context(), toolCall("elicit", `{}`))), "input_required")
+	go func() { done <- text(s.Do(t.Context(), toolCall("sleep", `{"id":"x","ms":60000}`))) }()
 	check.Eventually(t, func() bool { return len(mcptest.Journal(o.Journal, "call")) == 1 })
 	s.Close(Gently)
 	want(t, <-done, "unknown", "closed")
@@ -170,7 +177,7 @@ func TestCloseFreesARemoteServer(t *testing.T) {
 
 func TestEndlessQuestionsAreCutOff(t *testing.T) {
 	t.Parallel()
-	s, call := start(t, at(mcptest.Options{}.Serve(t))), toolCall(1, "elicit", `{"count":1000}`)
+	s, call := start(t, at(mcptest.Options{}.Serve(t))), toolCall("elicit", `{"count":1000}`)
 	call.Ask = func(context.Context, string, json.RawMessage) (json.RawMessage, error) {
 		return []byte(`{"action":"decline"}`), nil
 	}
@@ -184,12 +191,12 @@ func TestEndlessQuestionsAreCutOff(t *testing.T) {
 func TestLogsAndMeta(t *testing.T) {
 	eachServer(t, func(t *testing.T, s *Server, _ string) {
 		var levels []string
-		call := toolCall(1, "log", `{"text":"x"}`)
+		call := toolCall("log", `{"text":"x"}`)
 		call.LogLevel, call.Log = "info", func(params rawjson.Object) { levels = append(levels, params.Text("level")) }
 		if _, err := s.Do(t.Context(), call); err != nil || fmt.Sprint(levels) != "[info error]" {
 			t.Error(levels, err)
 		}
-		call = toolCall(1, "inspect", `{}`)
+		call = toolCall("inspect", `{}`)
 		call.Meta = object(`{"traceparent":"00-1","progressToken":"theirs"}`)
 		if got := text(s.Do(t.Context(), call)); !strings.Contains(got, "00-1") || strings.Contains(got, "theirs") {
 			t.Error(got)
@@ -200,17 +207,17 @@ func TestLogsAndMeta(t *testing.T) {
 func TestAVisitIsReportedComplete(t *testing.T) {
 	t.Parallel()
 	s, completed := start(t, overStdio(mcptest.Options{Era: mcptest.Old})), make(chan string, 1)
-	call := toolCall(1, "fail", `{"code":-32042,"data":{"elicitations":[{"mode":"url","elicitationId":"visit"}]}}`)
+	call := toolCall("fail", `{"code":-32042,"data":{"elicitations":[{"mode":"url","elicitationId":"visit"}]}}`)
 	call.Completed = func(params rawjson.Object) { completed <- params.Text("elicitationId") }
 	_, _ = s.Do(t.Context(), call)
-	_, _ = s.Do(t.Context(), toolCall(2, "visited", `{}`))
+	_, _ = s.Do(t.Context(), toolCall("visited", `{}`))
 	check.Eventually(t, func() bool { return len(completed) == 1 })
 }
 
 func TestListsAndSubscriptions(t *testing.T) {
 	eachServer(t, func(t *testing.T, s *Server, _ string) {
 		ctx := t.Context()
-		_, _ = s.Do(ctx, toolCall(1, "grow", `{"text":"more"}`))
+		_, _ = s.Do(ctx, toolCall("grow", `{"text":"more"}`))
 		check.Eventually(t, func() bool {
 			l := s.Listing()
 			return len(l.Prompts) == 2 && len(l.Resources) == 2 && len(l.Templates) == 1 && l.Instructions == "Use test well."
@@ -232,7 +239,7 @@ func TestListsAndSubscriptions(t *testing.T) {
 				<-updates
 			}
 			check.Eventually(t, func() bool {
-				_, _ = s.Do(ctx, toolCall(1, "touch", `{"url":"test://readme"}`))
+				_, _ = s.Do(ctx, toolCall("touch", `{"url":"test://readme"}`))
 				return len(updates) > 0
 			})
 			want(t, <-updates, `{"uri":"test://readme"}`)
@@ -271,7 +278,7 @@ func TestASlowCallerHoldsUpNobody(t *testing.T) {
 	t.Parallel()
 	s, w := scripted(t, Config{})
 	release, last, seen := make(chan struct{}), "", 0
-	slow := toolCall("slow", "a", `{}`)
+	slow := toolCall("a", `{}`)
 	slow.Progress = func(params rawjson.Object) {
 		<-release
 		last, seen = string(params.Get("progress")), seen+1
@@ -281,7 +288,7 @@ func TestASlowCallerHoldsUpNobody(t *testing.T) {
 		w.say(`{"method":"notifications/progress","params":{"progressToken":%s,"progress":%d,"message":%q}}`, id, i, strings.Repeat("x", 20_000))
 	}
 	w.reply(id)
-	other, otherID := w.call(t.Context(), s, toolCall("other", "a", `{}`))
+	other, otherID := w.call(t.Context(), s, toolCall("a", `{}`))
 	w.reply(otherID)
 	<-other
 	close(release)

@@ -77,13 +77,27 @@ type group struct {
 	running sync.WaitGroup
 }
 
-func (g *group) run(f func()) (started bool) {
+// add counts a task in, unless the group is closed. The task must call done.
+func (g *group) add() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.closed {
-		g.running.Go(f)
+		g.running.Add(1)
 	}
 	return !g.closed
+}
+
+func (g *group) done() { g.running.Done() }
+
+func (g *group) run(f func()) (started bool) {
+	if !g.add() {
+		return false
+	}
+	go func() {
+		defer g.done()
+		f()
+	}()
+	return true
 }
 
 func (g *group) wait() {

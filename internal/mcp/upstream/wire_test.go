@@ -31,7 +31,7 @@ func FuzzReceive(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s, w := scripted(t, Config{MaxBytes: 300})
-		done, _ := w.call(t.Context(), s, by("ann", "a"))
+		done, _ := w.call(t.Context(), s, by("ann"))
 		c := w.conn
 		c.readLines(bytes.NewReader(data))
 		c.abort(io.EOF)
@@ -52,7 +52,7 @@ func TestUnreadableReplies(t *testing.T) {
 		long:                                                            "the real one",
 	} {
 		s, w := scripted(t, Config{MaxBytes: 1000})
-		done, _ := w.call(t.Context(), s, by("ann", "a"))
+		done, _ := w.call(t.Context(), s, by("ann"))
 		c := w.conn
 		input := line + "\n" + `{"jsonrpc":"2.0","id":1,"result":{"this is":"the real one"}}`
 		c.readLines(strings.NewReader(input))
@@ -126,7 +126,7 @@ func TestAStreamIsResumed(t *testing.T) {
 		return true
 	}))
 	began := time.Now()
-	want(t, text(s.Do(t.Context(), toolCall(1, "echo", `{}`))), "rest")
+	want(t, text(s.Do(t.Context(), toolCall("echo", `{}`))), "rest")
 	if time.Since(began) < 300*time.Millisecond {
 		t.Errorf("it came back after %v", time.Since(began))
 	}
@@ -142,8 +142,8 @@ func TestHeadersFollowASilentChange(t *testing.T) {
 		}
 		return first
 	}))
-	want(t, text(s.Do(t.Context(), toolCall(1, "bad", `{}`))), "no longer offers")
-	want(t, text(s.Do(t.Context(), toolCall(1, "inspect", `{"region":"north"}`))), "Mcp-Param-Region")
+	want(t, text(s.Do(t.Context(), toolCall("bad", `{}`))), "no longer offers")
+	want(t, text(s.Do(t.Context(), toolCall("inspect", `{"region":"north"}`))), "Mcp-Param-Region")
 }
 
 func TestAnOldServerOverHTTPIgnoresTheProbe(t *testing.T) {
@@ -182,18 +182,18 @@ func TestAServerThatStopsReading(t *testing.T) {
 	t.Parallel()
 	cfg := overStdio(mcptest.Options{Deaf: "stop reading"})
 	cfg.CallTimeout, cfg.Timeout = 400*time.Millisecond, 2*time.Second
-	s := New(withDefaults(cfg))
+	s := New(withDefaults(t, cfg))
 	s.cfg.Retry = true // a busy machine may miss that timeout
 	s.Start()
 	defer s.Close(Quickly)
 	check.Eventually(t, func() bool { return s.conn.Load() != nil })
-	want(t, text(s.Do(t.Context(), toolCall(1, "echo", `{"text":"stop reading"}`))), "timed out", "unknown")
+	want(t, text(s.Do(t.Context(), toolCall("echo", `{"text":"stop reading"}`))), "timed out", "unknown")
 	big := `{"text":"` + strings.Repeat("x", 1<<20) + `"}`
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	want(t, text(s.Do(ctx, toolCall(1, "echo", big))), "deadline exceeded")
-	want(t, text(s.Do(t.Context(), toolCall(1, "echo", big))), "timed out")
+	want(t, text(s.Do(ctx, toolCall("echo", big))), "deadline exceeded")
+	want(t, text(s.Do(t.Context(), toolCall("echo", big))), "timed out")
 	check.Eventually(t, func() bool {
-		return strings.Contains(text(s.Do(t.Context(), toolCall(1, "echo", `{"text":"awake"}`))), "awake")
+		return strings.Contains(text(s.Do(t.Context(), toolCall("echo", `{"text":"awake"}`))), "awake")
 	})
 }

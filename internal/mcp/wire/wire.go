@@ -44,14 +44,20 @@ func LevelReaches(level, least string) bool {
 	return slices.Index(logLevels, level) >= slices.Index(logLevels, least)
 }
 
-// Elicit is the method with which a server asks a person.
-const Elicit = "elicitation/create"
+// The methods with which a server asks a person, and asks which folders the client works in.
+const (
+	Elicit    = "elicitation/create"
+	ListRoots = "roots/list"
+)
+
+// RootsChanged is the notification with which an old-era client says that its roots have changed.
+const RootsChanged = "notifications/roots/list_changed"
 
 // CapabilityFor returns the path of the client capability that a server's request
 // needs, or nil for a request that clients don't take.
 func CapabilityFor(method string, params json.RawMessage) []string {
 	switch method {
-	case "roots/list":
+	case ListRoots:
 		return []string{"roots"}
 	case "sampling/createMessage":
 		return []string{"sampling"}

@@ -1,0 +1,164 @@
+package fleet
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/names"
+)
+
+// Listing returns what the primary last offered. It is never nil.
+func (s *Server) Listing() *upstream.Listing { return s.live.Load() }
+
+// OwnListing returns what the server offers the caller of ctx and an MCP client, which may
+// be nil. It returns nil where that is [Server.Listing].
+func (s *Server) OwnListing(ctx context.Context, peer ask.MCPClient) *upstream.Listing {
+	if !s.varies.Load() {
+		return nil
+	}
+	k, err := s.keyOf(ctx, peer)
+	if err != nil || k == (key{}) {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if in := s.instances[k]; in != nil {
+		return in.Listing()
+	}
+	return s.listingWithout(k)
+}
+
+// listingWithout returns the lists for a key whose instance has not spoken. A request may
+// have put anything into the primary's, so a named caller gets those from before the first.
+func (s *Server) listingWithout(k key) *upstream.Listing {
+	if k.caller == "" {
+		return s.live.Load()
+	}
+	return s.pristine.Load()
+}
+
+// List starts a client's instance, so that it has that client's lists. It waits for the
+// first attempt to connect alone, so a server that hangs does not hold up every list.
+func (s *Server) List(ctx context.Context, peer ask.MCPClient) error {
+	in, err := s.acquire(ctx, peer)
+	if err != nil {
+		return err
+	}
+	defer in.release()
+	if in.NeverStarted() {
+		in.TryAgain()
+	}
+	return await(ctx, in.Loaded())
+}
+
+// Connect starts a client's instance, and waits for it as a call would.
+func (s *Server) Connect(ctx context.Context, peer ask.MCPClient) error {
+	in, err := s.acquire(ctx, peer)
+	if err != nil {
+		return err
+	}
+	defer in.release()
+	return in.explain(in.Connect(ctx))
+}
+
+// A ListChange says that the lists of one instance have changed.
+type ListChange struct {
+	Caller                    string
+	Session                   ask.Session // nil for an instance that is not one session's
+	Tools, Prompts, Resources bool
+}
+
+func (s *Server) listingChanged(in *instance, before, after *upstream.Listing) {
+	if in.key != (key{}) {
+		s.varies.Store(true)
+		s.announce(in.key, before, after)
+		return
+	}
+	s.mu.Lock()
+	current := s.instances[in.key] == in
+	if current {
+		latest := in.Listing() // two changes may be reported out of order
+		if s.used || len(s.instances) > 1 {
+			s.varies.Store(true)
+		}
+		s.live.Store(latest)
+		if !s.used {
+			s.pristine.Store(latest)
+		}
+	}
+	s.mu.Unlock()
+	if current {
+		s.cfg.OnListing()
+	}
+}
+
+// announceEnd tells a caller that the lists of its instance are gone. A personal server's
+// are not: they come back with the next list or call.
+func (s *Server) announceEnd(in *instance) {
+	if in.key != (key{}) && !s.cfg.Personal {
+		s.announce(in.key, in.Listing(), s.listingWithout(in.key))
+	}
+}
+
+func (s *Server) announce(k key, before, after *upstream.Listing) {
+	if before.Digest == after.Digest {
+		return
+	}
+	differ := func(a, b []rawjson.Object) bool { return !slices.EqualFunc(a, b, sameRecord) }
+	s.cfg.OnOwnListing(ListChange{
+		Caller: k.caller, Session: k.session, Tools: differ(before.Tools, after.Tools), Prompts: differ(before.Prompts, after.Prompts),
+		Resources: differ(before.Resources, after.Resources) || differ(before.Templates, after.Templates),
+	})
+}
+
+// selectTools picks the tools that are shown, and withholds those that are not as approved.
+func (s *Server) selectTools(tools []rawjson.Object) (selection upstream.Selection) {
+	filter, unmatched := s.filterFor(tools)
+	shown := names.Filter(filter)
+	for _, tool := range tools {
+		switch name := tool.Text("name"); {
+		case !shown(name):
+		case s.approved == nil || sameRecord(s.approved[name], tool):
+			selection.Tools = append(selection.Tools, tool)
+		default:
+			selection.Withheld = append(selection.Withheld, name)
+		}
+	}
+	if s.approved != nil { // so that the list stays as it is when the server starts
+		sortByName(selection.Tools)
+	}
+	selection.Unmatched = unmatched
+	return selection
+}
+
+// filterFor returns the tool filter by original names alone, and its entries that match no tool.
+//
+// An entry may spell a tool as it is exposed, with the server's prefix. It is read so if it
+// matches no original name. An entry that hides one tool is read both ways, so that a server
+// can't bring the tool back by listing another under that name.
+func (s *Server) filterFor(tools []rawjson.Object) (filter map[string]bool, unmatched []string) {
+	filter = maps.Clone(s.cfg.Filter)
+	for _, entry := range slices.Sorted(maps.Keys(s.cfg.Filter)) {
+		allows := s.cfg.Filter[entry]
+		matched := slices.ContainsFunc(tools, func(tool rawjson.Object) bool { return names.Match(entry, tool.Text("name")) })
+		if matched && (allows || strings.Contains(entry, "*")) {
+			continue
+		}
+		for _, tool := range tools {
+			name := tool.Text("name")
+			if !strings.HasPrefix(entry, "*") && names.Match(entry, names.Derive(s.cfg.Prefix, name, s.Name, name)) {
+				earlier, named := filter[name]
+				filter[name], matched = allows && (earlier || !named), true
+			}
+		}
+		if !matched && entry != "" { // "" stands for an allow-list that allows nothing
+			unmatched = append(unmatched, entry)
+		}
+	}
+	return filter, unmatched
+}

@@ -1,0 +1,197 @@
+package upstream
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
+)
+
+// The lists of a server.
+const (
+	toolList = iota
+	promptList
+	resourceList
+	templateList
+	listKinds
+)
+
+var listSpecs = [listKinds]struct{ capability, method, field, key string }{
+	{"tools", "tools/list", "tools", "name"},
+	{"prompts", "prompts/list", "prompts", "name"},
+	{"resources", "resources/list", "resources", "uri"},
+	{"resources", "resources/templates/list", "resourceTemplates", "uriTemplate"},
+}
+
+// A listState follows the changes of one list.
+type listState struct {
+	started, running bool
+	wanted, tried    int // count the requests to read it again
+	failed           bool
+}
+
+// list reads every page of a list.
+func (c *conn) list(ctx context.Context, kind int) ([]rawjson.Object, error) {
+	spec, capabilities := listSpecs[kind], c.hello.Load().capabilities
+	advertised := capabilities.Get(spec.capability) != nil
+	// A server that advertises nothing at all has usually just forgotten its tools.
+	if !advertised && (kind != toolList || capabilities.Get("prompts") != nil || capabilities.Get("resources") != nil) {
+		return nil, nil
+	}
+	var (
+		items  []rawjson.Object
+		params rawjson.Object
+		seen   = map[string]bool{}
+		size   int
+	)
+	for range c.cfg.MaxPages {
+		page, err := c.request(ctx, spec.method, params)
+		if err != nil {
+			if !advertised && wire.PeerError(err) != nil {
+				err = nil
+			}
+			return nil, err
+		}
+		values, _ := rawjson.ParseArray(page.Get(spec.field))
+		for _, value := range values {
+			item, _ := rawjson.ParseObject(value)
+			if key := item.Text(spec.key); key != "" && !seen[key] {
+				seen[key], items = true, append(items, item)
+			} else {
+				c.cfg.Logger.Warn("MCP server: passed over an entry with no name, or a repeated one", "server", c.cfg.Name, "list", spec.method)
+			}
+		}
+		cursor := page.Get("nextCursor")
+		size += page.Size()
+		switch {
+		case len(items) > c.cfg.MaxItems:
+			return nil, limitError(fmt.Sprintf("it has more than the limit of %d %s", c.cfg.MaxItems, spec.field))
+		case size > c.cfg.MaxBytes:
+			return nil, limitError(fmt.Sprintf("its list is over the limit of %d bytes", c.cfg.MaxBytes))
+		case rawjson.Unquote(cursor) == "":
+			return items, nil
+		}
+		params = rawjson.Object{{Name: "cursor", Value: bytes.Clone(cursor)}}
+	}
+	return nil, limitError(fmt.Sprintf("its list has more than the limit of %d pages", c.cfg.MaxPages))
+}
+
+// A limitError comes from a server that works, but sends too much.
+type limitError string
+
+func (e limitError) Error() string { return string(e) }
+
+// beginRefreshing reads the lists besides the tools, and from now on each list that changes.
+func (c *conn) beginRefreshing() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for kind := range c.lists {
+		c.lists[kind].started = true
+		if kind != toolList || c.lists[kind].wanted > 0 {
+			c.refreshLocked(kind)
+		}
+	}
+}
+
+func (c *conn) refresh(kinds ...int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.refreshLocked(kinds...)
+}
+
+func (c *conn) refreshLocked(kinds ...int) {
+	for _, kind := range kinds {
+		l := &c.lists[kind]
+		l.wanted++
+		if l.started && !l.running && c.lost.Err() == nil {
+			l.running = c.tasks.run(func() { c.keepFresh(kind) })
+		}
+	}
+}
+
+// keepFresh reads a list until no change has been announced meanwhile.
+func (c *conn) keepFresh(kind int) {
+	l := &c.lists[kind]
+	for round, more := 0, true; more; round++ {
+		c.mu.Lock()
+		wanted := l.wanted
+		c.mu.Unlock()
+		err := c.reread(kind)
+		c.mu.Lock()
+		l.tried, l.failed = wanted, err != nil
+		c.changed.broadcast()
+		c.mu.Unlock()
+		// The pause spares a server that announces a change with every list.
+		pause(c.lost, min(time.Duration(round+1)*sweepStep, time.Second), nil)
+		c.mu.Lock()
+		more = l.wanted != wanted && c.lost.Err() == nil
+		l.running = more
+		c.mu.Unlock()
+	}
+}
+
+// reread reads a list again, and keeps the old one if that fails. Reading the tools
+// is also the check that a server still works, since not every server answers a ping.
+func (c *conn) reread(kind int) error {
+	ctx, cancel := context.WithTimeout(c.lost, c.cfg.Timeout)
+	defer cancel()
+	items, err := c.list(ctx, kind)
+	if err == nil {
+		c.server.publish(c, func(l *Listing) {
+			if kind == toolList {
+				c.setTools(l, items)
+			} else {
+				*[...]*[]rawjson.Object{promptList: &l.Prompts, resourceList: &l.Resources, templateList: &l.Templates}[kind] = items
+			}
+		})
+		return nil
+	}
+	c.mu.Lock()
+	silence := clock() - c.heard
+	c.mu.Unlock()
+	switch {
+	case c.lost.Err() != nil:
+	case kind != toolList || wire.PeerError(err) != nil || errors.As(err, new(limitError)):
+		c.debug(listSpecs[kind].method+" failed", []byte(err.Error()))
+	case ctx.Err() == nil:
+		c.lose(err)
+	case silence >= c.cfg.CallTimeout: // less may be a server that does one thing at a time
+		c.abort(fmt.Errorf("it has not answered for %v", silence.Round(time.Millisecond)))
+	}
+	return err
+}
+
+// awaitRefresh waits until the lists have been read since their last announced
+// change, and reports whether they have.
+func (c *conn) awaitRefresh(ctx context.Context, kinds ...int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before, ok := c.lists, true
+	for _, kind := range kinds {
+		l := &c.lists[kind]
+		fresh := func() bool { return l.tried >= before[kind].wanted }
+		c.awaitLocked(ctx, forever, func() bool { return fresh() || c.lost.Err() != nil })
+		ok = ok && fresh() && !l.failed
+	}
+	return ok
+}
+
+func (c *conn) awaitRefreshFor(ctx context.Context, d time.Duration, kind int) bool {
+	c.mu.Lock()
+	l := &c.lists[kind]
+	if l.failed && !l.running {
+		c.refreshLocked(kind)
+	}
+	fresh := l.tried == l.wanted && !l.failed
+	c.mu.Unlock()
+	if fresh {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	return c.awaitRefresh(ctx, kind)
+}
