@@ -720,30 +720,33 @@ func TestA2AShutdown(t *testing.T) {
 	a.Send(ctx, a2atest.Say("Ada", waiting), `completed|Name accept{"answer":"Ada"}`)
 }
 
-// BenchmarkA2ASend times a task whose text goes to a tool, and comes back as the answer. A bare
-// HTTP client leaves only the server's work. An agent's tool adds our own client's.
+// BenchmarkA2ASend times a task with a message of some size. In "read" the model gives a short
+// answer. In "echo" the text also goes to a tool, and comes back as the answer. A bare HTTP
+// client leaves only the server's work, and an agent's tool adds that of our own client.
 func BenchmarkA2ASend(b *testing.B) {
 	for _, size := range []int{10, 100_000, 4_000_000} {
-		text := "echo " + strings.Repeat("x", size)
-		for _, store := range []string{"memory", "file:" + b.TempDir()} {
-			b.Run(fmt.Sprintf("server/%.4s/%d", store, size), func(b *testing.B) {
-				url := a2atest.Serve(b, toolmux.A2AConfig{Store: store}, toolmux.Options{}).Server.URL() + "?A2A-Version=1.0"
-				body := a2aSendRPC(`"parts":[{"text":"` + text + `"}]`)
-				defer http.DefaultClient.CloseIdleConnections()
+		for _, task := range [][2]string{{"read", "system "}, {"echo", "echo "}} {
+			text := task[1] + strings.Repeat("x", size)
+			for _, store := range []string{"memory", "file:" + b.TempDir()} {
+				b.Run(fmt.Sprintf("%d/%s/%s", size, task[0], strings.Split(store, ":")[0]), func(b *testing.B) {
+					url := a2atest.Serve(b, toolmux.A2AConfig{Store: store, System: "Done."}, toolmux.Options{}).Server.URL() + "?A2A-Version=1.0"
+					body := a2aSendRPC(`"parts":[{"text":"` + text + `"}]`)
+					defer http.DefaultClient.CloseIdleConnections()
+					for b.Loop() {
+						resp := check.Must(http.Post(url, "application/json", strings.NewReader(body)))(b)
+						check.Equal(b, check.Must(io.Copy(io.Discard, resp.Body))(b) > int64(size), true)
+						resp.Body.Close()
+					}
+				})
+			}
+			b.Run(fmt.Sprintf("%d/%s/tool", size, task[0]), func(b *testing.B) {
+				url := a2atest.Serve(b, toolmux.A2AConfig{System: "Done."}, toolmux.Options{}).Server.URL()
+				tk, args := a2aToolkit(b, nil, map[string]toolmux.AgentConfig{"a": {Card: url}}), []byte(`{"task":"`+text+`"}`)
 				for b.Loop() {
-					resp := check.Must(http.Post(url, "application/json", strings.NewReader(body)))(b)
-					check.Equal(b, check.Must(io.Copy(io.Discard, resp.Body))(b) > int64(size), true)
-					resp.Body.Close()
+					check.Equal(b, check.Must(tk.Execute(b.Context(), "a_ask", args))(b).IsError(), false)
 				}
 			})
 		}
-		b.Run(fmt.Sprint("tool/", size), func(b *testing.B) {
-			url := a2atest.Serve(b, toolmux.A2AConfig{}, toolmux.Options{}).Server.URL()
-			tk, args := a2aToolkit(b, nil, map[string]toolmux.AgentConfig{"a": {Card: url}}), []byte(`{"task":"`+text+`"}`)
-			for b.Loop() {
-				check.Equal(b, check.Must(tk.Execute(b.Context(), "a_ask", args))(b).IsError(), false)
-			}
-		})
 	}
 }
 
