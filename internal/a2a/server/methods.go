@@ -166,7 +166,7 @@ func (m *methods) CancelTask(ctx context.Context, req *a2a.CancelTaskRequest) (*
 		case t.Task.Status.State.Terminal():
 			return nil, fmt.Errorf("%w: it has ended as %s", a2a.ErrTaskNotCancelable, t.State)
 		}
-		canceled := m.settled(t, Outcome{State: a2a.TaskStateCanceled})
+		canceled := m.settled(ctx, t, Outcome{State: a2a.TaskStateCanceled})
 		switch err := m.runner.Settle(ctx, canceled); {
 		case err == nil:
 			return canceled.View, nil
@@ -220,9 +220,9 @@ func (m *methods) accept(ctx context.Context, message *a2a.Message) (*step, erro
 		return nil, err
 	}
 	t = t.started(message)
-	first, err := m.runner.Start(ctx, t.change(), func(ctx context.Context, progress func(*a2a.Task)) task.Change[*a2a.Task] {
+	first, err := m.runner.Start(ctx, t.change(ctx), func(ctx context.Context, progress func(*a2a.Task)) task.Change[*a2a.Task] {
 		report := func(text string) { progress(withStatus(t.Task, a2a.TaskStateWorking, parts.AgentMessage(text))) }
-		return m.settled(t, work.run(ctx, report))
+		return m.settled(ctx, t, work.run(ctx, report))
 	})
 	if errors.Is(err, task.ErrChanged) {
 		return nil, fmt.Errorf("%w: the task has been answered or cancelled already", a2a.ErrUnsupportedOperation)

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,10 +33,19 @@ type recordData struct {
 
 const taskVersion = 1
 
-// encoded gives the runner a record's data through the fast encoder.
-type encoded struct{ data recordData }
+// encoded is a record's data as the runner takes it.
+type encoded struct {
+	recordData
+	encoder *taskEncoder
+}
 
-func (e encoded) MarshalJSON() ([]byte, error) { return protocol.Current.Marshal(&e.data) }
+func (e encoded) MarshalJSON() ([]byte, error) {
+	pieces, err := e.encoder.encode(fmt.Sprintf(`{"version":%d,"task":`, e.Version), e.Task, "")
+	if e.Waiting != nil {
+		pieces = append(pieces, []byte(`,"waiting":`), e.Waiting)
+	}
+	return bytes.Join(append(pieces, []byte("}")), nil), err
+}
 
 // An Outcome is how a task ends, or what it waits for.
 type Outcome struct {
@@ -93,8 +104,8 @@ func (t *record) after(out Outcome) *record {
 }
 
 // change returns the change that stores t.
-func (t *record) change() task.Change[*a2a.Task] {
-	return task.Change[*a2a.Task]{Task: t.Stored, Data: encoded{t.recordData}, View: t.Task}
+func (t *record) change(ctx context.Context) task.Change[*a2a.Task] {
+	return task.Change[*a2a.Task]{Task: t.Stored, Data: encoded{t.recordData, encoderFrom(ctx)}, View: t.Task}
 }
 
 // withStatus returns a copy of t with a new status. The message may be nil.

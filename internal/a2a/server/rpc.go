@@ -92,6 +92,7 @@ type exchange struct {
 
 // serveRPC answers the request in body. If refusal is not nil, that is the answer.
 func (m *methods) serveRPC(w http.ResponseWriter, r *http.Request, body []byte, refusal error) {
+	r = r.WithContext(context.WithValue(r.Context(), encoderKey{}, &taskEncoder{}))
 	x := &exchange{w: w, r: r, id: json.RawMessage("null"), version: protocol.Current}
 	defer func() {
 		if v := recover(); v == http.ErrAbortHandler { //nolint:errorlint // net/http compares it in the same way
@@ -172,11 +173,21 @@ func (x *exchange) readParams(v any) error {
 }
 
 func (x *exchange) reply(v any) error {
+	before, after := `{"jsonrpc":"2.0","id":`+string(x.id)+`,"result":`, "}\n"
+	if response, ok := v.(*a2a.StreamResponse); ok && x.version == protocol.Current {
+		if t, ok := response.Event.(*a2a.Task); ok {
+			pieces, err := encoderFrom(x.r.Context()).encode(before+`{"task":`, t, "}"+after)
+			if err != nil {
+				return err
+			}
+			return x.send(pieces...)
+		}
+	}
 	result, err := x.version.Marshal(v)
 	if err != nil {
 		return err
 	}
-	return x.send([]byte(`{"jsonrpc":"2.0","id":`), x.id, []byte(`,"result":`), result, []byte("}\n"))
+	return x.send([]byte(before), result, []byte(after))
 }
 
 func (x *exchange) fail(err error) {

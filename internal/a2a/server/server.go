@@ -87,8 +87,8 @@ func (work Work) run(ctx context.Context, progress func(string)) (out Outcome) {
 }
 
 // settled returns the change that gives t an outcome, and reports that once it is stored.
-func (m *methods) settled(t *record, out Outcome) task.Change[*a2a.Task] {
-	change := t.after(out).change()
+func (m *methods) settled(ctx context.Context, t *record, out Outcome) task.Change[*a2a.Task] {
+	change := t.after(out).change(ctx)
 	event := Event{ID: t.ID, ContextID: t.ContextID, Owner: t.Owner, State: change.Task.State, Text: parts.Text(out.Message), Err: out.Err, Usage: out.Usage}
 	if out.Message == nil && out.Artifact != nil {
 		event.Text = out.Artifact.Parts[0].Text()
@@ -106,7 +106,7 @@ func (m *methods) abandoned(stored *task.Stored, reason string) task.Change[*a2a
 	if err != nil {
 		t = &record{*stored, recordData{Task: &a2a.Task{ID: a2a.TaskID(stored.ID), ContextID: stored.ContextID}}}
 	}
-	return m.settled(t, Failed(reason, nil))
+	return m.settled(context.Background(), t, Failed(reason, nil))
 }
 
 func (m *methods) report(e Event) {
