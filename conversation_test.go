@@ -287,3 +287,14 @@ func ExampleClient_Conversations() {
 	}
 	// Output: ticket-8
 }
+
+func ExampleConversationPatcher() {
+	ctx, store := context.Background(), toolmux.MemoryTaskStore(nil)
+	_ = store.SaveConversation(ctx, "ann", "chat", []byte(`["hi"]`), 0)
+	if patcher, ok := store.(toolmux.ConversationPatcher); ok {
+		_ = patcher.PatchConversation(ctx, "ann", "chat", toolmux.ConversationPatch{Revision: 1, Size: 6, Keep: 5, Data: []byte(`,"bye"]`)})
+	}
+	data, revision, _ := store.LoadConversation(ctx, "ann", "chat")
+	fmt.Println(string(data), revision)
+	// Output: ["hi","bye"] 2
+}

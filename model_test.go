@@ -502,3 +502,9 @@ func TestLLMBadConfig(t *testing.T) {
 		}
 	}
 }
+
+func ExampleModelError_Is() {
+	var err error = &toolmux.ModelError{StatusCode: http.StatusBadRequest, Message: "prompt is too long: 213462 tokens > 200000 maximum"}
+	fmt.Println(errors.Is(err, toolmux.ErrContextLength))
+	// Output: true
+}

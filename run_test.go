@@ -216,7 +216,8 @@ func TestRunStopsAtItsBudgetAndGoesOn(t *testing.T) {
 	client := &toolmux.Client{Toolkit: loopToolkit(t, loopAdd()), Model: model, TokenBudget: 2 * (modeltest.InputTokens + modeltest.OutputTokens)}
 	var turns []string
 	var result *toolmux.RunResult
-	for e := range client.Stream(t.Context(), toolmux.Input{Prompt: "Go."}) {
+	for e, err := range client.Stream(t.Context(), toolmux.Input{Prompt: "Go."}) {
+		check.Equal(t, err, nil)
 		if e.Kind == toolmux.EventTurn {
 			turns = append(turns, fmt.Sprint(e.Turn, e.Usage.InputTokens))
 		}
@@ -235,7 +236,10 @@ func ExampleClient_contextTokens() {
 		return &toolmux.ModelReply{Message: toolmux.Message{Calls: []toolmux.ToolCall{{Name: "read"}}}, Usage: toolmux.Usage{InputTokens: 1000}}, nil
 	})
 	client := &toolmux.Client{Toolkit: tk, Model: reader, ContextTokens: 8000, TokenBudget: 5000}
-	for e := range client.Stream(context.Background(), toolmux.Input{Prompt: "Read on.", ToolChoice: toolmux.ToolChoiceRequired}) {
+	for e, err := range client.Stream(context.Background(), toolmux.Input{Prompt: "Read on.", ToolChoice: toolmux.ToolChoiceRequired}) {
+		if err != nil {
+			panic(err)
+		}
 		switch e.Kind {
 		case toolmux.EventTurn:
 			fmt.Println("turn", e.Turn)

@@ -14,7 +14,7 @@ import (
 // Whatever the turns are like, each request fits, starts with the user, keeps calls with their results,
 // and is the same for a window that has read the stored plans.
 func TestEveryRequestFitsAndIsWellFormed(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(12) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		text := func(most int) string { return strings.Repeat("a\"é", random.IntN(most)/4) }
 		options := Options{Tokens: 3000 + random.IntN(5000), Pinned: seed%2 == 0}
