@@ -300,7 +300,7 @@ func TestClientSearch(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if shown := server.Requests()[0].Tools; !slices.Equal(shown, []string{"search_tools", "call_tool", "tool0"}) {
+	if shown := server.Requests()[0].Tools; !slices.Equal(shown, []string{"search_tools", "call_tool", "call_read_only_tool", "tool0"}) {
 		t.Errorf("the model was shown %q", shown)
 	}
 	for i, want := range []string{`"name":"add"`, "3", "unknown tool", "unknown tool"} {

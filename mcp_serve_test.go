@@ -326,7 +326,7 @@ func TestCallerFindsNoWayToWhatIsNotTheirs(t *testing.T) {
 	narrowed := serveToolkit(t, tk, toolmux.ServeOptions{Auth: userIs, MCP: &toolmux.MCPServeConfig{Tools: []string{"a_b_echo"}}}).URL()
 	for _, era := range bothEras {
 		featuresOfMCP(t, dialMCP(t, plain, era, "root *", nil)) // a wider view is cached first
-		for _, c := range [][3]string{{plain, "bob *b/echo", "[a_b_echo]"}, {search, "bob *b/echo", "[search_tools call_tool a_b_echo]"}, {narrowed, "root *", "[a_b_echo]"}} {
+		for _, c := range [][3]string{{plain, "bob *b/echo", "[a_b_echo]"}, {search, "bob *b/echo", "[search_tools call_tool call_read_only_tool a_b_echo]"}, {narrowed, "root *", "[a_b_echo]"}} {
 			session := dialMCP(t, c[0], era, c[1], nil)
 			check.Same(t, listMCP(t, session), c[2])
 			check.Same(t, callMCP(t.Context(), session, "a_b_echo", textArgs{"hi"}), "hi")

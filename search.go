@@ -64,8 +64,14 @@ func (tk *Toolkit) newSearchEntries() []*entry {
 		Description: "Run a tool that search_tools has found.",
 		InputSchema: callSchema,
 	}})
-	callTool.target = namedTool
-	return []*entry{searchTools, callTool}
+	callReadOnlyTool := newEntry(&funcTool{info: ToolInfo{
+		Name:        "call_read_only_tool",
+		Description: `Run a tool that search_tools has marked "readOnly". Prefer it to call_tool for those. It refuses all others.`,
+		InputSchema: callSchema,
+		Annotations: readOnly,
+	}})
+	callTool.target, callReadOnlyTool.target = namedTool, namedReadOnlyTool
+	return []*entry{searchTools, callTool, callReadOnlyTool}
 }
 
 // searchEntriesFor returns the search tools as a caller is shown them: the description of
@@ -317,4 +323,13 @@ func namedTool(s *snapshot, caller *Caller, x *exposure, args json.RawMessage) (
 		return nil, nil, invalidArguments(err)
 	}
 	return item.entry, skillArgs.Without("name").With("name", rawjson.Quote(item.skill)).JSON(), nil
+}
+
+// namedReadOnlyTool is namedTool for call_read_only_tool.
+func namedReadOnlyTool(s *snapshot, caller *Caller, x *exposure, args json.RawMessage) (*entry, json.RawMessage, error) {
+	e, args, err := namedTool(s, caller, x, args)
+	if err == nil && !e.info.Hints().ReadOnly {
+		return nil, nil, fmt.Errorf("tool %q did not run: it is not marked read-only; use call_tool", e.info.Name)
+	}
+	return e, args, err
 }

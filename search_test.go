@@ -266,10 +266,33 @@ func TestSearchNamesOnlyTheCallersServers(t *testing.T) {
 			check.Equal(t, callMCP(t.Context(), bob, "search_tools", json.RawMessage(args)), want)
 		}
 		for _, name := range []string{"vault_read", "skill:payroll"} {
-			check.Holds(t, callMCP(t.Context(), bob, "call_tool", map[string]any{"name": name}), "unknown tool")
+			check.Holds(t, callMCP(t.Context(), bob, "call_read_only_tool", map[string]any{"name": name}), "unknown tool")
 		}
 		check.Holds(t, callMCP(t.Context(), root, "search_tools", map[string]any{"query": "read", "server": "vault"}), `[{"name":"vault_read"`)
 	}
+}
+
+func TestSearchCallsReadOnlyTools(t *testing.T) {
+	look := serverTool("files", "look", "", "")
+	look.info.Annotations = json.RawMessage(`{"readOnlyHint":true}`)
+	var seen []string
+	tk, search, call := searchKit(t, toolmux.Options{Tools: []toolmux.Tool{look, serverTool("files", "wipe", "", "")}, Middleware: []toolmux.Middleware{noting(&seen)}})
+	read := tk.SearchTools()[2]
+	if !read.Info().Hints().ReadOnly || call.Info().Hints().ReadOnly {
+		t.Errorf("the hints are %s and %s", read.Info().Annotations, call.Info().Annotations)
+	}
+	for args, want := range map[string]string{
+		`{"name":"files_look","arguments":{"a":1}}`:          `{"a":1}`,
+		`{"name":"files_look","arguments":" {\"a\": 1.50}"}`: `{"a": 1.50}`,
+		`{"name":"files_look","arguments":""}`:               `{}`,
+		`{"name":"files_look","arguments":"[1]"}`:            `error: invalid arguments: the JSON value is not an object`,
+		`{"name":"files_wipe"}`:                              `error: tool "files_wipe" did not run: it is not marked read-only; use call_tool`,
+	} {
+		check.Equal(t, kittest.Outcome(read.Execute(t.Context(), json.RawMessage(args))), want)
+	}
+	check.Same(t, seen, "[files_look files_look files_look]")
+	reply, _ := searchFor(t, search, `{"server":"files"}`)
+	check.Same(t, []bool{reply.Tools[0].ReadOnly, reply.Tools[1].ReadOnly}, "[true false]")
 }
 
 func TestRankerSeesOnlyTheCallersTools(t *testing.T) {
