@@ -109,6 +109,7 @@ func TestSkillFormats(t *testing.T) {
 		{"UTF-16", filesUTF16(clean), "Café, when asked."},
 		{"blank lines and spaces", "\n\n--- \ndescription: x\n---  \n\nOne\nTwo", "x"},
 		{"colon", "---\ndescription: Use when: it's \"due\"\n  or: late\nname: 's'\n---\nOne\nTwo", `Use when: it's "due" or: late`},
+		{"hash", "---\nname: s # for short\ndescription: Post to #general daily.\n---\nOne\nTwo", "Post to #general daily."},
 		{"brackets", "---\ndescription: [beta] x\nhint: [a] [b]\n---\nOne\nTwo", "[beta] x"},
 		{"block and extras", "---\ndescription: |\n  a\n  ---\n  b\nmetadata: {v: 1}\nallowed-tools:\n- Read\n---\nOne\nTwo", "a --- b"},
 		{"no front matter", "# Title", "problem: there is no front matter"},

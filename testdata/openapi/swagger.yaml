@@ -18,7 +18,7 @@ paths:
       summary: List the café's pets.
       parameters:
         - $ref: "#/parameters/limit"
-        - {name: csv, in: query, type: array, items: {type: integer}}
+        - {name: csv, in: query, type: Array, items: {type: integer}}
         - {name: multi, in: query, type: array, items: {type: string}, collectionFormat: multi}
         - {name: tsv, in: query, type: array, items: {type: string}, collectionFormat: tsv}
         - {name: Color, in: header, type: array, items: {type: string}, collectionFormat: pipes}

@@ -151,7 +151,7 @@ func parse(data []byte, file *url.URL) (*node, error) {
 		if e, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(any))); ok && bytes.IndexAny(start, "{/") == 0 {
 			return nil, fmt.Errorf("JSON: line %d: %w", 1+bytes.Count(data[:e.Offset], []byte("\n")), e)
 		}
-		return nil, err
+		return nil, fmt.Errorf("%w%s", err, likelyCause(data))
 	}
 	w := &jsonWriter{steps: len(data) + maxAliased}
 	w.value(&root, 0)
@@ -159,6 +159,19 @@ func parse(data []byte, file *url.URL) (*node, error) {
 		return nil, errors.New("the document's YAML aliases repeat too much")
 	}
 	return &node{json: w.out, file: file}, nil
+}
+
+// likelyCause names what is often wrong with YAML that was pasted, since the parser's message does not.
+func likelyCause(data []byte) string {
+	switch {
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
+		return "; remove the Markdown fence (```) around the document"
+	case bytes.Contains(data, []byte("\n\t")):
+		return "; YAML must be indented with spaces, not tabs"
+	case bytes.Contains(data, []byte(":\u00a0")):
+		return "; a colon is followed by a no-break space, where YAML needs a plain one"
+	}
+	return ""
 }
 
 const (

@@ -28,15 +28,18 @@ type Operation struct {
 // Operations returns the chosen operations in order of path and method.
 func (d *Document) Operations() ([]*Operation, error) {
 	var all []*Operation
-	for _, entry := range d.root.get("paths").all() {
+	for _, entry := range d.members(d.root.get("paths")) {
 		if strings.HasPrefix(entry.key, "x-") {
 			continue
 		}
 		item := d.resolve(entry)
-		more := item.get("additionalOperations")
-		for _, method := range append([]string{"delete", "get", "head", "options", "patch", "post", "put", "query", "trace"}, more.keys()...) {
-			if spec := d.resolve(cmp.Or(item.get(method), more.get(method))); spec.is('{') {
-				all = append(all, d.operation(method, entry.key, item, spec))
+		var specs []*node
+		for _, method := range []string{"delete", "get", "head", "options", "patch", "post", "put", "query", "trace"} {
+			specs = append(specs, cmp.Or(item.get(method), item.get(strings.ToUpper(method))))
+		}
+		for _, method := range append(specs, item.get("additionalOperations").all()...) {
+			if spec := d.resolve(method); spec.is('{') {
+				all = append(all, d.operation(method.key, entry.key, item, spec))
 			}
 		}
 	}
@@ -180,7 +183,7 @@ func (d *Document) parameters(op *Operation, e *endpoint.Endpoint) []*node {
 		implied = append(implied, literal(`{"in":"path","name":%s,"schema":{"type":"string"}}`, name))
 	}
 	at := map[[2]string]int{}
-	for _, p := range slices.Concat(implied, op.item.get("parameters").all(), op.spec.get("parameters").all()) {
+	for _, p := range slices.Concat(implied, d.resolve(op.item.get("parameters")).all(), d.resolve(op.spec.get("parameters")).all()) {
 		p = d.resolve(p)
 		in, name := p.text("in"), p.text("name")
 		if in == "header" {

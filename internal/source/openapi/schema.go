@@ -135,7 +135,7 @@ func (d *Document) keyword(m *node, in *definition, readOnly map[string]bool, de
 	return rawjson.Array(list...)
 }
 
-// members returns the schemas in a map of them, such as properties. A $ref in place of the
+// members returns what is in a map, such as that of properties or of paths. A $ref in place of the
 // map is not allowed, but documents that are split into files have it.
 func (d *Document) members(m *node) []*node {
 	if !m.isRef() {

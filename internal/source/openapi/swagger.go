@@ -22,6 +22,7 @@ func (d *Document) swaggerServers() *node {
 
 // swaggerInputs returns an operation's parameters, and the request body that some of them make.
 func (d *Document) swaggerInputs(op *Operation, declared []*node) (parameters []*node, body *node) {
+	body = d.resolve(op.spec.get("requestBody")) // as a document that is half converted has it
 	consumes := cmp.Or(op.spec.get("consumes"), d.root.get("consumes")).texts()
 	var fields []*node
 	for _, p := range declared {
@@ -92,7 +93,7 @@ func swaggerSchema(p *node) *node {
 
 // collectionStyle returns the style and explode that a list's collectionFormat stands for.
 func collectionStyle(p *node) []*node {
-	if p.text("type") != "array" {
+	if p.text("type") != "array" && p.get("items") == nil {
 		return nil
 	}
 	format := cmp.Or(p.text("collectionFormat"), "csv")

@@ -138,7 +138,7 @@ func (l *Loader) load(src source, file string) error {
 	}
 	dir := src.path(path.Dir(file))
 	f := &Folder{
-		OwnName: cmp.Or(front.Name, filepath.Base(dir)), Description: front.Description, Instructions: body,
+		OwnName: cmp.Or(string(front.Name), filepath.Base(dir)), Description: string(front.Description), Instructions: body,
 		fsys: src.fsys, file: file, from: src.path(file),
 	}
 	if src.dir != "" {

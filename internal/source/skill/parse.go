@@ -13,7 +13,20 @@ import (
 
 const maxFrontMatter = 64 << 10 // YAML compares each key with every other
 
-type frontMatter struct{ Name, Description string }
+type frontMatter struct{ Name, Description prose }
+
+// A prose is a YAML string that keeps what YAML takes for a comment, if that has no space after
+// its #. So "Use it for #general" is not cut short.
+type prose string
+
+func (p *prose) UnmarshalYAML(n *yaml.Node) error {
+	err := n.Decode((*string)(p))
+	if rest := strings.TrimPrefix(n.LineComment, "#"); n.Style == 0 && rest != "" && rest[0] != ' ' {
+		*p += prose(" " + n.LineComment)
+	}
+	*p = prose(oneLine(string(*p)))
+	return err
+}
 
 // parse reads a SKILL.md. The name may be empty.
 func parse(data []byte) (front frontMatter, body string, err error) {
@@ -38,7 +51,6 @@ func parse(data []byte) (front frontMatter, body string, err error) {
 			return front, "", fmt.Errorf("front matter: %s", oneLine(err.Error()))
 		}
 	}
-	front = frontMatter{oneLine(front.Name), oneLine(front.Description)}
 	if front.Description == "" {
 		return front, "", errors.New("the front matter has no description, by which a model would choose the skill")
 	}

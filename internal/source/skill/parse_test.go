@@ -10,7 +10,7 @@ func FuzzParse(f *testing.F) {
 	f.Add("\xff\xfe-\x00-\x00-\x00\n\x00")
 	f.Fuzz(func(t *testing.T, file string) {
 		front, _, err := parse([]byte(file))
-		if err == nil && (front.Description == "" || strings.ContainsAny(front.Name+front.Description, "\r\n")) {
+		if err == nil && (front.Description == "" || strings.ContainsAny(string(front.Name+front.Description), "\r\n")) {
 			t.Errorf("%q would not be one line of a catalog", front)
 		}
 	})
