@@ -308,6 +308,13 @@ type OIDCConfig struct {
 	Resource string   `json:"resource"` // the public URL of /mcp; default: from each request
 	Scopes   []string `json:"scopes"`   // a token must have them all
 
+	// RequestScopes is what clients are told to ask for, where that is not how tokens spell Scopes.
+	RequestScopes []string `json:"requestScopes"`
+	// ClientID and ClientSecret are the gateway's own at the issuer. With them, a person who
+	// opens a link of [OAuthConfig.PerCaller] shows who they are by signing in there.
+	ClientID     string `json:"clientId"`
+	ClientSecret string `json:"clientSecret"`
+
 	GroupsClaim string   `json:"groupsClaim"` // the claim that names groups; default "groups"
 	Tools       []string `json:"tools"`       // what any valid token may use, besides its groups' tools
 	RateLimit   int      `json:"rateLimit"`   // for a caller that gets none from elsewhere
@@ -446,6 +453,9 @@ func newCallers(c *AuthConfig, log *slog.Logger) *callers {
 		caller.RateLimit = cmp.Or(caller.RateLimit, o.RateLimit)
 		return caller
 	}
-	oidc := &bearer.OIDC{Issuer: o.Issuer, Audience: o.Audience, JWKSURL: o.JWKSURL, Resource: o.Resource, Scopes: o.Scopes}
+	oidc := &bearer.OIDC{
+		Issuer: o.Issuer, Audience: o.Audience, JWKSURL: o.JWKSURL, Resource: o.Resource,
+		Scopes: o.Scopes, RequestScopes: o.RequestScopes, ClientID: o.ClientID, ClientSecret: o.ClientSecret,
+	}
 	return &callers{gate: bearer.NewGate(tokens, oidc, callerOf, log)}
 }

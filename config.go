@@ -28,6 +28,7 @@ type Config struct {
 	MCPServer  *MCPServeConfig          `json:"mcpServer"`
 	A2A        *A2AConfig               `json:"a2a"`
 	Auth       *AuthConfig              `json:"auth"`
+	Tokens     *TokenConfig             `json:"tokens"`
 
 	// Overrides changes the tools that each pattern matches, as [Wrap] does. Patterns are as in [Caller].
 	Overrides map[string]Override `json:"overrides"`

@@ -39,8 +39,9 @@ type LoadOptions struct {
 
 	// LockFile is the path of a [Lock]. It is read at each load, and need not exist.
 	LockFile string
-	// TokenDir is where the tokens of sign-ins are kept. The default is toolmux/tokens
-	// in [os.UserConfigDir].
+	// Tokens keeps the tokens of sign-ins. The default is the store that the config names, or
+	// else the folder TokenDir, or else memory, so that toolkits share no sign-in by accident.
+	Tokens   TokenStore
 	TokenDir string
 	// CallerDir holds a private folder for each caller, which is ${callerDir} in a config
 	// file. The default is toolmux/callers in [os.UserConfigDir].

@@ -89,17 +89,6 @@ type ServerConfig struct {
 	Err error
 }
 
-// OAuthConfig says how to sign in to a remote server.
-type OAuthConfig struct {
-	Disabled          bool     `json:"disabled"`
-	ClientID          string   `json:"clientId"` // default: register with the authorization server
-	ClientSecret      string   `json:"clientSecret"`
-	ClientMetadataURL string   `json:"clientMetadataUrl"` // of a client ID metadata document, for servers that take one
-	ClientCredentials bool     `json:"clientCredentials"` // sign in as the client, with no person
-	Scopes            []string `json:"scopes"`
-	RedirectURL       string   `json:"redirectUri"` // on loopback; default http://127.0.0.1:PORT/callback, on a free port
-}
-
 // Check returns what is wrong with c, as far as that shows without starting or contacting anything.
 func (c ServerConfig) Check() error {
 	_, err := c.link(&LoadOptions{})
@@ -129,11 +118,12 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 		return link, errors.New("only a local server can have a sandbox, and this one has a url or runs in this process")
 	case min(link.Timeout, link.CallTimeout, c.IdleTimeout) < 0 || min(link.MaxBytes, link.MaxItems, link.MaxPages, c.MaxInstances) < 0:
 		return link, errors.New("a timeout or a limit is negative")
-	case c.OAuth != nil && c.OAuth.ClientCredentials && (c.OAuth.ClientID == "" || c.OAuth.ClientSecret == ""):
-		return link, errors.New("oauth: clientCredentials needs a clientId and a clientSecret")
 	}
 	if err := c.checkInstance(); err != nil {
 		return link, err
+	}
+	if err := c.checkOAuth(); err != nil {
+		return link, fmt.Errorf("oauth: %w", err)
 	}
 	if c.ProtocolVersion != "" {
 		if err := wire.CheckVersion(c.ProtocolVersion); err != nil {

@@ -3,17 +3,67 @@ package toolmux
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"maps"
+	"slices"
+	"strings"
 
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/task"
 )
 
-// Login signs in to a remote server anew, and stores the token in opts.TokenDir. A
-// source in the state [StateNeedsAuth] takes it up, in another process too.
+// OAuthConfig says how to sign in to a remote server.
+type OAuthConfig struct {
+	Disabled          bool     `json:"disabled"`
+	ClientID          string   `json:"clientId"` // default: register with the authorization server
+	ClientSecret      string   `json:"clientSecret"`
+	ClientMetadataURL string   `json:"clientMetadataUrl"` // of a client ID metadata document, for servers that take one
+	ClientCredentials bool     `json:"clientCredentials"` // sign in as the client, with no person
+	Scopes            []string `json:"scopes"`
+	// RedirectURL is where the browser comes back to. It is on loopback, by default at
+	// http://127.0.0.1:PORT/callback on a free port. With PerCaller it is the gateway's public
+	// URL, by default the one that the caller has sent its request to.
+	RedirectURL string `json:"redirectUri"`
+
+	// PerCaller has each caller sign in to their own account, through a link to the gateway.
+	PerCaller bool `json:"perCaller"`
+	// Exchange trades each caller's own access token for one for this server (RFC 8693). It needs a ClientID.
+	Exchange bool `json:"exchange"`
+
+	// These are for a provider whose metadata is wrong or missing. Setting Issuer also says that
+	// you trust it: its metadata may call it otherwise, leave PKCE out, and be on a private network.
+	Issuer           string `json:"issuer"`
+	AuthorizationURL string `json:"authorizationUrl"`
+	TokenURL         string `json:"tokenUrl"`
+	Resource         string `json:"resource"`
+	// Params are added to the URL of the sign-in page or, where there is none, to the request for a token.
+	Params map[string]string `json:"params"`
+}
+
+func (c *ServerConfig) checkOAuth() error {
+	if c.OAuth == nil {
+		return nil
+	}
+	hasHeader := slices.ContainsFunc(slices.Collect(maps.Keys(c.Headers)), func(name string) bool { return strings.EqualFold(name, "Authorization") })
+	if (c.OAuth.PerCaller || c.OAuth.Exchange) && (c.URL == "" || hasHeader) { // callers would share that credential
+		return errors.New("perCaller and exchange need a remote server without an Authorization header")
+	}
+	return (*signin.Settings)(c.OAuth).Check()
+}
+
+// ErrSignInNeeded is in the error of a call, and of a server's status, when a person has to sign in.
+var ErrSignInNeeded = signin.ErrNeeded
+
+// ErrTokenRefused is in the error of a call, and of a server's status, when the server
+// has refused its token and no better one could be had.
+var ErrTokenRefused = signin.ErrRefused
+
+// Login signs in to a remote server anew, and stores the token in opts.Tokens or opts.TokenDir.
+// A source in the state [StateNeedsAuth] that has the same store takes it up, in another process too.
 //
 // opts.WaitFor gets a [RequestAuthorization] with the URL to open in a browser. It may
 // accept at once. If it waits, its context ends when the browser has come back.
@@ -26,8 +76,8 @@ func Login(ctx context.Context, name string, server ServerConfig, opts *LoadOpti
 		return false, fmt.Errorf("server %q is a local command, and only a remote server has a sign-in", name)
 	case once.WaitFor == nil:
 		return false, errors.New("signing in needs LoadOptions.WaitFor")
-	case once.tokenDir() == "":
-		return false, errors.New("there is no folder for tokens: set HOME, or LoadOptions.TokenDir")
+	case once.Tokens == nil && once.TokenDir == "":
+		return false, errors.New("signing in needs a place for the token: set LoadOptions.Tokens or TokenDir")
 	}
 	source, err := LoadMCP(ctx, map[string]ServerConfig{name: server}, &once)
 	if err != nil {
@@ -43,11 +93,99 @@ func Login(ctx context.Context, name string, server ServerConfig, opts *LoadOpti
 	return false, nil
 }
 
-func (o *LoadOptions) tokenDir() string {
-	if dir, err := os.UserConfigDir(); o.TokenDir == "" && err == nil {
-		return filepath.Join(dir, "toolmux", "tokens")
+// Logout removes the token for a server from opts.Tokens or opts.TokenDir. With
+// [OAuthConfig.PerCaller] it is that of the context's caller. Toolkits that have the
+// same store stop using it within a second. The issuer is not told.
+func Logout(ctx context.Context, name string, server ServerConfig, opts *LoadOptions) error {
+	u, err := httpx.ParseURL(server.URL)
+	switch {
+	case err != nil:
+		return fmt.Errorf("server %q: %w", name, err)
+	case opts == nil || opts.Tokens == nil && opts.TokenDir == "":
+		return errors.New("signing out needs the place of the token: set LoadOptions.Tokens or TokenDir")
 	}
-	return o.TokenDir
+	account := &signin.Config{Settings: signin.Settings(*cmp.Or(server.OAuth, &OAuthConfig{})), Server: name, URL: u, Store: cmp.Or(opts.Tokens, FileTokenStore(opts.TokenDir))}
+	if account.PerCaller {
+		account.Caller = CallerFrom(ctx).Name
+	}
+	return account.SignOut(ctx)
+}
+
+// A TokenStore keeps sign-ins, one entry for each caller and server. The caller is a
+// [Caller]'s name, or "" for the sign-in that callers share. The server is a hash of its name,
+// URL and client, in hex. An entry is secret. The methods may be called concurrently.
+type TokenStore interface {
+	// LoadToken returns an entry, or nil and no error if there is none.
+	LoadToken(ctx context.Context, caller, server string) ([]byte, error)
+	// UpdateToken calls update once with the entry, or with nil, and stores what that returns.
+	// Nil removes the entry, and an error leaves it and is returned. Until then every other update
+	// of the entry waits, in all processes: update may spend a refresh token, which works only once.
+	UpdateToken(ctx context.Context, caller, server string, update func(old []byte) ([]byte, error)) error
+	// Close releases what the store has opened. A toolkit does not close a store that it is given.
+	Close() error
+}
+
+// TokenConfig is the tokens section of a config: where sign-ins are kept. It is read once, by [New].
+type TokenConfig struct {
+	Store string `json:"store" config:"file"` // "memory", "file:" and a folder, or a postgres:// URL
+	Key   string `json:"key"`                 // encrypts the tokens in PostgreSQL; at least 16 characters
+}
+
+// OpenTokenStore opens the store that a config names. For PostgreSQL, the program must
+// import a driver, such as github.com/jackc/pgx/v5/stdlib.
+func OpenTokenStore(ctx context.Context, c TokenConfig) (TokenStore, error) {
+	switch scheme, rest, _ := strings.Cut(c.Store, ":"); {
+	case c.Store == "memory":
+		return MemoryTokenStore(), nil
+	case scheme == "file" && rest != "":
+		return FileTokenStore(rest), nil
+	case scheme != "postgres" && scheme != "postgresql":
+		return nil, errors.New(`the token store must be "memory", "file:" and a folder, or a postgres:// URL`)
+	}
+	return sqlTokenStore(c.Key, func() (task.Shared, error) { return task.OpenSQL(ctx, c.Store, nil) })
+}
+
+// MemoryTokenStore returns a store that lasts as long as the process.
+func MemoryTokenStore() TokenStore { return new(signin.Memory) }
+
+// FileTokenStore returns a store in a folder, which is made when it is first needed. Each entry
+// is a file that only its owner can read, and is not encrypted. Processes can share the folder.
+func FileTokenStore(dir string) TokenStore { return signin.Files(dir) }
+
+// SQLTokenStore returns a store in a PostgreSQL database, which replicas can share. It encrypts
+// each entry with the key, and makes its table as [SQLTaskStore] does. Closing it leaves db open.
+func SQLTokenStore(ctx context.Context, db *sql.DB, key string) (TokenStore, error) {
+	return sqlTokenStore(key, func() (task.Shared, error) { return task.InSQL(ctx, db, nil) })
+}
+
+func sqlTokenStore(key string, open func() (task.Shared, error)) (TokenStore, error) {
+	if len(key) < 16 {
+		return nil, errors.New("tokens in PostgreSQL need a key of at least 16 characters; make one with `openssl rand -hex 32`")
+	}
+	store, err := open()
+	if err != nil {
+		return nil, fmt.Errorf("the token store: %w", err)
+	}
+	return task.TokensIn(store, key), nil
+}
+
+// openTokens settles where a new toolkit keeps its sign-ins.
+func (tk *Toolkit) openTokens(ctx context.Context, config *Config) error {
+	switch load := &tk.opts.Load; {
+	case load.Tokens != nil:
+	case config != nil && config.Tokens != nil:
+		store, err := OpenTokenStore(ctx, *config.Tokens)
+		if err != nil {
+			return err
+		}
+		load.Tokens = store
+		tk.watch(&watcher{close: func() { _ = store.Close() }}) // watchers close after the servers have
+	case load.TokenDir != "":
+		load.Tokens = FileTokenStore(load.TokenDir)
+	default:
+		load.Tokens = MemoryTokenStore()
+	}
+	return nil
 }
 
 // signIn returns nil for a server that has its own Authorization header, or must not sign in.
@@ -56,11 +194,7 @@ func (o *LoadOptions) signIn(link *upstream.Config, oauth *OAuthConfig) *signin.
 	if oauth.Disabled || link.Header.Get("Authorization") != "" {
 		return nil
 	}
-	config := &signin.Config{
-		Dir: o.tokenDir(), Fresh: o.freshSignIn,
-		ClientID: oauth.ClientID, ClientSecret: oauth.ClientSecret, ClientMetadataURL: oauth.ClientMetadataURL,
-		ClientCredentials: oauth.ClientCredentials, Scopes: oauth.Scopes, RedirectURL: oauth.RedirectURL,
-	}
+	config := &signin.Config{Settings: signin.Settings(*oauth), Store: o.Tokens, Fresh: o.freshSignIn}
 	if o.WaitFor != nil {
 		config.Open = func(ctx context.Context, url string) (err error) {
 			defer func() { // it runs on a goroutine of the link's, where a panic would end the program

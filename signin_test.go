@@ -1,11 +1,14 @@
 package toolmux_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -14,8 +17,11 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/check"
@@ -26,6 +32,7 @@ import (
 // A loginSite is an MCP server with its own authorization server. Its tool pid needs the scope "admin".
 type loginSite struct {
 	url   string
+	own   http.Handler // without the routes below
 	close func()
 
 	mu        sync.Mutex
@@ -36,6 +43,19 @@ type loginSite struct {
 	tokens    map[string]string // the scope of each good access token
 	refresh   string
 	grants    []string
+
+	// Oddities, which a test sets before the first request or inside with.
+	resource, issuer, client map[string]any              // changes to the metadata and to the answer to a registration; nil removes
+	routes                   map[string]http.HandlerFunc // by path, in place of the site's own
+	answer                   string                      // the query that the sign-in page sends back; default "code=c"
+	registered               map[string]any              // the last registration
+	form                     url.Values                  // the last request for a token
+}
+
+func changed(document, changes map[string]any) map[string]any {
+	maps.Copy(document, changes)
+	maps.DeleteFunc(document, func(_ string, value any) bool { return value == nil })
+	return document
 }
 
 func newLoginSite(t *testing.T) *loginSite {
@@ -45,7 +65,7 @@ func newLoginSite(t *testing.T) *loginSite {
 }
 
 func startLoginSite() *loginSite {
-	s := &loginSite{tokens: map[string]string{}, expiresIn: 3600}
+	s := &loginSite{tokens: map[string]string{}, expiresIn: 3600, routes: map[string]http.HandlerFunc{}}
 	inner, endSessions := mcptest.Options{Era: mcptest.New}.Handler()
 	mux := http.NewServeMux()
 	handle := func(pattern string, f func(w http.ResponseWriter, r *http.Request) map[string]any) {
@@ -57,21 +77,24 @@ func startLoginSite() *loginSite {
 		})
 	}
 	handle("/.well-known/oauth-protected-resource/mcp", func(http.ResponseWriter, *http.Request) map[string]any {
-		return map[string]any{"resource": s.url + "/mcp", "authorization_servers": []string{s.url}, "scopes_supported": []string{"read"}}
+		return changed(map[string]any{"resource": s.url + "/mcp", "authorization_servers": []string{s.url}, "scopes_supported": []string{"read"}}, s.resource)
 	})
-	handle("/.well-known/oauth-authorization-server", func(http.ResponseWriter, *http.Request) map[string]any {
-		return map[string]any{
+	describeIssuer := func(http.ResponseWriter, *http.Request) map[string]any {
+		return changed(map[string]any{
 			"issuer": s.url, "authorization_endpoint": s.url + "/page", "token_endpoint": s.url + "/token", "registration_endpoint": s.url + "/register",
 			"code_challenge_methods_supported": []string{"S256"}, "token_endpoint_auth_methods_supported": []string{"client_secret_post"},
-		}
-	})
-	handle("/register", func(w http.ResponseWriter, _ *http.Request) map[string]any {
+		}, s.issuer)
+	}
+	handle("/.well-known/oauth-authorization-server", describeIssuer)
+	handle("/.well-known/openid-configuration", describeIssuer)
+	handle("/register", func(w http.ResponseWriter, r *http.Request) map[string]any {
+		_ = json.NewDecoder(r.Body).Decode(&s.registered)
 		w.WriteHeader(http.StatusCreated)
-		return map[string]any{"client_id": "registered", "token_endpoint_auth_method": "none"}
+		return changed(map[string]any{"client_id": "registered", "token_endpoint_auth_method": "none"}, s.client)
 	})
 	handle("/page", func(w http.ResponseWriter, r *http.Request) map[string]any {
 		s.asked = r.URL.Query()
-		http.Redirect(w, r, s.asked.Get("redirect_uri")+"?code=c&state="+s.asked.Get("state"), http.StatusFound)
+		http.Redirect(w, r, s.asked.Get("redirect_uri")+"?"+cmp.Or(s.answer, "code=c")+"&state="+s.asked.Get("state"), http.StatusFound)
 		return nil
 	})
 	handle("/token", s.token)
@@ -91,13 +114,23 @@ func startLoginSite() *loginSite {
 			inner.ServeHTTP(w, r)
 		}
 	})
-	web := httptest.NewServer(mux)
+	s.own = mux
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		route := mux.ServeHTTP
+		s.with(func() {
+			if odd := s.routes[r.URL.Path]; odd != nil {
+				route = odd
+			}
+		})
+		route(w, r)
+	}))
 	s.url, s.close = web.URL, func() { web.Close(); endSessions() }
 	return s
 }
 
 func (s *loginSite) token(w http.ResponseWriter, r *http.Request) map[string]any {
 	kind, scope := r.FormValue("grant_type"), s.asked.Get("scope")
+	s.form = r.PostForm
 	proof := sha256.Sum256([]byte(r.FormValue("code_verifier")))
 	if kind == "client_credentials" {
 		scope = r.FormValue("scope")
@@ -110,7 +143,7 @@ func (s *loginSite) token(w http.ResponseWriter, r *http.Request) map[string]any
 	case s.down:
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return nil
-	case !ok || r.FormValue("resource") != s.url+"/mcp":
+	case !ok || r.FormValue("resource") != cmp.Or(s.asked.Get("resource"), s.url+"/mcp"):
 		w.WriteHeader(http.StatusBadRequest)
 		return map[string]any{"error": "invalid_grant", "error_description": r.Form.Encode()}
 	}
@@ -284,5 +317,407 @@ func TestLoginFails(t *testing.T) {
 	} {
 		ok, err := toolmux.Login(ctx, "s", c.config, &toolmux.LoadOptions{WaitFor: c.waitFor, TokenDir: t.TempDir()})
 		check.Holds(t, fmt.Sprint(ok, err), "false", c.want)
+	}
+}
+
+// as returns a handler that answers as the site does at another path.
+func (s *loginSite) as(path string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		r.URL.Path = path
+		s.own.ServeHTTP(w, r)
+	}
+}
+
+func replyOf(status int, contentType, body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", contentType)
+		w.WriteHeader(status)
+		fmt.Fprint(w, body)
+	}
+}
+
+const (
+	resourcePath = "/.well-known/oauth-protected-resource/mcp"
+	issuerPath   = "/.well-known/oauth-authorization-server"
+)
+
+// Each case changes a site and its config. The outcome is the server's status, and then
+// what the site was sent: the sign-in page's query, the registration and the token request.
+func TestLoginAtOddProviders(t *testing.T) {
+	t.Parallel()
+	type object = map[string]any
+	type config = *toolmux.ServerConfig
+	entra := func(s *loginSite) {
+		s.resource = object{"authorization_servers": []string{s.url + "/common/v2.0"}}
+		s.routes["/common/v2.0/.well-known/openid-configuration"] = s.as(issuerPath)
+		s.issuer = object{"issuer": s.url + "/{tenantid}/v2.0", "code_challenge_methods_supported": nil, "registration_endpoint": nil}
+	}
+	for name, c := range map[string]struct {
+		change func(*loginSite, config)
+		want   []string
+		never  string
+	}{
+		"a URL with a slash that the resource lacks": {func(s *loginSite, c config) {
+			c.URL += "/"
+			s.routes["/mcp/"] = s.as("/mcp")
+		}, []string{"connected", "resource:[SITE/mcp]"}, ""},
+		"a resource with the URL's query": {func(s *loginSite, c config) {
+			c.URL += "?project=1"
+			s.resource = object{"resource": c.URL}
+		}, []string{"connected", "resource:[SITE/mcp?project=1]"}, ""},
+		"a resource that is the origin": {func(s *loginSite, _ config) { s.resource = object{"resource": s.url + "/"} }, []string{"connected", "resource:[SITE/]"}, ""},
+		"another resource":              {func(s *loginSite, _ config) { s.resource = object{"resource": s.url + "/m"} }, []string{"another resource", "oauth.resource"}, "client_name"},
+		"another resource, configured": {func(s *loginSite, c config) {
+			s.resource, c.OAuth.Resource = object{"resource": "api://wrong"}, "api://right"
+		}, []string{"connected", "resource:[api://right]"}, "wrong"},
+		"metadata that is served as text": {func(s *loginSite, _ config) {
+			s.routes[resourcePath] = replyOf(200, "text/plain", `{"resource":"`+s.url+`/mcp","scopes_supported":["plain"]}`)
+		}, []string{"connected", "scope:[plain]"}, ""},
+		"metadata that fails, and no other": {func(s *loginSite, _ config) {
+			s.routes[resourcePath] = replyOf(500, "text/plain", "")
+			s.routes[issuerPath], s.routes["/.well-known/openid-configuration"], s.routes["/register"] = http.NotFound, http.NotFound, http.NotFound
+		}, []string{"reading the server's OAuth metadata", "500"}, ""},
+		"a page at the first well-known address": {func(s *loginSite, _ config) {
+			s.routes[issuerPath], s.routes["/authorize"] = replyOf(200, "text/html", "<html>"), http.NotFound
+		}, []string{"connected"}, ""},
+
+		"scopes are named at registration": {func(s *loginSite, _ config) {
+			s.issuer = object{"scopes_supported": []string{"offline_access"}}
+		}, []string{"connected", "scope:offline_access read ", "scope:[offline_access read]", "prompt:[consent]"}, ""},
+		"a secret with no method": {func(s *loginSite, _ config) {
+			s.client = object{"client_secret": "given", "token_endpoint_auth_method": nil}
+		}, []string{"connected", "client_secret:[given]"}, ""},
+		"a clientId beside a clientMetadataUrl": {func(s *loginSite, c config) {
+			s.issuer = object{"client_id_metadata_document_supported": true}
+			c.OAuth.ClientID, c.OAuth.ClientMetadataURL = "mine", "https://example.com/client.json"
+		}, []string{"connected", "client_id:[mine]"}, "client.json"},
+
+		"no PKCE field": {func(s *loginSite, _ config) { s.issuer = object{"code_challenge_methods_supported": nil} }, []string{"PKCE", "oauth.issuer"}, "code_challenge"},
+		"no PKCE field, with the issuer": {func(s *loginSite, c config) {
+			s.issuer, c.OAuth.Issuer = object{"code_challenge_methods_supported": nil}, s.url
+		}, []string{"connected", "code_challenge_method:[S256]"}, ""},
+		"PKCE without S256": {func(s *loginSite, c config) {
+			s.issuer, c.OAuth.Issuer = object{"code_challenge_methods_supported": []string{"plain"}}, s.url
+		}, []string{"does not have PKCE with S256"}, "code_challenge"},
+		"an issuer for all tenants": {func(s *loginSite, _ config) { entra(s) }, []string{"{tenantid}", "oauth.issuer"}, "code_challenge"},
+		"an issuer for all tenants, configured": {func(s *loginSite, c config) {
+			entra(s)
+			c.OAuth.Issuer, c.OAuth.ClientID = s.url+"/common/v2.0", "mine"
+		}, []string{"connected"}, ""},
+		"an issuer without registration": {func(s *loginSite, c config) {
+			entra(s)
+			c.OAuth.Issuer = s.url + "/{tenantid}/v2.0"
+		}, []string{"oauth.clientId"}, ""},
+		"params": {func(_ *loginSite, c config) { c.OAuth.Params = map[string]string{"access_type": "offline"} }, []string{"connected", "access_type:[offline]"}, ""},
+		"params that would weaken the flow": {func(_ *loginSite, c config) {
+			c.OAuth.Params = map[string]string{"state": "fixed"}
+		}, []string{"failed", `params can't have "state"`}, ""},
+		"configured endpoints": {func(s *loginSite, c config) {
+			s.routes[issuerPath], s.routes["/token"], s.routes["/page"] = replyOf(500, "text/plain", ""), http.NotFound, http.NotFound
+			s.routes["/in"], s.routes["/get"] = s.as("/page"), s.as("/token")
+			c.OAuth.ClientID, c.OAuth.AuthorizationURL, c.OAuth.TokenURL = "mine", s.url+"/in?tenant=a", s.url+"/get"
+		}, []string{"connected", "tenant:[a]"}, ""},
+		"a token URL without TLS": {func(_ *loginSite, c config) { c.OAuth.TokenURL = "http://example.invalid/token" }, []string{"failed", "tokenUrl must be an https URL"}, ""},
+
+		"a redirect to this machine": {func(s *loginSite, _ config) {
+			s.routes[issuerPath] = http.RedirectHandler(s.url+"/inside", http.StatusFound).ServeHTTP
+			s.routes["/inside"], s.routes["/.well-known/openid-configuration"] = s.as(issuerPath), http.NotFound
+		}, []string{"reading the metadata of the issuer", "redirect into loopback"}, "client_name"},
+		"a sign-in page that is a script": {func(s *loginSite, _ config) {
+			s.issuer = object{"authorization_endpoint": "javascript:alert(1)"}
+		}, []string{"disallowed scheme"}, "client_name"},
+
+		"a refusal with a reason": {func(s *loginSite, _ config) {
+			s.routes["/token"] = replyOf(400, "application/json", `{"error":"invalid_request","error_description":"AADSTS65001: consent is missing"}`)
+		}, []string{"trading the code", "invalid_request: AADSTS65001: consent is missing"}, ""},
+		"a refusal at the page": {func(s *loginSite, _ config) { s.answer = "error=access_denied&error_description=not+today" }, []string{"access_denied not today"}, ""},
+		"a refusal from another issuer": {func(s *loginSite, _ config) {
+			s.answer = "error=access_denied&error_description=call+us&iss=https://other.example"
+		}, []string{"is not from the issuer"}, "call us"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			site := newLoginSite(t)
+			server := toolmux.ServerConfig{URL: site.url + "/mcp", OAuth: &toolmux.OAuthConfig{}}
+			site.with(func() { c.change(site, &server) })
+			status := kittest.Load(t, kittest.Servers{"s": server}, toolmux.LoadOptions{WaitFor: loginBrowser}).MCPStatus()["s"]
+			site.with(func() {
+				got := strings.ReplaceAll(fmt.Sprint(status.State, status.Err, site.asked, site.registered, site.form), site.url, "SITE")
+				check.Holds(t, got, c.want...)
+				if c.never != "" && strings.Contains(got, c.never) {
+					t.Errorf("%q shows in %s", c.never, got)
+				}
+			})
+		})
+	}
+}
+
+// signedIn returns the servers of a config, once a person has signed in to the site with these options.
+func (s *loginSite) signedIn(t *testing.T, opts toolmux.LoadOptions) kittest.Servers {
+	t.Helper()
+	server := toolmux.ServerConfig{URL: s.url + "/mcp"}
+	opts.WaitFor = loginBrowser
+	check.Equal(t, check.Must(toolmux.Login(t.Context(), "my site", server, &opts))(t), true)
+	return kittest.Servers{"my site": server}
+}
+
+func TestToolkitsShareNoTokensByDefault(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("XDG_CONFIG_HOME", home)
+	servers := kittest.Servers{"s": {URL: newLoginSite(t).url + "/mcp"}}
+	for _, user := range []struct {
+		waitFor toolmux.WaitFor
+		want    toolmux.ServerState
+	}{{loginBrowser, toolmux.StateConnected}, {nil, toolmux.StateNeedsAuth}} {
+		source := check.Must(toolmux.LoadMCP(t.Context(), servers, &toolmux.LoadOptions{WaitFor: user.waitFor}))(t)
+		check.Equal(t, source.Status()["s"].State, user.want)
+		source.Close()
+	}
+	check.Same(t, check.Must(os.ReadDir(home))(t), "[]")
+	_, err := toolmux.Login(t.Context(), "s", servers["s"], &toolmux.LoadOptions{WaitFor: loginBrowser})
+	check.Holds(t, err, "LoadOptions.Tokens")
+}
+
+func TestToolkitsThatShareAStoreRefreshOnce(t *testing.T) {
+	t.Parallel()
+	site, opts := newLoginSite(t), toolmux.LoadOptions{TokenDir: t.TempDir()}
+	servers := site.signedIn(t, opts)
+	toolkits := []*toolmux.Toolkit{kittest.Load(t, servers, opts), kittest.Load(t, servers, opts), kittest.Load(t, servers, opts)}
+	var requests atomic.Int32
+	site.with(func() {
+		site.routes["/token"] = func(w http.ResponseWriter, r *http.Request) {
+			requests.Add(1)
+			site.own.ServeHTTP(w, r)
+		}
+	})
+	for round := range int32(5) {
+		site.with(func() { clear(site.tokens) })
+		var all sync.WaitGroup
+		for _, tk := range toolkits {
+			all.Go(func() { loginTenCalls(t, tk, "it ran") })
+		}
+		all.Wait()
+		check.Equal(t, requests.Load(), round+1)
+	}
+}
+
+func TestCloseWaitsForARefresh(t *testing.T) {
+	t.Parallel()
+	site, opts := newLoginSite(t), toolmux.LoadOptions{TokenDir: t.TempDir()}
+	servers := site.signedIn(t, opts)
+	tk := kittest.Load(t, servers, opts)
+	rotated, callEnded := make(chan bool), make(chan bool)
+	site.with(func() {
+		clear(site.tokens)
+		site.routes["/token"] = func(w http.ResponseWriter, r *http.Request) {
+			site.own.ServeHTTP(w, r) // the answer stays in the buffer
+			close(rotated)
+			<-callEnded
+		}
+	})
+	go func() {
+		defer close(callEnded)
+		kittest.Call(t.Context(), tk, "my_site_echo", `{}`)
+	}()
+	check.Receive(t, rotated)
+	tk.Close()
+	loginTenCalls(t, kittest.Load(t, servers, opts), "it ran")
+	check.Same(t, site.granted(), "[authorization_code refresh_token]")
+}
+
+// A brokenStore fails its updates: before it has called the function, or after.
+type brokenStore struct {
+	toolmux.TokenStore
+	before, after atomic.Bool
+}
+
+func (s *brokenStore) UpdateToken(ctx context.Context, caller, server string, update func([]byte) ([]byte, error)) error {
+	if s.before.Load() {
+		return errors.New("the disk is full")
+	}
+	return s.TokenStore.UpdateToken(ctx, caller, server, func(old []byte) ([]byte, error) {
+		data, err := update(old)
+		if s.after.Load() {
+			return nil, errors.New("the connection is lost")
+		}
+		return data, err
+	})
+}
+
+func TestAStoreThatFailsLosesNoToken(t *testing.T) {
+	t.Parallel()
+	site, store := newLoginSite(t), &brokenStore{TokenStore: toolmux.MemoryTokenStore()}
+	opts := toolmux.LoadOptions{Tokens: store}
+	servers := site.signedIn(t, opts)
+	tk := kittest.Load(t, servers, opts)
+
+	site.with(func() { clear(site.tokens) })
+	store.before.Store(true)
+	check.Holds(t, kittest.Call(t.Context(), tk, "my_site_echo", `{}`), "the disk is full")
+	check.Same(t, site.granted(), "[authorization_code]")
+	store.before.Store(false)
+
+	store.after.Store(true)
+	for range 2 {
+		site.with(func() { clear(site.tokens) })
+		loginTenCalls(t, tk, "it ran")
+	}
+	store.after.Store(false)
+	tk.Close()
+	loginTenCalls(t, kittest.Load(t, servers, opts), "it ran")
+	check.Same(t, site.granted(), "[authorization_code refresh_token refresh_token]")
+}
+
+func TestOnlyInvalidGrantSignsOut(t *testing.T) {
+	t.Parallel()
+	site, opts := newLoginSite(t), toolmux.LoadOptions{Tokens: toolmux.MemoryTokenStore()}
+	tk := kittest.Load(t, site.signedIn(t, opts), opts)
+	for _, refusal := range []http.HandlerFunc{
+		replyOf(400, "text/html", "<h1>Blocked</h1>"), replyOf(403, "text/plain", "Forbidden"),
+		replyOf(200, "text/html", "<h1>Are you human?</h1>"), replyOf(401, "application/json", `{"error":"invalid_client"}`),
+	} {
+		site.with(func() { clear(site.tokens); site.routes["/token"] = refusal })
+		check.Holds(t, kittest.Call(t.Context(), tk, "my_site_echo", `{}`), "refreshing its token")
+		site.with(func() { clear(site.routes) })
+		loginTenCalls(t, tk, "it ran")
+	}
+
+	site.with(func() { clear(site.tokens); site.refresh = "revoked" })
+	result := check.Must(tk.Execute(t.Context(), "my_site_echo", nil))(t)
+	loadAwaitState(t, tk, "my site", toolmux.StateNeedsAuth)
+	for _, err := range []error{result.Err(), tk.MCPStatus()["my site"].Err} {
+		if !errors.Is(err, toolmux.ErrTokenRefused) || !errors.Is(err, toolmux.ErrSignInNeeded) {
+			t.Errorf("%v does not match both errors", err)
+		}
+	}
+}
+
+func TestClientSecretGoesToOneIssuer(t *testing.T) {
+	t.Parallel()
+	site, other, opts := newLoginSite(t), newLoginSite(t), toolmux.LoadOptions{TokenDir: t.TempDir()}
+	oauth := &toolmux.OAuthConfig{ClientCredentials: true, ClientID: "ci", ClientSecret: "client-secret"}
+	start := func() toolmux.ServerStatus {
+		return kittest.Load(t, kittest.Servers{"s": {URL: site.url + "/mcp", OAuth: oauth}}, opts).MCPStatus()["s"]
+	}
+	check.Holds(t, start(), "connected")
+	site.with(func() { site.resource = map[string]any{"authorization_servers": []string{other.url}} })
+	check.Holds(t, start(), "failed", "belongs to", "oauth.issuer")
+	oauth.Issuer = site.url
+	check.Holds(t, start(), "connected")
+	other.with(func() { check.Same(t, other.form, "map[]") })
+	for _, path := range check.Must(filepath.Glob(filepath.Join(opts.TokenDir, "*")))(t) {
+		if data := string(check.Must(os.ReadFile(path))(t)); strings.Contains(data, "access-") || strings.Contains(data, "client-secret") {
+			t.Errorf("a secret is stored: %s", data)
+		}
+	}
+}
+
+func TestLoginKnowsWhatACallWasAskedFor(t *testing.T) {
+	t.Parallel()
+	site, opts := newLoginSite(t), toolmux.LoadOptions{TokenDir: t.TempDir()}
+	site.with(func() {
+		site.public = true
+		site.routes[resourcePath], site.routes["/about"] = http.NotFound, site.as(resourcePath)
+		site.resource = map[string]any{"resource": site.url}
+		site.routes["/mcp"] = func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Mcp-Name") == "" || r.Header.Get("Authorization") != "" {
+				site.own.ServeHTTP(w, r)
+				return
+			}
+			w.Header().Set("WWW-Authenticate", `Bearer scope="files", resource_metadata="`+site.url+`/about", error_description="files are private"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	})
+	tk := kittest.Load(t, kittest.Servers{"my site": {URL: site.url + "/mcp"}}, opts)
+	check.Holds(t, kittest.Call(t.Context(), tk, "my_site_echo", `{}`), "files are private", "toolmux login")
+	site.signedIn(t, opts)
+	site.with(func() { check.Same(t, site.asked.Get("scope")+" "+site.asked.Get("resource"), "files "+site.url) })
+	loginTenCalls(t, tk, "it ran")
+}
+
+func TestLoginWhereTheVersionProbeIsAlwaysRefused(t *testing.T) {
+	t.Parallel()
+	site := newLoginSite(t)
+	old, endSessions := mcptest.Options{Era: mcptest.Old}.Handler()
+	t.Cleanup(endSessions)
+	site.with(func() {
+		site.routes["/mcp"] = func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Mcp-Method") == "server/discover" || r.Header.Get("Authorization") == "" {
+				w.WriteHeader(http.StatusUnauthorized)
+				return
+			}
+			old.ServeHTTP(w, r)
+		}
+	})
+	loginTenCalls(t, kittest.Load(t, kittest.Servers{"my site": {URL: site.url + "/mcp"}}, toolmux.LoadOptions{WaitFor: loginBrowser}), "it ran")
+	check.Same(t, site.granted(), "[authorization_code]")
+}
+
+func TestTokenStoreOfAConfig(t *testing.T) {
+	t.Parallel()
+	site, dir := newLoginSite(t), t.TempDir()
+	servers := site.signedIn(t, toolmux.LoadOptions{Tokens: toolmux.FileTokenStore(dir)})
+	for store, want := range map[string]string{
+		"file:" + dir: "connected", "memory": "needs-auth", "redis://db": "must be", "postgres://db.invalid/x": "need a key",
+	} {
+		config := check.Must(toolmux.ParseConfig(fmt.Appendf(nil, `{"tokens": {"store": %q}}`, store)))(t)
+		config.MCPServers = servers
+		tk, err := toolmux.New(t.Context(), toolmux.Options{Config: config})
+		if err != nil {
+			check.Holds(t, err, want)
+			continue
+		}
+		check.Holds(t, tk.MCPStatus()["my site"], want)
+		tk.Close()
+	}
+}
+
+func TestAuthAsksForOtherScopesThanTokensHave(t *testing.T) {
+	t.Parallel()
+	issuer := newAuthIssuer(t)
+	site := issuer.site(t, `, "requestScopes": ["api://app/mcp"]`)
+	_, challenge := site.want(http.StatusUnauthorized, "")
+	check.Holds(t, challenge, `scope="api://app/mcp"`)
+	metadata := check.Must(oauthex.GetProtectedResourceMetadata(t.Context(), site.URL+resourcePath, site.URL+"/mcp", site.Client()))(t)
+	check.Same(t, metadata.ScopesSupported, "[api://app/mcp]")
+	site.want(http.StatusOK, issuer.bearer(map[string]any{"scope": nil, "scp": "mcp"}))
+}
+
+func TestAuthReloadWhileTheIssuerIsDown(t *testing.T) {
+	t.Parallel()
+	issuer := newAuthIssuer(t)
+	config := func(rateLimit int) *toolmux.Config {
+		return &toolmux.Config{Auth: &toolmux.AuthConfig{OIDC: &toolmux.OIDCConfig{Issuer: issuer.URL, Audience: "gateway", Tools: []string{"*"}, RateLimit: rateLimit}}}
+	}
+	site := newAuthSite(t, toolmux.Options{Config: config(1)}, nil)
+	site.want(http.StatusOK, issuer.bearer(nil))
+	issuer.down.Store(true)
+	for rateLimit := range 2 {
+		check.Equal(t, site.tk.Reload(t.Context(), config(rateLimit+2)), nil)
+	}
+	site.want(http.StatusOK, issuer.bearer(map[string]any{"sub": "another"}))
+}
+
+func TestAuthRefusesIDTokens(t *testing.T) {
+	t.Parallel()
+	issuer := newAuthIssuer(t)
+	site := issuer.site(t, "")
+	for _, claims := range []map[string]any{{"nonce": "n", "scope": nil}, {"at_hash": "h"}, {"token_use": "id"}, {"typ": "ID"}} {
+		site.want(http.StatusUnauthorized, issuer.bearer(claims))
+	}
+	site.want(http.StatusOK, issuer.bearer(map[string]any{"typ": "Bearer", "nonce": "n", "auth_time": 1})) // as Keycloak has made access tokens
+}
+
+func TestAuthNamesAWrongSlash(t *testing.T) {
+	t.Parallel()
+	issuer := newAuthIssuer(t)
+	for _, jwksURL := range []string{"", issuer.URL + "/keys"} {
+		oidc := &toolmux.OIDCConfig{Issuer: issuer.URL + "/", JWKSURL: jwksURL, Audience: "gateway", Tools: []string{"*"}}
+		site := newAuthSite(t, toolmux.Options{Config: &toolmux.Config{Auth: &toolmux.AuthConfig{OIDC: oidc}}}, nil)
+		request, response := httptest.NewRequest(http.MethodGet, site.URL, nil), httptest.NewRecorder()
+		request.Header.Set("Authorization", issuer.bearer(nil))
+		site.Config.Handler.ServeHTTP(response, request)
+		check.Holds(t, response.Body, "trailing slash", `"`+issuer.URL+`"`)
 	}
 }

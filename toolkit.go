@@ -132,6 +132,9 @@ func New(ctx context.Context, opts Options) (*Toolkit, error) {
 	tk := newToolkit(opts)
 	err := tk.Register(opts.Tools...)
 	if err == nil {
+		err = tk.openTokens(ctx, opts.Config)
+	}
+	if err == nil {
 		err = tk.Reload(ctx, opts.Config)
 	}
 	err = cmp.Or(err, ctx.Err())
@@ -360,6 +363,9 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 		return nil, err
 	}
 	mounts, callers := mountAll(specs, before), newCallers(config.Auth, tk.log)
+	if callers != nil && before.callers != nil {
+		callers.gate.KeepKeys(before.callers.gate)
+	}
 	tk.swap(func(next *state) {
 		next.config, next.configured, next.mounts, next.callers = config, true, mounts, callers
 		next.rules, next.audit = rules, audit

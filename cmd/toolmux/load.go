@@ -35,6 +35,7 @@ func (a *app) readFiles() (*toolmux.Config, error) {
 		return nil, err
 	}
 	a.markChildren(config)
+	config.Tokens = cmp.Or(config.Tokens, defaultTokens())
 	config.Warnings = append(config.Warnings, unmatchedGrants(config)...)
 	return config, nil
 }

@@ -41,6 +41,11 @@ func (a *app) recordLock(ctx context.Context, check, diff bool) error {
 		return err
 	}
 	opts := a.options(config)
+	opts.Load.Tokens, err = toolmux.OpenTokenStore(ctx, *config.Tokens)
+	if err != nil {
+		return err
+	}
+	defer opts.Load.Tokens.Close()
 	stop := a.showProgress(&opts)
 	lock, changes, statuses, err := toolmux.RecordLock(ctx, config.MCPServers, &opts.Load)
 	stop()

@@ -66,7 +66,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(a.serveCommand(), a.toolsCommand(), a.callCommand(), a.checkCommand(), a.runCommand(), a.loginCommand(), a.lockCommand())
+	root.AddCommand(a.serveCommand(), a.toolsCommand(), a.callCommand(), a.checkCommand(), a.runCommand(), a.loginCommand(), a.logoutCommand(), a.lockCommand())
 	root.AddCommand(a.importCommand())
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)

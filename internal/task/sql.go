@@ -71,6 +71,8 @@ var sqlSteps = [][]string{{
 	`CREATE TABLE toolmux_conversation_patches (
 		key bytea REFERENCES toolmux_conversations ON DELETE CASCADE, keep bigint, revision bigint, data bytea NOT NULL,
 		PRIMARY KEY (key, keep, revision))`,
+}, {
+	`CREATE TABLE toolmux_tokens (key bytea PRIMARY KEY, updated timestamptz NOT NULL, data bytea NOT NULL)`,
 }}
 
 func (s *sqlStore) migrate(ctx context.Context) error {

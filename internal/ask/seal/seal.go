@@ -41,10 +41,15 @@ func New(secret string, spend Spend) *Box {
 	if spend == nil {
 		spend = new(Memory).Spend
 	}
-	key := sha256.Sum256([]byte("toolmux state\x00" + secret))
+	return &Box{Cipher("toolmux state", secret), spend}
+}
+
+// Cipher returns AES-GCM with random nonces, under a key that is derived from a secret for one use.
+func Cipher(use, secret string) cipher.AEAD {
+	key := sha256.Sum256([]byte(use + "\x00" + secret))
 	block, _ := aes.NewCipher(key[:]) // neither fails on a 32-byte key
 	aead, _ := cipher.NewGCMWithRandomNonce(block)
-	return &Box{aead, spend}
+	return aead
 }
 
 // Seal returns a token that holds state, for purpose alone.

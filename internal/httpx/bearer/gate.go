@@ -27,7 +27,8 @@ const (
 // OIDC is the part of the root package's OIDCConfig that says which tokens are good.
 type OIDC struct {
 	Issuer, Audience, JWKSURL, Resource string
-	Scopes                              []string
+	Scopes, RequestScopes               []string
+	ClientID, ClientSecret              string
 }
 
 // A Gate identifies callers, of type C. Tokens are looked up by their hashes, so the
@@ -56,9 +57,25 @@ func NewGate[C any](tokens map[string]C, oidc *OIDC, callerOf func(*Token) C, lo
 		g.tokens[sha256.Sum256([]byte(token))] = caller
 	}
 	if oidc != nil {
-		g.issuer = newVerifier(oidc.Issuer, oidc.Audience, oidc.JWKSURL)
+		g.issuer = newVerifier(oidc.Issuer, oidc.JWKSURL)
 	}
 	return g
+}
+
+// KeepKeys gives a new gate the issuer's keys that an earlier one has fetched, so that a
+// reload does not depend on the issuer being up. Either may be nil.
+func (g *Gate[C]) KeepKeys(old *Gate[C]) {
+	if g != nil && old != nil && g.oidc != nil && old.oidc != nil && g.oidc.Issuer == old.oidc.Issuer && g.oidc.JWKSURL == old.oidc.JWKSURL {
+		g.issuer.proven.Store(old.issuer.proven.Load())
+	}
+}
+
+// requested returns the scopes that clients are told to ask for.
+func (o *OIDC) requested() []string {
+	if o.RequestScopes != nil {
+		return o.RequestScopes
+	}
+	return o.Scopes
 }
 
 // A Refusal is an error that says how to answer a request.
@@ -82,12 +99,20 @@ func Refuse(w http.ResponseWriter, err error) {
 	http.Error(w, refusal.Message, refusal.Status)
 }
 
+// Of returns the bearer token in a request's header, or "".
+func Of(header http.Header) string {
+	scheme, token, _ := strings.Cut(header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
+
 // Identify returns the caller of a request, or a [*Refusal].
 func (g *Gate[C]) Identify(r *http.Request) (C, error) {
 	var nobody C
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	token = strings.TrimSpace(token)
-	if token == "" || !strings.EqualFold(scheme, "Bearer") {
+	token := Of(r.Header)
+	if token == "" {
 		return nobody, g.refuse(r, http.StatusUnauthorized, "", "a bearer token is required")
 	}
 	hash := sha256.Sum256([]byte(token))
@@ -100,14 +125,19 @@ func (g *Gate[C]) Identify(r *http.Request) (C, error) {
 	if caller, ok := g.recall(hash); ok {
 		return caller, nil
 	}
-	verified, err := g.issuer.Verify(r.Context(), token)
+	verified, err := g.issuer.Verify(r.Context(), token, g.oidc.Audience)
 	switch {
+	case errors.Is(err, errSlash) || errors.Is(err, errOtherName):
+		g.log.Error("checking a token", "error", err)
+		return nobody, &Refusal{Status: http.StatusServiceUnavailable, Message: err.Error()}
 	case errors.Is(err, errUnavailable):
 		g.log.Error("checking a token", "error", err)
 		return nobody, &Refusal{Status: http.StatusServiceUnavailable, Message: errUnavailable.Error()}
 	case err != nil:
 		g.log.Debug("refused a token", "error", err)
 		return nobody, g.refuse(r, http.StatusUnauthorized, "invalid_token", "the token is not valid")
+	case verified.isIDToken(g.oidc.ClientID):
+		return nobody, g.refuse(r, http.StatusUnauthorized, "invalid_token", "the token is an ID token; send an access token")
 	}
 	granted := verified.Scopes()
 	if slices.ContainsFunc(g.oidc.Scopes, func(scope string) bool { return !slices.Contains(granted, scope) }) {
@@ -147,8 +177,8 @@ func (g *Gate[C]) refuse(r *http.Request, status int, code, message string) erro
 		at := g.resource(r, r.URL.Path)
 		at.Path = resourceMetadataPath + strings.TrimSuffix(at.Path, "/")
 		params = append(params, fmt.Sprintf("resource_metadata=%q", at))
-		if len(o.Scopes) > 0 {
-			params = append(params, fmt.Sprintf("scope=%q", strings.Join(o.Scopes, " ")))
+		if scopes := o.requested(); len(scopes) > 0 {
+			params = append(params, fmt.Sprintf("scope=%q", strings.Join(scopes, " ")))
 		}
 	}
 	return &Refusal{status, "Bearer " + strings.Join(params, ", "), message}
@@ -180,7 +210,7 @@ func (g *Gate[C]) ServeMetadata(w http.ResponseWriter, r *http.Request) bool {
 	_ = json.NewEncoder(w).Encode(oauthex.ProtectedResourceMetadata{
 		Resource:               g.resource(r, path).String(),
 		AuthorizationServers:   []string{g.oidc.Issuer},
-		ScopesSupported:        g.oidc.Scopes,
+		ScopesSupported:        g.oidc.requested(),
 		BearerMethodsSupported: []string{"header"},
 	})
 	return true

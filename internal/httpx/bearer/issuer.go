@@ -2,10 +2,12 @@ package bearer
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -14,26 +16,34 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
-// keyLife is how long the issuer's keys are trusted before they are fetched again.
-const keyLife = time.Hour
+const (
+	keyLife    = time.Hour        // how long the issuer's keys are used before they are fetched again
+	retryPause = 30 * time.Second // how long old keys serve before the next try, once that has failed
+)
 
-// errUnavailable says that a token could not be checked, and so may be good.
-var errUnavailable = errors.New("the token's issuer cannot be reached")
+var (
+	// errUnavailable says that a token could not be checked, and so may be good.
+	errUnavailable = errors.New("the token's issuer cannot be reached")
+	errSlash       = errors.New("auth.oidc.issuer differs from the issuer's own name by a trailing slash")
+	errOtherName   = errors.New("auth.oidc.issuer is not the issuer's own name")
+)
 
 // A verifier checks JWTs. It contacts the issuer when it first needs to, and holds nothing open.
 type verifier struct {
-	issuer, audience, jwksURL string
+	issuer, jwksURL string
 
 	fetches   *rate.Limiter // anyone can cause a fetch, with a token that names an unknown key
 	discovery singleflight.Group
 	keys      atomic.Pointer[keys]
+	proven    atomic.Pointer[oidc.Provider] // the last to have verified a token, and so to hold keys
 }
 
 type keys struct {
-	*oidc.IDTokenVerifier
+	*oidc.Provider
 	expires time.Time
 }
 
@@ -41,58 +51,98 @@ type keys struct {
 type Token struct {
 	Subject string
 	Expiry  time.Time
+	header  rawjson.Object
 	claims  rawjson.Object
 }
 
 // newVerifier returns a verifier. An empty jwksURL is discovered from the issuer.
-func newVerifier(issuer, audience, jwksURL string) *verifier {
-	return &verifier{issuer: issuer, audience: audience, jwksURL: jwksURL, fetches: rate.NewLimiter(1, 5)}
+func newVerifier(issuer, jwksURL string) *verifier {
+	return &verifier{issuer: issuer, jwksURL: jwksURL, fetches: rate.NewLimiter(1, 5)}
 }
 
-// Verify checks a token's signature, issuer, audience and expiry.
-func (v *verifier) Verify(ctx context.Context, token string) (*Token, error) {
+// Verify checks a token's signature, issuer, audience and expiry. While the issuer is down, its last keys serve.
+func (v *verifier) Verify(ctx context.Context, token, audience string) (*Token, error) {
 	if strings.Count(token, ".") != 2 {
 		return nil, errors.New("the token is not a JWT")
 	}
-	keys, err := v.currentKeys()
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
+	var verified *Token
+	provider, err := v.currentKeys()
+	if err == nil {
+		verified, err = v.verifyWith(ctx, provider, token, audience)
 	}
-	verified, err := keys.Verify(ctx, token)
-	switch {
-	case err != nil && strings.HasPrefix(err.Error(), "failed to verify signature: fetching keys"): // go-oidc has no type for it
+	if old := v.proven.Load(); errors.Is(err, errUnavailable) && old != nil && old != provider {
+		v.keys.Store(&keys{old, time.Now().Add(retryPause)})
+		return v.verifyWith(ctx, old, token, audience)
+	}
+	return verified, err
+}
+
+func (v *verifier) verifyWith(ctx context.Context, provider *oidc.Provider, token, audience string) (*Token, error) {
+	// An issuer's metadata lists the algorithms of its ID tokens, not of its access tokens.
+	verified, err := provider.Verifier(&oidc.Config{ClientID: audience, SupportedSigningAlgs: []string{
+		oidc.RS256, oidc.RS384, oidc.RS512, oidc.ES256, oidc.ES384, oidc.ES512, oidc.PS256, oidc.PS384, oidc.PS512, oidc.EdDSA,
+	}}).Verify(ctx, token)
+	switch { // go-oidc has no types for these errors
+	case err != nil && strings.HasPrefix(err.Error(), "failed to verify signature: fetching keys"):
 		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
+	case err != nil && strings.HasSuffix(err.Error(), fmt.Sprintf("different provider, expected %q got %q", v.issuer, otherSlash(v.issuer))):
+		return nil, fmt.Errorf("%w: write %q", errSlash, otherSlash(v.issuer))
 	case err != nil:
 		return nil, err
 	case verified.Subject == "":
 		return nil, errors.New("the token has no subject")
 	}
+	v.proven.Store(provider)
 	t := &Token{Subject: verified.Subject, Expiry: verified.Expiry}
+	header, _ := base64.RawURLEncoding.DecodeString(token[:strings.Index(token, ".")])
+	t.header, _ = rawjson.ParseObject(header)
 	return t, verified.Claims(&t.claims)
 }
 
-func (v *verifier) currentKeys() (*keys, error) {
-	if k := v.keys.Load(); k != nil && time.Now().Before(k.expires) {
-		return k, nil
+// otherSlash returns an issuer with a trailing slash if it has none, and without if it has.
+func otherSlash(issuer string) string {
+	if bare, ok := strings.CutSuffix(issuer, "/"); ok {
+		return bare
 	}
-	_, err, _ := v.discovery.Do("", func() (any, error) {
-		ctx := oidc.ClientContext(context.Background(), &http.Client{Transport: v, Timeout: 10 * time.Second})
+	return issuer + "/"
+}
+
+func (v *verifier) currentKeys() (*oidc.Provider, error) {
+	if k := v.keys.Load(); k != nil && time.Now().Before(k.expires) {
+		return k.Provider, nil
+	}
+	found, err, _ := v.discovery.Do("", func() (any, error) {
+		ctx := v.withClient(context.Background())
 		provider := (&oidc.ProviderConfig{IssuerURL: v.issuer, JWKSURL: v.jwksURL}).NewProvider(ctx)
 		if v.jwksURL == "" {
 			var err error
-			provider, err = oidc.NewProvider(ctx, v.issuer)
+			provider, err = v.discover(ctx)
 			if err != nil {
 				return nil, err
 			}
 		}
-		// An issuer's metadata lists the algorithms of its ID tokens, not of its access tokens.
-		config := &oidc.Config{ClientID: v.audience, SupportedSigningAlgs: []string{
-			oidc.RS256, oidc.RS384, oidc.RS512, oidc.ES256, oidc.ES384, oidc.ES512, oidc.PS256, oidc.PS384, oidc.PS512, oidc.EdDSA,
-		}}
-		v.keys.Store(&keys{provider.VerifierContext(ctx, config), time.Now().Add(keyLife)})
-		return nil, nil
+		v.keys.Store(&keys{provider, time.Now().Add(keyLife)})
+		return provider, nil
 	})
-	return v.keys.Load(), err
+	provider, _ := found.(*oidc.Provider)
+	return provider, err
+}
+
+func (v *verifier) withClient(ctx context.Context) context.Context {
+	return oidc.ClientContext(ctx, httpx.Client(&http.Client{Transport: v, Timeout: 10 * time.Second}))
+}
+
+func (v *verifier) discover(ctx context.Context) (*oidc.Provider, error) {
+	provider, err := oidc.NewProvider(ctx, v.issuer)
+	switch mismatch, ok := errors.AsType[*oidc.IssuerMismatchError](err); {
+	case ok && mismatch.Discovered == otherSlash(v.issuer):
+		return nil, fmt.Errorf("%w: write %q", errSlash, mismatch.Discovered)
+	case ok:
+		return nil, fmt.Errorf("%w, which is %q", errOtherName, mismatch.Discovered)
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
+	}
+	return provider, nil
 }
 
 // RoundTrip makes a paced request to the issuer, on a connection that is not kept.
@@ -123,6 +173,21 @@ func (t *Token) List(name string) []string {
 	var list []string
 	_ = json.Unmarshal(o.Get(name), &list) // any other value grants nothing
 	return list
+}
+
+// isIDToken reports whether the token only tells a client who has signed in. No rule marks
+// one, so this goes by the claims that issuers put in those and not in access tokens.
+func (t *Token) isIDToken(clientID string) bool {
+	has := func(claim string) bool { return t.claims.Get(claim) != nil }
+	marked := strings.HasSuffix(strings.ToLower(t.header.Text("typ")), "at+jwt") || t.claims.Text("typ") == "Bearer" || t.claims.Text("token_use") == "access"
+	scoped := has("scope") || has("scp")
+	switch {
+	case t.claims.Text("token_use") == "id" || t.claims.Text("typ") == "ID" || has("at_hash") || has("c_hash"):
+		return true
+	case has("nonce"):
+		return !marked || !scoped
+	}
+	return !marked && !scoped && !has("client_id") && (has("auth_time") || slices.Contains(t.List("aud"), clientID))
 }
 
 // Scopes returns the scopes that the token was granted.

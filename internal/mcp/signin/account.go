@@ -1,91 +1,87 @@
-// Package signin gets and keeps the OAuth token for one remote MCP server.
+// Package signin gets and keeps the OAuth tokens for remote MCP servers.
+//
+// An [Account] holds one caller's token for one server, and renews it. A [Store] keeps
+// tokens between runs and shares them among processes. A person signs in either through a
+// port on loopback, or through a link to the gateway, which a [Portal] serves.
 package signin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/modelcontextprotocol/go-sdk/oauthex"
-	"golang.org/x/oauth2"
-	"golang.org/x/oauth2/clientcredentials"
 )
-
-// ErrNeeded says that a person has to sign in.
-var ErrNeeded = errors.New("sign-in is needed")
-
-// A Config says how to sign in to a server.
-type Config struct {
-	Server string // its name, for messages
-	URL    *url.URL
-	Client *http.Client // for the authorization server; it has a timeout
-	Dir    string       // where tokens are kept; "" keeps them in memory
-
-	ClientID, ClientSecret string
-	ClientMetadataURL      string
-	ClientCredentials      bool
-	Scopes                 []string
-	RedirectURL            string
-
-	// Open sends a person to a page. Its ctx ends when they have come back from it. It is nil if there is nobody.
-	Open func(ctx context.Context, url string) error
-	// Fresh sets the stored token aside, so that the server asks for a sign-in.
-	Fresh bool
-}
 
 // An Account holds the token for a server. It is safe for concurrent use.
 type Account struct {
-	cfg    Config
-	path   string
-	grant  atomic.Pointer[grant]
-	opened atomic.Bool // a person has been sent to a page
-	life   context.Context
-	end    context.CancelFunc
+	cfg       Config
+	grant     atomic.Pointer[grant]
+	subject   atomic.Pointer[string] // the caller's own token, for an exchange
+	nextCheck atomic.Int64           // when to read the store again, in Unix nanoseconds
+	opened    atomic.Bool            // a person has been sent to a page
+
+	life, refreshLife context.Context // a refresh outlasts the account's life, by refreshGrace
+	end, endRefresh   context.CancelFunc
+	refreshing        atomic.Bool
 
 	turn      chan struct{} // held while the grant is renewed; it guards the rest
-	stored    string        // the access token last seen in the file
-	triedAt   time.Time     // when a refresh last failed for a transient reason
-	machine   oauth2.TokenSource
-	refused   error // why a person last failed to sign in
+	fresh     bool          // the stored token is set aside
+	unsaved   *grant        // what the store still has, after a refresh that it could not take
+	triedAt   time.Time     // when a renewal last failed
+	refused   error         // why a person last failed to sign in
 	refusedAt time.Time
 }
 
 const (
-	earlyRefresh = 10 * time.Second
-	retryPause   = 5 * time.Second // after a refresh or a sign-in has failed
-	closeWait    = 250 * time.Millisecond
-	pollInterval = 500 * time.Millisecond
+	earlyRefresh   = 10 * time.Second
+	retryPause     = 5 * time.Second // after a refresh or a sign-in has failed
+	refreshTimeout = time.Minute     // with the wait for another process's refresh
+	refreshGrace   = 10 * time.Second
+	closeWait      = 250 * time.Millisecond
+	checkInterval  = time.Second // for a sign-in or a sign-out elsewhere
+	checkTimeout   = 2 * time.Second
+	pollInterval   = 500 * time.Millisecond
 )
 
-// New returns the account, with the token that is stored for it.
+var errClosed = errors.New("it has been closed")
+
+// New returns an account. It reads the store when it is first asked for a token.
 func New(cfg Config) *Account {
-	a := &Account{cfg: cfg, path: cfg.path(), turn: make(chan struct{}, 1)}
+	a := &Account{cfg: cfg, fresh: cfg.Fresh, turn: make(chan struct{}, 1)}
 	a.life, a.end = context.WithCancel(context.Background())
+	a.refreshLife, a.endRefresh = context.WithCancel(context.Background())
 	a.grant.Store(&grant{})
-	a.reload()
-	if cfg.Fresh {
-		a.grant.Store(&grant{Scopes: a.grant.Load().Scopes})
-	}
 	return a
 }
 
-// Close ends a renewal that is under way. A nil Account has none.
+// Close ends a sign-in that is under way. It waits for a refresh, whose answer may hold
+// the only good refresh token. A nil Account has neither.
 func (a *Account) Close() {
-	if a != nil {
-		a.end()
-		ctx, cancel := context.WithTimeout(context.Background(), closeWait) // Open may ignore its context
+	if a == nil {
+		return
+	}
+	a.end()
+	defer a.endRefresh()
+	wait := closeWait // Open may ignore its context
+	if a.refreshing.Load() {
+		wait = refreshGrace
+	}
+	select {
+	case a.turn <- struct{}{}:
+		last, cancel := context.WithTimeout(context.Background(), checkTimeout)
 		defer cancel()
-		_ = a.locked(ctx, func() error { return nil })
+		_ = a.save(last)
+		<-a.turn
+	case <-time.After(wait):
 	}
 }
 
-// locked runs f in its turn. If ctx ends first, f goes on alone: to stop a refresh
+// locked runs f in its turn. If ctx or the account ends first, f goes on alone: to stop a refresh
 // halfway could lose a token that has been rotated.
 func (a *Account) locked(ctx context.Context, f func() error) error {
 	select {
@@ -103,79 +99,95 @@ func (a *Account) locked(ctx context.Context, f func() error) error {
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
+	case <-a.life.Done():
+		return errClosed
 	}
+}
+
+// reload takes up what another process has stored.
+func (a *Account) reload() error {
+	defer func() { a.nextCheck.Store(time.Now().Add(checkInterval).UnixNano()) }()
+	if !a.cfg.needsPerson() { // its tokens are not stored
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(a.life, checkTimeout)
+	defer cancel()
+	if err := a.save(ctx); err != nil {
+		return nil //nolint:nilerr // the token in memory is the newer one
+	}
+	g, err := a.cfg.load(ctx)
+	if err != nil {
+		return err
+	}
+	if a.fresh {
+		g.AccessToken, g.RefreshToken = "", ""
+	}
+	a.grant.Store(g)
+	return nil
+}
+
+// save tries again to store a refreshed token, unless the entry has been replaced meanwhile.
+func (a *Account) save(ctx context.Context) error {
+	if a.unsaved == nil {
+		return nil
+	}
+	err := a.cfg.edit(ctx, func(g *grant) error {
+		if newer := a.grant.Load(); g.AccessToken == a.unsaved.AccessToken {
+			g.AccessToken, g.RefreshToken, g.RefreshAt = newer.AccessToken, newer.RefreshToken, newer.RefreshAt
+		}
+		return nil
+	})
+	if err == nil {
+		a.unsaved = nil
+	}
+	return err
 }
 
 // SignIn has a person sign in, unless one has, and reports whether one has. It is for a
 // server that lets a client connect without a token, and may want one for some calls.
 func (a *Account) SignIn(ctx context.Context) (bool, error) {
 	err := a.locked(ctx, func() error {
-		if a.opened.Load() || a.cfg.ClientCredentials {
+		if a.opened.Load() || !a.cfg.needsPerson() {
 			return nil
 		}
-		if err := a.signInAsPerson(ctx, &Challenge{Status: http.StatusUnauthorized}); a.opened.Load() {
+		if err := a.signInAsPerson(ctx, demand{}); !errors.Is(err, errNoMetadata) {
 			return err
 		}
-		return nil // it has no authorization server
+		return nil
 	})
 	return err == nil && a.opened.Load(), err
 }
 
-// Token returns the access token, or "". It refreshes one that is about to expire.
+// SetSubject gives the account the token that its caller has last shown the gateway.
+func (a *Account) SetSubject(token string) { a.subject.Store(&token) }
+
+// Recheck makes the next request read the store, where a token has just come or gone.
+func (a *Account) Recheck() { a.nextCheck.Store(1) }
+
+// Token returns the access token, or "". It renews one that is about to expire.
 func (a *Account) Token(ctx context.Context) string {
-	g := a.grant.Load()
-	if !g.due() {
+	next := a.nextCheck.Load()
+	// A routine look at the store can be left out while another request has the turn.
+	check := time.Now().UnixNano() > next && (next <= 1 || len(a.turn) == 0)
+	if g := a.grant.Load(); !check && !a.due(g) && (g.AccessToken != "" || !a.cfg.Exchange) {
 		return g.AccessToken
 	}
 	_ = a.locked(ctx, func() error { // if the old token is refused, Meet says why
-		a.reload()
-		if a.grant.Load().due() && time.Since(a.triedAt) > retryPause {
-			return a.refresh()
+		_ = a.reload()
+		switch g := a.grant.Load(); {
+		case time.Since(a.triedAt) < retryPause:
+		case a.cfg.Exchange && g.AccessToken == "": // the server may take anonymous calls too, and so never ask
+			return a.signInAsClient(demand{})
+		case a.due(g):
+			return a.renew()
 		}
 		return nil
 	})
 	return a.grant.Load().AccessToken
 }
 
-// A Challenge is a server's refusal of a request for want of a good token.
-type Challenge struct {
-	Status int
-	header http.Header
-	token  string
-	scopes []string
-}
-
-func (c *Challenge) Error() string {
-	return fmt.Sprintf("HTTP %d %s", c.Status, http.StatusText(c.Status))
-}
-
-// Challenge returns nil unless signing in could help with a response to a request with
-// that token. A server that gets keys in headers must ask for a bearer token by name.
-func (a *Account) Challenge(resp *http.Response, token string, hasKeys bool) *Challenge {
-	values := resp.Header.Values("WWW-Authenticate")
-	offered, _ := oauthex.ParseWWWAuthenticate(values)
-	c := &Challenge{Status: resp.StatusCode, header: http.Header{"Www-Authenticate": values}, token: token}
-	if i := slices.IndexFunc(offered, func(c oauthex.Challenge) bool { return c.Scheme == "bearer" }); i >= 0 {
-		c.scopes = strings.Fields(offered[i].Params["scope"])
-		if c.Status == http.StatusUnauthorized || c.Status == http.StatusForbidden && offered[i].Params["error"] == "insufficient_scope" {
-			return c
-		}
-	} else if c.Status == http.StatusUnauthorized && (token != "" || !hasKeys && len(offered) == 0 && a.cfg.URL.User == nil) {
-		return c
-	}
-	return nil
-}
-
-// Needed returns the error that says what to run.
-func (a *Account) Needed(cause error) error {
-	if a.cfg.ClientCredentials {
-		return fmt.Errorf("the token of its client credentials was refused: %w", cause)
-	}
-	name := a.cfg.Server
-	if strings.ContainsFunc(name, func(r rune) bool { return r > '~' || r <= ' ' || strings.ContainsRune("!\"#$&'()*;<>?[\\]^`{|}~", r) }) {
-		name = "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
-	}
-	return fmt.Errorf("%w (%w): run `toolmux login %s`", ErrNeeded, cause, name)
+func (a *Account) due(g *grant) bool {
+	return (g.RefreshToken != "" || !a.cfg.needsPerson()) && g.expiring()
 }
 
 // Meet gets a token for which the request is worth making again. Concurrent calls cause
@@ -185,31 +197,35 @@ func (a *Account) Meet(ctx context.Context, c *Challenge, asking func()) error {
 }
 
 func (a *Account) meet(ctx context.Context, c *Challenge, asking func()) error {
-	a.reload()
-	g := a.grant.Load()
-	switch {
+	if err := a.reload(); err != nil {
+		return err
+	}
+	switch g := a.grant.Load(); {
 	case g.AccessToken != c.token && g.AccessToken != "":
 		return nil
-	case a.cfg.ClientCredentials:
-		return a.signInAsClient(ctx, c)
+	case !a.cfg.needsPerson():
+		return a.signInAsClient(c.demand)
 	case c.Status == http.StatusUnauthorized && g.RefreshToken != "":
-		if err := a.refresh(); err == nil || a.grant.Load().RefreshToken != "" {
+		err := a.renew()
+		// An issuer that has forgotten the client costs no token, but a person who is at hand can start anew.
+		forgotten := hasCode(err, "invalid_client", "unauthorized_client", "bad_refresh_token")
+		switch {
+		case a.grant.Load().RefreshToken == "" && (err != nil || a.grant.Load().AccessToken == ""):
+		case !forgotten:
 			return err
+		case a.cfg.Open == nil && a.cfg.Caller == "":
+			return fmt.Errorf("%w; if this lasts, run %s", err, a.cfg.loginCommand())
 		}
 	}
 	if a.cfg.Open == nil {
-		if more := union(g.Scopes, c.scopes); c.Status == http.StatusForbidden && g.AccessToken != "" && len(more) > len(g.Scopes) {
-			next := *g
-			next.Scopes = more // for the next sign-in to ask for
-			_ = a.keep(&next)
-		}
+		a.remember(c.demand)
 		return a.Needed(c)
 	}
 	if time.Since(a.refusedAt) < retryPause { // one refusal goes for all the calls that were waiting
 		return a.refused
 	}
 	asking()
-	err := a.signInAsPerson(ctx, c)
+	err := a.signInAsPerson(ctx, c.demand)
 	if err != nil && ctx.Err() == nil {
 		a.refused, a.refusedAt = a.Needed(err), time.Now()
 		return a.refused
@@ -217,50 +233,109 @@ func (a *Account) meet(ctx context.Context, c *Challenge, asking func()) error {
 	return err
 }
 
-// refresh trades the refresh token, at the issuer that gave it. One that is refused is dropped.
-func (a *Account) refresh() error {
-	next := *a.grant.Load()
-	if a.machine != nil {
-		return a.nextClientToken()
+// remember stores what the server wants. The next sign-in may be another process's, and meet no refusal itself.
+func (a *Account) remember(wanted demand) {
+	known := a.grant.Load().Wanted
+	if all := known.and(wanted); all.MetadataURL == known.MetadataURL && slices.Equal(all.Scopes, known.Scopes) && slices.Equal(all.MoreScopes, known.MoreScopes) {
+		return
 	}
-	// Unlike oauth2.Config, this can send the resource, which MCP requires.
-	request := clientcredentials.Config{
-		ClientID: next.ClientID, ClientSecret: a.secretFor(&next), TokenURL: next.TokenURL, AuthStyle: next.AuthStyle,
-		EndpointParams: url.Values{"grant_type": {"refresh_token"}, "refresh_token": {next.RefreshToken}, "resource": {next.Resource}},
-	}
-	token, err := request.Token(context.WithValue(a.life, oauth2.HTTPClient, a.client(new(string))))
-	if err == nil {
-		next.take(token)
-		return a.keep(&next)
-	}
-	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && slices.Contains([]int{http.StatusOK, http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden}, refusal.Response.StatusCode) {
-		next.RefreshToken = ""
-		a.grant.Store(&next)
-	} else {
-		a.triedAt = time.Now()
-	}
-	return fmt.Errorf("refreshing its token: %w", plain(err))
+	_ = a.cfg.edit(a.life, func(g *grant) error { // without it, the sign-in goes by the server's metadata
+		g.Wanted = g.Wanted.and(wanted)
+		return nil
+	})
 }
 
-func (a *Account) secretFor(g *grant) string {
-	if g.ClientID == a.cfg.ClientID {
-		return a.cfg.ClientSecret
+// renew gets a new access token with no person's help.
+func (a *Account) renew() error {
+	var err error
+	if a.cfg.needsPerson() {
+		err = a.refresh()
+	} else {
+		err = a.nextClientToken(*a.grant.Load())
 	}
-	return g.ClientSecret
+	if err != nil {
+		a.triedAt = time.Now()
+		return fmt.Errorf("refreshing its token: %w", err)
+	}
+	return nil
+}
+
+// refresh trades the refresh token, at the issuer that gave it. It holds the store's entry
+// meanwhile, since an issuer revokes the whole grant if it sees one refresh token twice.
+func (a *Account) refresh() error {
+	a.refreshing.Store(true)
+	defer a.refreshing.Store(false)
+	if err := a.life.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(a.refreshLife, refreshTimeout)
+	defer cancel()
+	stale := a.grant.Load()
+	var stored, renewed *grant
+	var refusal error
+	err := a.cfg.edit(ctx, func(g *grant) error {
+		stored = new(*g)
+		if a.unsaved != nil && a.unsaved.AccessToken == g.AccessToken {
+			*g = *stale
+		}
+		if g.AccessToken == stale.AccessToken && g.RefreshToken == stale.RefreshToken { // or else another process was first
+			token, err := a.cfg.requestToken(ctx, &g.client, url.Values{"grant_type": {"refresh_token"}, "refresh_token": {g.RefreshToken}})
+			switch {
+			case err == nil:
+				g.take(token)
+			case hasCode(err, "invalid_grant"):
+				g.RefreshToken, refusal = "", err
+			default:
+				return err
+			}
+		}
+		renewed = g
+		return nil
+	})
+	if renewed == nil {
+		return err
+	}
+	a.grant.Store(renewed)
+	a.unsaved = nil
+	if err != nil {
+		a.unsaved = stored
+	}
+	return refusal
+}
+
+// signInAsClient gets a token for the client's own credentials, or in exchange for the
+// caller's token. It is kept in memory alone.
+func (a *Account) signInAsClient(wanted demand) error {
+	last := a.grant.Load()
+	next := grant{Wanted: last.Wanted.and(wanted)}
+	p, err := a.cfg.discover(a.life, next.Wanted)
+	if err == nil {
+		err = a.cfg.edit(a.life, func(g *grant) error { // so that the secret goes to this issuer alone, after a restart too
+			err := a.cfg.checkIssuer(p, g)
+			g.Issuer = cmp.Or(p.Issuer, g.Issuer)
+			return err
+		})
+	}
+	if err == nil {
+		next.client, next.Scopes = a.cfg.configuredClient(p), a.cfg.scopes(p, next.Wanted, last)
+		err = a.nextClientToken(next)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case a.cfg.Exchange:
+		a.triedAt = time.Now()
+		return fmt.Errorf("exchanging the caller's token: %w", err)
+	}
+	return fmt.Errorf("signing in with its client credentials: %w", err)
 }
 
 // AwaitSignIn returns when another process has stored a new token, or ctx ends.
 func (a *Account) AwaitSignIn(ctx context.Context) {
 	refused := a.grant.Load().AccessToken
-	check := func() error {
-		a.reload()
-		if a.grant.Load().AccessToken == refused {
-			return ErrNeeded
-		}
-		return nil
-	}
 	for ticks := time.Tick(pollInterval); ; {
-		if !errors.Is(a.locked(ctx, check), ErrNeeded) {
+		_ = a.locked(ctx, a.reload)
+		if token := a.grant.Load().AccessToken; token != refused && token != "" {
 			return
 		}
 		select {
@@ -269,8 +344,4 @@ func (a *Account) AwaitSignIn(ctx context.Context) {
 			return
 		}
 	}
-}
-
-func union(a, b []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }

@@ -1,239 +1,156 @@
 package signin
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"net/url"
+	"slices"
 	"strings"
-	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/auth"
-	"github.com/modelcontextprotocol/go-sdk/auth/extauth"
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 	"golang.org/x/oauth2"
 
 	"github.com/toolmux/toolmux/internal/httpx"
 )
 
-const (
-	personWait  = 10 * time.Minute
-	maxResponse = 1 << 20
-)
+// A flow is a sign-in by authorization code, between its two halves. It is plain data, so
+// one process can begin it and another finish it, which the SDK's handler does not allow.
+type flow struct {
+	client
+	Scopes      []string `json:"scopes,omitempty"`
+	RedirectURL string   `json:"redirectUri"`
+	State       string   `json:"state"`
+	Verifier    string   `json:"verifier"`
 
-// authorize runs one of the SDK's flows. The server's URL is its resource, less any key in it.
-func (a *Account) authorize(ctx context.Context, flow auth.OAuthHandler, c *Challenge) error {
-	resource := *a.cfg.URL
-	resource.User, resource.RawQuery, resource.Fragment = nil, "", ""
-	return plain(flow.Authorize(ctx, &http.Request{URL: &resource}, &http.Response{StatusCode: c.Status, Header: c.header, Body: http.NoBody}))
+	// PublishedIssuer is what the answer must name as its iss, if it names any. NamesIssuer says that it must.
+	PublishedIssuer string `json:"publishedIssuer,omitempty"`
+	NamesIssuer     bool   `json:"namesIssuer,omitempty"`
 }
 
-func (c *Config) credentials(issuer string) *oauthex.ClientCredentials {
-	credentials := &oauthex.ClientCredentials{ClientID: c.ClientID, Issuer: issuer}
-	if c.ClientSecret != "" {
-		credentials.ClientSecretAuth = &oauthex.ClientSecretAuth{ClientSecret: c.ClientSecret}
-	}
-	return credentials
-}
-
-// signInAsClient gets a token for the client's own credentials. It is kept in memory alone.
-func (a *Account) signInAsClient(ctx context.Context, c *Challenge) error {
-	next := grant{Issuer: a.grant.Load().Issuer, Scopes: union(a.grant.Load().Scopes, c.scopes), renewable: true}
-	// The SDK takes its scopes from the first challenge that names any.
-	if scopes := union(a.cfg.Scopes, next.Scopes); len(scopes) > 0 {
-		wanted := fmt.Sprintf("Bearer scope=%q", strings.Join(scopes, " "))
-		c = &Challenge{Status: c.Status, header: http.Header{"Www-Authenticate": append([]string{wanted}, c.header["Www-Authenticate"]...)}}
-	}
-	flow, err := extauth.NewClientCredentialsHandler(&extauth.ClientCredentialsHandlerConfig{Credentials: a.cfg.credentials(next.Issuer), HTTPClient: a.client(&next.Issuer)})
+// begin returns a new flow, and the page to send a person to. last is the entry that it is to replace.
+func (c *Config) begin(ctx context.Context, wanted demand, last *grant, redirect *url.URL) (*flow, string, error) {
+	wanted = last.Wanted.and(wanted)
+	p, err := c.discover(ctx, wanted)
 	if err == nil {
-		err = a.authorize(ctx, flow, c)
+		err = cmp.Or(c.checkIssuer(p, last), c.checkPKCE(p))
 	}
 	if err != nil {
-		return fmt.Errorf("signing in with its client credentials: %w", err)
+		return nil, "", err
 	}
-	a.machine, _ = flow.TokenSource(ctx)
-	a.grant.Store(&next)
-	return a.nextClientToken()
-}
-
-func (a *Account) nextClientToken() error {
-	token, err := a.machine.Token()
+	page, err := httpx.ParseURL(p.AuthorizationEndpoint)
 	if err != nil {
-		a.triedAt = time.Now()
-		return fmt.Errorf("renewing its token: %w", plain(err))
+		return nil, "", fmt.Errorf("the issuer's sign-in page (set oauth.authorizationUrl): %w", err)
 	}
-	next := *a.grant.Load()
-	next.take(token)
-	return a.keep(&next)
+	f := &flow{
+		client: c.configuredClient(p), Scopes: c.scopes(p, wanted, last), RedirectURL: redirect.String(),
+		State: rand.Text(), Verifier: oauth2.GenerateVerifier(),
+		PublishedIssuer: cmp.Or(p.publishedIssuer, p.Issuer), NamesIssuer: p.AuthorizationResponseIssParameterSupported,
+	}
+	if len(f.Scopes) > 0 && slices.Contains(p.ScopesSupported, "offline_access") {
+		f.Scopes = union(f.Scopes, []string{"offline_access"})
+	}
+	if c.ClientID == "" && (c.ClientMetadataURL == "" || !p.ClientIDMetadataDocumentSupported) {
+		if err := c.register(ctx, p, f, redirect); err != nil {
+			return nil, "", err
+		}
+	}
+
+	query := page.Query()
+	for name, value := range map[string]string{
+		"response_type": "code", "client_id": f.ClientID, "redirect_uri": f.RedirectURL, "state": f.State, "scope": strings.Join(f.Scopes, " "),
+		"code_challenge": oauth2.S256ChallengeFromVerifier(f.Verifier), "code_challenge_method": "S256",
+	} {
+		if value != "" {
+			query.Set(name, value)
+		}
+	}
+	if slices.Contains(f.Scopes, "offline_access") { // OpenID Connect ignores that scope without this
+		query.Set("prompt", "consent")
+	}
+	c.addParams(query)
+	c.addResource(query, f.Resource)
+	page.RawQuery = query.Encode()
+	return f, page.String(), nil
 }
 
-// signInAsPerson runs the authorization code flow, with the browser coming back to loopback.
-func (a *Account) signInAsPerson(ctx context.Context, c *Challenge) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, personWait, fmt.Errorf("nobody signed in within %v", personWait))
-	defer cancel()
-	defer context.AfterFunc(a.life, cancel)()
-	listener, redirect, err := listen(a.cfg.RedirectURL)
+// checkPKCE refuses an issuer that does not say that it has PKCE, as MCP requires, unless the config vouches for it.
+func (c *Config) checkPKCE(p *provider) error {
+	switch methods := p.CodeChallengeMethodsSupported; {
+	case slices.Contains(methods, "S256") || p.publishedIssuer == "":
+	case len(methods) > 0:
+		return fmt.Errorf("the issuer %q does not have PKCE with S256", p.Issuer)
+	case c.Issuer == "":
+		return fmt.Errorf("the issuer %q does not say that it has PKCE; if you know that it does, set oauth.issuer", p.Issuer)
+	}
+	return nil
+}
+
+// scopes returns those to ask for. A new token must not lack any that the last one from its issuer had.
+func (c *Config) scopes(p *provider, wanted demand, last *grant) []string {
+	scopes := wanted.Scopes
+	if len(scopes) == 0 && len(wanted.MoreScopes) == 0 {
+		scopes = p.resourceScopes
+	}
+	if c.Scopes != nil {
+		scopes = c.Scopes
+	}
+	if last.Issuer == "" || sameIssuer(last.Issuer, p.Issuer) {
+		scopes = union(scopes, last.Scopes)
+	}
+	return union(scopes, wanted.MoreScopes)
+}
+
+// register makes a client for one flow (RFC 7591). Some issuers allow it only the scopes that it names here.
+func (c *Config) register(ctx context.Context, p *provider, f *flow, redirect *url.URL) error {
+	if p.RegistrationEndpoint == "" {
+		return fmt.Errorf("the issuer %q does not let clients register themselves; register one there, and set oauth.clientId", p.Issuer)
+	}
+	metadata := &oauthex.ClientRegistrationMetadata{
+		ClientName: "toolmux", RedirectURIs: []string{f.RedirectURL}, Scope: strings.Join(f.Scopes, " "), ApplicationType: "web",
+		GrantTypes: []string{"authorization_code", "refresh_token"}, ResponseTypes: []string{"code"}, TokenEndpointAuthMethod: "none",
+	}
+	if isLoopback(redirect) {
+		metadata.ApplicationType = "native"
+	}
+	for _, method := range []string{"client_secret_basic", "client_secret_post", "none"} { // the last is the best
+		if slices.Contains(p.TokenEndpointAuthMethodsSupported, method) {
+			metadata.TokenEndpointAuthMethod = method
+		}
+	}
+	registered, err := oauthex.RegisterClient(ctx, p.RegistrationEndpoint, metadata, c.Client)
 	if err != nil {
-		return err
+		reason := excerpt(httpx.Error(err).Error()) // the SDK quotes whole pages
+		if p.guess != nil {
+			return fmt.Errorf("%w, and at the default address: %s; set oauth.issuer", p.guess, reason)
+		}
+		return fmt.Errorf("registering with the issuer %q: %s", p.Issuer, reason)
 	}
-	defer listener.Close()
-	last, next := a.grant.Load(), &grant{}
-	config := &auth.AuthorizationCodeHandlerConfig{
-		RedirectURL: redirect.String(), Client: a.client(&next.Issuer), RequestRefreshToken: true, AcceptUnadvertisedIss: true,
-		ScopeFilter: func(discovered []string) []string {
-			if a.cfg.Scopes != nil && c.Status == http.StatusUnauthorized {
-				discovered = a.cfg.Scopes
-			}
-			if next.Issuer != last.Issuer && last.Issuer != "" {
-				return discovered
-			}
-			return union(last.Scopes, discovered)
-		},
-		AuthorizationCodeFetcher: func(ctx context.Context, args *auth.AuthorizationArgs) (*auth.AuthorizationResult, error) {
-			page, err := httpx.ParseURL(args.URL)
-			if err != nil {
-				return nil, fmt.Errorf("the sign-in page: %w", err)
-			}
-			next.Resource = page.Query().Get("resource")
-			return a.fetchCode(ctx, listener, page)
-		},
-		NewTokenSource: func(_ context.Context, client *oauth2.Config, token *oauth2.Token) (oauth2.TokenSource, error) {
-			next.TokenURL, next.AuthStyle, next.ClientID, next.Scopes = client.Endpoint.TokenURL, client.Endpoint.AuthStyle, client.ClientID, client.Scopes
-			next.take(token)
-			if client.ClientID != a.cfg.ClientID {
-				next.ClientSecret = client.ClientSecret
-			}
-			return oauth2.StaticTokenSource(token), nil
-		},
-	}
-	if a.cfg.ClientMetadataURL != "" {
-		config.ClientIDMetadataDocumentConfig = &auth.ClientIDMetadataDocumentConfig{URL: a.cfg.ClientMetadataURL}
-	}
-	if a.cfg.ClientID != "" {
-		config.PreregisteredClient = a.cfg.credentials(last.Issuer) // its secret goes to no other issuer
-	} else {
-		config.DynamicClientRegistrationConfig = &auth.DynamicClientRegistrationConfig{Metadata: &oauthex.ClientRegistrationMetadata{
-			ClientName: "toolmux", RedirectURIs: []string{config.RedirectURL}, TokenEndpointAuthMethod: "none",
-			GrantTypes: []string{"authorization_code", "refresh_token"}, ResponseTypes: []string{"code"},
-		}}
-	}
-	flow, err := auth.NewAuthorizationCodeHandler(config)
-	if err == nil {
-		err = a.authorize(ctx, flow, c)
-	}
-	if err == nil {
-		err = a.keep(next)
-	}
-	return err
+	f.ClientID, f.ClientSecret = registered.ClientID, registered.ClientSecret
+	f.AuthStyle = authStyle(f.ClientSecret, registered.TokenEndpointAuthMethod, p.TokenEndpointAuthMethodsSupported)
+	return nil
 }
 
-// listen listens at the redirect URL. With no port in it, any free one is taken.
-func listen(redirectURL string) (net.Listener, *url.URL, error) {
-	u, err := httpx.ParseURL(cmp.Or(redirectURL, "http://127.0.0.1/callback"))
-	if err != nil {
-		return nil, nil, fmt.Errorf("redirectUri: %w", err)
+// finish trades the answer that the browser has brought back for a grant.
+func (c *Config) finish(ctx context.Context, f *flow, answer url.Values) (*grant, error) {
+	// An answer from another issuer is not to be believed, not even its error (RFC 9207).
+	switch iss := answer.Get("iss"); {
+	case iss == "" && f.NamesIssuer:
+		return nil, errors.New("the answer to the sign-in does not name its issuer, as that issuer's answers do")
+	case iss != "" && f.PublishedIssuer != "" && iss != f.PublishedIssuer && iss != c.Issuer:
+		return nil, fmt.Errorf("the answer to the sign-in is not from the issuer %q", f.Issuer)
+	case answer.Has("error"):
+		return nil, fmt.Errorf("the authorization server said %q", excerpt(answer.Get("error")+" "+answer.Get("error_description")))
 	}
-	ip := net.ParseIP(strings.Replace(u.Hostname(), "localhost", "127.0.0.1", 1))
-	if u.Scheme != "http" || !ip.IsLoopback() {
-		return nil, nil, errors.New("redirectUri must be an http:// URL on localhost or a loopback address")
-	}
-	listener, err := net.Listen("tcp", net.JoinHostPort(ip.String(), cmp.Or(u.Port(), "0")))
-	if err != nil {
-		return nil, nil, err
-	}
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	u.Host = net.JoinHostPort(u.Hostname(), port)
-	return listener, u, nil
-}
-
-// fetchCode sends a person to the page, and waits for their browser to come back.
-func (a *Account) fetchCode(ctx context.Context, listener net.Listener, page *url.URL) (*auth.AuthorizationResult, error) {
-	away, back := context.WithCancel(ctx)
-	defer back()
-	replies := make(chan url.Values, 1)
-	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		reply := r.URL.Query()
-		if reply.Get("state") != page.Query().Get("state") {
-			http.Error(w, "This is not the sign-in that toolmux is waiting for.", http.StatusBadRequest)
-			return
-		}
-		select {
-		case replies <- reply:
-		default:
-		}
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		fmt.Fprintln(w, "toolmux has the answer to its sign-in. You can close this page.")
-		back()
-	})}
-	go server.Serve(listener) //nolint:errcheck // it ends with the listener
-	defer func() {
-		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond) // for the page to be sent
-		defer cancel()
-		_ = server.Shutdown(ctx)
-		server.Close()
-	}()
-	a.opened.Store(true)
-	if err := a.cfg.Open(away, page.String()); err != nil && away.Err() == nil {
-		return nil, err
-	}
-	<-away.Done()
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	reply := <-replies
-	if reply.Has("error") {
-		return nil, fmt.Errorf("the authorization server said %q", strings.TrimSpace(reply.Get("error")+" "+reply.Get("error_description")))
-	}
-	return &auth.AuthorizationResult{Code: reply.Get("code"), State: reply.Get("state"), Iss: reply.Get("iss")}, nil
-}
-
-// client returns a client whose requests end at Close. It notes the issuer in the
-// metadata that it fetches, which the SDK checks but does not hand out.
-func (a *Account) client(issuer *string) *http.Client {
-	client := *a.cfg.Client
-	client.Transport = roundTripper(func(req *http.Request) (*http.Response, error) {
-		ctx, cancel := context.WithCancel(req.Context())
-		defer cancel()
-		defer context.AfterFunc(a.life, cancel)()
-		resp, err := a.cfg.Client.Transport.RoundTrip(req.WithContext(ctx))
-		if err != nil {
-			return nil, err
-		}
-		defer resp.Body.Close()
-		data, err := httpx.ReadAll(resp.Body, maxResponse)
-		if err != nil {
-			return nil, err
-		}
-		var metadata struct{ Issuer string }
-		if req.Method == http.MethodGet && resp.StatusCode == http.StatusOK && json.Unmarshal(data, &metadata) == nil && metadata.Issuer != "" {
-			*issuer = metadata.Issuer
-		}
-		read := *resp
-		read.Body = io.NopCloser(bytes.NewReader(data))
-		return &read, nil
+	token, err := c.requestToken(ctx, &f.client, url.Values{
+		"grant_type": {"authorization_code"}, "code": {answer.Get("code")}, "code_verifier": {f.Verifier}, "redirect_uri": {f.RedirectURL},
 	})
-	return &client
-}
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
-// plain keeps the body of a token endpoint's response, which may repeat a secret, out of an error.
-func plain(err error) error {
-	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return fmt.Errorf("the token endpoint answered %s", strings.TrimSpace(refusal.Response.Status+" "+refusal.ErrorCode))
+	if err != nil {
+		return nil, fmt.Errorf("trading the code for a token: %w", err)
 	}
-	err = httpx.Error(err)
-	if err != nil && strings.Contains(err.Error(), "\n") { // the SDK quotes whole pages
-		line, _, _ := strings.Cut(err.Error(), "\n")
-		return errors.New(line)
-	}
-	return err
+	g := &grant{client: f.client, Scopes: f.Scopes}
+	g.take(token)
+	return g, nil
 }

@@ -1,88 +1,112 @@
 package signin
 
 import (
-	"cmp"
+	"context"
 	"crypto/sha256"
-	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
-	"golang.org/x/oauth2"
+	"github.com/gofrs/flock"
 
 	"github.com/toolmux/toolmux/internal/sys/atomicfile"
 )
 
-const grantVersion = 1
-
-// A grant is what one issuer has given for one server. It never changes once it is shared.
-type grant struct {
-	Version  int    `json:"version"`
-	Issuer   string `json:"issuer"`
-	Resource string `json:"resource"`
-
-	TokenURL     string           `json:"tokenUrl"`
-	AuthStyle    oauth2.AuthStyle `json:"authStyle"`
-	ClientID     string           `json:"clientId"`
-	ClientSecret string           `json:"clientSecret,omitempty"` // only one that the issuer gave at registration
-	Scopes       []string         `json:"scopes,omitempty"`
-
-	AccessToken  string    `json:"accessToken"`
-	RefreshToken string    `json:"refreshToken,omitempty"`
-	RefreshAt    time.Time `json:"refreshAt,omitzero"`
-
-	renewable bool // with no refresh token
+// A Store is the root package's TokenStore, which says what the methods do.
+type Store interface {
+	LoadToken(ctx context.Context, caller, server string) ([]byte, error)
+	UpdateToken(ctx context.Context, caller, server string, update func(old []byte) ([]byte, error)) error
+	Close() error
 }
 
-func (g *grant) take(token *oauth2.Token) {
-	g.AccessToken, g.RefreshToken, g.RefreshAt = token.AccessToken, cmp.Or(token.RefreshToken, g.RefreshToken), time.Time{}
-	if !token.Expiry.IsZero() {
-		g.RefreshAt = token.Expiry.Add(-min(earlyRefresh, time.Until(token.Expiry)/4))
-	}
+// Memory is a store for one process. The zero value is empty.
+type Memory struct {
+	entries sync.Map // a []byte for each [2]string{caller, server}
+	locks   sync.Map // a *sync.Mutex for each
 }
 
-func (g *grant) due() bool {
-	return (g.RefreshToken != "" || g.renewable) && !g.RefreshAt.IsZero() && time.Now().After(g.RefreshAt)
+// LoadToken implements [Store].
+func (m *Memory) LoadToken(_ context.Context, caller, server string) ([]byte, error) {
+	entry, _ := m.entries.Load([2]string{caller, server})
+	data, _ := entry.([]byte)
+	return data, nil
 }
 
-// path returns the file for the server and client. A URL may hold a key, so the name shows only its hash.
-func (c *Config) path() string {
-	if c.Dir == "" || c.ClientCredentials {
-		return ""
-	}
-	sum := sha256.Sum256([]byte(c.Server + "\x00" + c.URL.String() + "\x00" + c.ClientID))
-	return filepath.Join(c.Dir, fmt.Sprintf("%x.json", sum[:16]))
-}
-
-// reload takes up a token that another process has stored.
-func (a *Account) reload() {
-	var g grant
-	data, err := os.ReadFile(a.path)
-	if err != nil || json.Unmarshal(data, &g) != nil || g.Version != grantVersion || g.AccessToken == a.stored {
-		return
-	}
-	a.stored = g.AccessToken
-	a.grant.Store(&g)
-}
-
-// keep puts a grant to use, and stores it where only this user can read it.
-func (a *Account) keep(g *grant) error {
-	g.Version = grantVersion
-	a.grant.Store(g)
-	if a.path == "" {
-		return nil
-	}
-	data, err := json.MarshalIndent(g, "", "  ")
+// UpdateToken implements [Store].
+func (m *Memory) UpdateToken(ctx context.Context, caller, server string, update func([]byte) ([]byte, error)) error {
+	key := [2]string{caller, server}
+	entry, _ := m.locks.LoadOrStore(key, new(sync.Mutex))
+	lock, _ := entry.(*sync.Mutex)
+	lock.Lock()
+	defer lock.Unlock()
+	old, _ := m.LoadToken(ctx, caller, server)
+	data, err := update(old)
 	if err == nil {
-		err = os.MkdirAll(a.cfg.Dir, 0o700)
+		m.entries.Store(key, data)
 	}
-	if err == nil {
-		err = atomicfile.Write(a.path, data, 0o600)
+	return err
+}
+
+// Close implements [Store].
+func (m *Memory) Close() error { return nil }
+
+// Files is a store in a folder, which the processes of one user can share.
+type Files string
+
+// reservedBytes is more than any entry that a real issuer leads to.
+const reservedBytes = 64 << 10
+
+func (dir Files) path(caller, server string) string {
+	if caller != "" {
+		sum := sha256.Sum256([]byte(caller))
+		server = fmt.Sprintf("%s-%x", server, sum[:16])
 	}
+	return filepath.Join(string(dir), filepath.Base(server)+".json")
+}
+
+// LoadToken implements [Store].
+func (dir Files) LoadToken(_ context.Context, caller, server string) ([]byte, error) {
+	data, err := os.ReadFile(dir.path(caller, server))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// UpdateToken implements [Store]. It claims disk space before it calls update, so a full
+// disk stops a refresh before the old token has been spent.
+func (dir Files) UpdateToken(ctx context.Context, caller, server string, update func([]byte) ([]byte, error)) error {
+	if err := os.MkdirAll(string(dir), 0o700); err != nil {
+		return err
+	}
+	path := dir.path(caller, server)
+	lock := flock.New(path+".lock", flock.SetPermissions(0o600))
+	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
+		return fmt.Errorf("locking %s: %w", path, err)
+	}
+	defer lock.Close()
+	old, err := dir.LoadToken(ctx, caller, server)
 	if err != nil {
-		return fmt.Errorf("storing its token: %w", err)
+		return err
 	}
-	a.stored = g.AccessToken
-	return nil
+	file, err := atomicfile.Reserve(path, reservedBytes)
+	if err != nil {
+		return err
+	}
+	defer file.Discard()
+	data, err := update(old)
+	switch {
+	case err != nil || data == nil && old == nil:
+		return err
+	case data == nil:
+		return os.Remove(path)
+	}
+	return file.Commit(data, 0o600)
 }
+
+// Close implements [Store].
+func (Files) Close() error { return nil }

@@ -164,6 +164,12 @@ func (c *conn) handshake(ctx context.Context, probe bool, probeTimeout time.Dura
 	if !pause(ctx, probeTimeout, probed) || isNew.Load() && !pause(ctx, forever, probed) {
 		return ctx.Err()
 	}
+	// Some old servers answer 401 to any method that they don't know, whatever the token.
+	if isClosed(probed) && errors.As(probeErr, new(*signin.Challenge)) && c.cfg.Version == "" {
+		if err := c.initialize(ctx); err == nil {
+			return nil
+		}
+	}
 	if !isClosed(probed) || probeErr != nil && c.cfg.Version == "" && !errors.As(probeErr, new(notRun)) {
 		// A new server that is slow to start will answer the probe yet, and may refuse this.
 		err := c.initialize(ctx)

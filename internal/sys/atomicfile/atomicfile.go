@@ -10,17 +10,51 @@ import (
 
 // Write is [os.WriteFile] by way of a temporary file in the same folder, which is private until it is complete.
 func Write(path string, data []byte, perm fs.FileMode) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".*.tmp")
+	f, err := Reserve(path, 0)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
-	err = errors.Join(err, f.Chmod(perm), f.Sync(), f.Close())
-	if err == nil {
-		err = os.Rename(f.Name(), path)
-	}
+	defer f.Discard()
+	return f.Commit(data, perm)
+}
+
+// A File is the temporary file that is to replace another.
+type File struct {
+	temp *os.File // nil once it has taken the other's place
+	path string
+}
+
+// Reserve begins to replace the file at path, and claims size bytes of the disk for its content.
+func Reserve(path string, size int) (*File, error) {
+	temp, err := os.CreateTemp(filepath.Dir(path), ".*.tmp")
 	if err != nil {
-		os.Remove(f.Name())
+		return nil, err
+	}
+	f := &File{temp, path}
+	if _, err := temp.Write(make([]byte, size)); err != nil {
+		f.Discard()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Commit writes the content, and puts the file in place.
+func (f *File) Commit(data []byte, perm fs.FileMode) error {
+	_, err := f.temp.WriteAt(data, 0)
+	err = errors.Join(err, f.temp.Truncate(int64(len(data))), f.temp.Chmod(perm), f.temp.Sync(), f.temp.Close())
+	if err == nil {
+		err = os.Rename(f.temp.Name(), f.path)
+	}
+	if err == nil {
+		f.temp = nil
 	}
 	return err
+}
+
+// Discard removes the temporary file, unless it has been committed.
+func (f *File) Discard() {
+	if f.temp != nil {
+		f.temp.Close()
+		os.Remove(f.temp.Name())
+	}
 }

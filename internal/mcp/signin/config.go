@@ -1,0 +1,100 @@
+package signin
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/toolmux/toolmux/internal/httpx"
+)
+
+// Settings is the root package's OAuthConfig, which says what the fields mean.
+type Settings struct {
+	Disabled          bool
+	ClientID          string
+	ClientSecret      string
+	ClientMetadataURL string
+	ClientCredentials bool
+	Scopes            []string
+	RedirectURL       string
+
+	PerCaller bool
+	Exchange  bool
+
+	Issuer           string
+	AuthorizationURL string
+	TokenURL         string
+	Resource         string
+	Params           map[string]string
+}
+
+// Check returns the first fault of the settings.
+func (s *Settings) Check() error {
+	switch {
+	case s.ClientCredentials && (s.ClientID == "" || s.ClientSecret == ""):
+		return errors.New("clientCredentials needs a clientId and a clientSecret")
+	case s.Exchange && s.ClientID == "":
+		return errors.New("exchange needs a clientId")
+	case s.PerCaller && s.Exchange || s.ClientCredentials && (s.PerCaller || s.Exchange):
+		return errors.New("it can have only one of perCaller, exchange and clientCredentials")
+	case s.Disabled && (s.PerCaller || s.Exchange):
+		return errors.New("it is disabled, and yet has perCaller or exchange")
+	}
+	addresses := [][2]string{{"issuer", s.Issuer}, {"authorizationUrl", s.AuthorizationURL}, {"tokenUrl", s.TokenURL}}
+	if s.PerCaller {
+		addresses = append(addresses, [2]string{"redirectUri", s.RedirectURL})
+	}
+	for _, address := range addresses {
+		if u, err := httpx.ParseURL(address[1]); address[1] != "" && (err != nil || u.Scheme != "https" && !isLoopback(u)) {
+			return fmt.Errorf("%s must be an https URL, or an http one on loopback", address[0])
+		}
+	}
+	for _, name := range []string{"client_id", "client_secret", "redirect_uri", "response_type", "state", "code_challenge", "code_challenge_method", "grant_type", "subject_token", "scope"} {
+		if _, ok := s.Params[name]; ok {
+			return fmt.Errorf("params can't have %q, which toolmux sets itself", name)
+		}
+	}
+	return nil
+}
+
+func isLoopback(u *url.URL) bool {
+	return strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback()
+}
+
+// needsPerson reports whether a sign-in takes a browser.
+func (s *Settings) needsPerson() bool { return !s.ClientCredentials && !s.Exchange }
+
+// A Config says how to sign in to a server.
+type Config struct {
+	Settings
+	Server string // its name
+	URL    *url.URL
+	Caller string // whose account it is; "" for the one that callers share
+	Store  Store
+
+	Client *http.Client // for the authorization server; it has a timeout
+	// HostsClient says that Client is the host program's, which decides by itself what it may connect to.
+	HostsClient bool
+
+	// CallersIssuer is the issuer of the tokens that callers show the gateway, or "".
+	CallersIssuer string
+	// Open sends a person to a page. Its ctx ends when they have come back from it. It is nil if there is nobody.
+	Open func(ctx context.Context, url string) error
+	// Fresh sets the stored token aside, so that the server asks for a sign-in.
+	Fresh bool
+}
+
+// key identifies the server and client in a store. A URL may hold a secret, so it is a hash.
+func (c *Config) key() string {
+	text := c.Server + "\x00" + c.URL.String() + "\x00" + c.ClientID
+	if !c.needsPerson() {
+		text += "\x00client"
+	}
+	sum := sha256.Sum256([]byte(text))
+	return fmt.Sprintf("%x", sum[:16])
+}

@@ -1,0 +1,242 @@
+package signin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/modelcontextprotocol/go-sdk/oauthex"
+
+	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+)
+
+const maxResponse = 1 << 20
+
+// errNoMetadata says that a server shows no sign of having an authorization server.
+var errNoMetadata = errors.New("the server publishes no OAuth metadata")
+
+// A provider is an authorization server, as found for one MCP server. Its Issuer is the
+// one that was looked up, or "" if the config gives only endpoints.
+type provider struct {
+	oauthex.AuthServerMeta
+	publishedIssuer string // what its metadata calls it, or "" if it has none
+	resource        string
+	resourceScopes  []string
+	guess           error // why the endpoints are only the default ones, or nil
+}
+
+// discover finds where to sign in. What the config says wins over what is published.
+func (c *Config) discover(ctx context.Context, wanted demand) (*provider, error) {
+	origin := (&url.URL{Scheme: c.URL.Scheme, Host: c.URL.Host}).String()
+	p := &provider{resource: origin + c.URL.EscapedPath()} // the rest of the URL may hold a key
+	named := origin
+	described, trouble := c.findResource(ctx, origin, wanted.MetadataURL)
+	switch {
+	case described == nil:
+	case c.Resource == "" && !covers(described.Resource, c.URL):
+		return nil, fmt.Errorf("the server's OAuth metadata is about another resource, %q; if that is right, set oauth.resource", excerpt(described.Resource))
+	default:
+		p.resource, p.resourceScopes = described.Resource, described.ScopesSupported
+		named = append(described.AuthorizationServers, origin)[0]
+	}
+	p.resource = cmp.Or(c.Resource, p.resource)
+
+	complete := c.ClientID != "" && c.TokenURL != "" && (c.AuthorizationURL != "" || !c.needsPerson())
+	if c.Exchange && c.Issuer == "" && !complete {
+		// Whoever chooses the issuer gets the caller's token, so the server must not.
+		if c.CallersIssuer == "" || described != nil && !sameIssuer(named, c.CallersIssuer) {
+			return nil, fmt.Errorf("the server names the issuer %q, which is not that of auth.oidc; to send callers' tokens there, set oauth.issuer", excerpt(named))
+		}
+		named = c.CallersIssuer
+	}
+	p.Issuer = c.Issuer
+	if !complete {
+		if err := c.findIssuer(ctx, p, named); err != nil {
+			return nil, err
+		}
+	}
+	if !complete && p.publishedIssuer == "" { // the defaults of MCP 2025-03-26
+		base := strings.TrimSuffix(p.Issuer, "/")
+		p.AuthorizationEndpoint, p.TokenEndpoint, p.RegistrationEndpoint = base+"/authorize", base+"/token", base+"/register"
+		p.guess = fmt.Errorf("the issuer %q publishes no metadata", p.Issuer)
+		if described == nil && c.Issuer == "" {
+			p.guess = cmp.Or(trouble, errNoMetadata)
+		}
+	}
+	p.AuthorizationEndpoint, p.TokenEndpoint = cmp.Or(c.AuthorizationURL, p.AuthorizationEndpoint), cmp.Or(c.TokenURL, p.TokenEndpoint)
+	return p, nil
+}
+
+// findResource returns the server's own metadata (RFC 9728): one that is about it if there
+// is any. With none, the error is the first thing that went wrong, or nil.
+func (c *Config) findResource(ctx context.Context, origin, announced string) (found *oauthex.ProtectedResourceMetadata, trouble error) {
+	root, path := origin+"/.well-known/oauth-protected-resource", c.URL.EscapedPath()
+	for _, address := range slices.Compact([]string{announced, root + path, root + strings.TrimSuffix(path, "/"), root}) {
+		if address == "" {
+			continue
+		}
+		f := &fetcher{cfg: c, field: "resource", expected: origin}
+		metadata, err := oauthex.GetProtectedResourceMetadata(ctx, address, origin, f.client())
+		if err != nil && !f.absent && trouble == nil {
+			trouble = fmt.Errorf("reading the server's OAuth metadata: %w", httpx.Error(cmp.Or(errors.Unwrap(err), err)))
+		}
+		if err != nil || metadata == nil {
+			continue
+		}
+		metadata.Resource = f.published
+		if c.Resource != "" || covers(metadata.Resource, c.URL) {
+			return metadata, nil
+		}
+		found = cmp.Or(found, metadata)
+	}
+	return found, trouble
+}
+
+// covers reports whether a token for resource is one for the server at u: they have one
+// origin, and the resource's path leads to the server's.
+func covers(resource string, u *url.URL) bool {
+	r, err := httpx.ParseURL(resource)
+	return err == nil && r.Scheme == u.Scheme && httpx.SameOrigin(r, u) && strings.HasPrefix(u.Path+"/", strings.TrimSuffix(r.Path, "/")+"/")
+}
+
+// findIssuer fills in the issuer's metadata (RFC 8414, or OpenID Connect's), if it has any.
+func (c *Config) findIssuer(ctx context.Context, p *provider, named string) error {
+	p.Issuer = cmp.Or(c.Issuer, named)
+	addresses := metadataURLs(p.Issuer)
+	if len(addresses) == 0 {
+		return fmt.Errorf("the server names the issuer %q, which is no URL", excerpt(named))
+	}
+	if !sameIssuer(named, p.Issuer) && sameOrigin(named, p.Issuer) { // a provider's tenants may share one document
+		addresses = append(addresses, metadataURLs(named)...)
+	}
+	var trouble error
+	for _, address := range addresses {
+		f := &fetcher{cfg: c, field: "issuer", expected: p.Issuer}
+		metadata, err := oauthex.GetAuthServerMeta(ctx, address, p.Issuer, f.client())
+		switch {
+		case f.absent:
+		case err != nil || metadata == nil:
+			trouble = cmp.Or(trouble, err)
+		case c.Issuer == "" && !sameIssuer(f.published, p.Issuer):
+			return fmt.Errorf("the metadata of the issuer %q calls it %q, which OAuth does not allow; if you trust it, set oauth.issuer", p.Issuer, excerpt(f.published))
+		default:
+			p.AuthServerMeta, p.publishedIssuer = *metadata, f.published
+			return nil
+		}
+	}
+	if trouble != nil {
+		return fmt.Errorf("reading the metadata of the issuer %q: %w", p.Issuer, trouble)
+	}
+	return nil
+}
+
+// metadataURLs returns where an issuer's metadata may be, in the order that MCP gives.
+func metadataURLs(issuer string) []string {
+	u, err := httpx.ParseURL(issuer)
+	if err != nil {
+		return nil
+	}
+	origin, path := u.Scheme+"://"+u.Host, strings.TrimSuffix(u.EscapedPath(), "/")
+	return slices.Compact([]string{
+		origin + "/.well-known/oauth-authorization-server" + path,
+		origin + "/.well-known/openid-configuration" + path,
+		origin + path + "/.well-known/openid-configuration",
+	})
+}
+
+func sameIssuer(a, b string) bool { return strings.TrimSuffix(a, "/") == strings.TrimSuffix(b, "/") }
+
+func sameOrigin(a, b string) bool {
+	from, err := httpx.ParseURL(a)
+	to, err2 := httpx.ParseURL(b)
+	return err == nil && err2 == nil && httpx.SameOrigin(from, to)
+}
+
+// checkIssuer keeps a configured client, and so its secret, from going to a second issuer.
+func (c *Config) checkIssuer(p *provider, last *grant) error {
+	if c.ClientID == "" || p.Issuer == "" || last.Issuer == "" || sameIssuer(p.Issuer, last.Issuer) {
+		return nil
+	}
+	return fmt.Errorf("the server now names the issuer %q, but the client %q belongs to %q; if the change is right, set oauth.issuer", p.Issuer, c.ClientID, last.Issuer)
+}
+
+// A fetcher is the transport for one metadata document. The SDK checks its address, its
+// redirects and the addresses in it. But it also wants an exact media type and an exact
+// identifier, as other clients don't, so the fetcher gives it those and notes the real one.
+type fetcher struct {
+	cfg             *Config
+	field, expected string
+
+	published string // the field's value
+	absent    bool   // the address has no such document
+}
+
+// client sets no rule for redirects, which leaves the SDK's in force.
+func (f *fetcher) client() *http.Client {
+	return &http.Client{Transport: f, Timeout: f.cfg.Client.Timeout}
+}
+
+func (f *fetcher) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Header.Set("Accept", "application/json")
+	resp, err := f.cfg.transportTo(req).RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode != http.StatusOK {
+		f.absent = resp.StatusCode/100 == 4 && resp.StatusCode != http.StatusTooManyRequests
+		return resp, nil
+	}
+	defer resp.Body.Close()
+	data, err := httpx.ReadAll(resp.Body, maxResponse)
+	if err != nil {
+		return nil, err
+	}
+	document, _ := rawjson.ParseObject(bytes.TrimPrefix(data, []byte("\ufeff")))
+	f.published = document.Text(f.field)
+	if f.published == "" { // such as the page that a site shows at every address
+		f.absent = true
+		return nil, errors.New("it is no metadata")
+	}
+	read := *resp
+	read.Header = http.Header{"Content-Type": {"application/json"}}
+	read.Body = io.NopCloser(bytes.NewReader(document.With(f.field, rawjson.Quote(f.expected)).JSON()))
+	return &read, nil
+}
+
+// transportTo returns the transport for a metadata request. A host that only the server has
+// named must not be on a private network. The SDK checks that only in a transport of its own.
+func (c *Config) transportTo(req *http.Request) http.RoundTripper {
+	configured := slices.ContainsFunc([]string{c.URL.String(), c.Issuer, c.CallersIssuer}, func(address string) bool {
+		u, err := url.Parse(address)
+		return err == nil && strings.EqualFold(u.Hostname(), req.URL.Hostname())
+	})
+	if proxy, _ := http.ProxyFromEnvironment(req); configured || c.HostsClient || proxy != nil {
+		return cmp.Or(c.Client.Transport, http.DefaultTransport)
+	}
+	transport := httpx.NewTransport()
+	transport.DisableKeepAlives = true
+	transport.DialContext = (&net.Dialer{Control: func(_, address string, _ syscall.RawConn) error { return checkPublic(address) }}).DialContext
+	return transport
+}
+
+// checkPublic is the SDK's rule for the address of a connection.
+func checkPublic(address string) error {
+	at, err := netip.ParseAddrPort(address)
+	ip := at.Addr().Unmap()
+	if err == nil && !ip.IsLoopback() && (!ip.IsGlobalUnicast() || ip.IsPrivate() || netip.MustParsePrefix("100.64.0.0/10").Contains(ip)) {
+		return fmt.Errorf("%s is not a public address; if the issuer is on your own network, set oauth.issuer", ip)
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+package signin
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"errors"
+	"net/url"
+	"time"
+)
+
+const (
+	linkLife = 10 * time.Minute
+	// After a person has agreed to open a link, a call waits this long for them to open it, and then to finish.
+	openWait   = 5 * time.Second
+	finishWait = 2 * time.Minute
+)
+
+// A link lets one caller sign in to one server, once. It is kept in that caller's entry and
+// looked for only in the entry of whoever opens it, so it is of no use to anyone else.
+type link struct {
+	ID      string    `json:"id"`
+	Expires time.Time `json:"expires"`
+	Portal  string    `json:"portal"` // the gateway's URL, to which the browser comes back
+
+	// These are set when it is opened.
+	Flow    *flow  `json:"flow,omitempty"`
+	Browser string `json:"browser,omitempty"` // a secret in the cookie of the browser that has opened it
+}
+
+var errBadLink = errors.New("this link is another caller's, has expired or has been used")
+
+func (l *link) valid() bool { return l != nil && time.Now().Before(l.Expires) }
+
+func sameSecret(a, b string) bool {
+	return a != "" && subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1
+}
+
+// SignedIn reports whether the store has a token of the caller's.
+func (c *Config) SignedIn(ctx context.Context) (bool, error) {
+	g, err := c.load(ctx)
+	return err == nil && g.AccessToken != "", err
+}
+
+// Link returns the address at which the caller can sign in. portal is a URL that reaches a
+// [Portal]. The link stays the same until it is used or half its life is over.
+func (c *Config) Link(ctx context.Context, portal string) (string, error) {
+	var current link
+	err := c.edit(ctx, func(g *grant) error {
+		if !g.Link.valid() || g.Link.Flow == nil && time.Until(g.Link.Expires) < linkLife/2 {
+			g.Link = &link{ID: rand.Text(), Expires: time.Now().Add(linkLife), Portal: portal}
+		}
+		current = *g.Link
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	u, err := url.Parse(current.Portal)
+	if err != nil {
+		return "", err
+	}
+	u.RawQuery = url.Values{"signin": {current.ID}, "server": {c.Server}}.Encode()
+	return u.String(), nil
+}
+
+// AwaitLink waits for a person who has agreed to open the caller's link, and reports whether they have used it.
+func (c *Config) AwaitLink(ctx context.Context) bool {
+	began := time.Now()
+	for ticks := time.Tick(pollInterval / 2); ; {
+		g, err := c.load(ctx)
+		switch waited := time.Since(began); {
+		case err != nil:
+			return false
+		case !g.Link.valid():
+			return g.Link == nil && g.AccessToken != ""
+		case waited > finishWait || waited > openWait && g.Link.Flow == nil:
+			return false
+		}
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// openLink begins the flow of the caller's link, and returns the link and the issuer's page.
+func (c *Config) openLink(ctx context.Context, id string) (*link, string, error) {
+	last, err := c.load(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	if !last.Link.valid() || !sameSecret(last.Link.ID, id) {
+		return nil, "", errBadLink
+	}
+	opened := *last.Link
+	redirect, err := url.Parse(opened.Portal)
+	if err != nil {
+		return nil, "", err
+	}
+	f, page, err := c.begin(ctx, demand{}, last, redirect)
+	if err != nil {
+		return nil, "", err
+	}
+	opened.Flow, opened.Browser = f, rand.Text()
+	return &opened, page, c.edit(ctx, func(g *grant) error {
+		if g.Link == nil || g.Link.ID != opened.ID {
+			return errBadLink
+		}
+		g.Link = &opened
+		return nil
+	})
+}
+
+// useLink spends the caller's link on the issuer's answer, and stores the token. The answer
+// must come with the secret of the browser that opened the link, or else be proven to be the caller's.
+func (c *Config) useLink(ctx context.Context, answer url.Values, browser string, proven bool) error {
+	matches := func(l *link) bool {
+		return l.valid() && l.Flow != nil && sameSecret(l.Flow.State, answer.Get("state")) && (proven || sameSecret(l.Browser, browser))
+	}
+	// A stranger's request must leave nothing in the store, not even a lock.
+	last, err := c.load(ctx)
+	if err != nil {
+		return err
+	}
+	if !matches(last.Link) {
+		return errBadLink
+	}
+	var failed error
+	err = c.edit(ctx, func(g *grant) error {
+		if !matches(g.Link) {
+			return errBadLink
+		}
+		var next *grant
+		next, failed = c.finish(ctx, g.Link.Flow, answer)
+		g.Link = nil
+		if failed == nil {
+			g.replace(next)
+		}
+		return nil
+	})
+	return errors.Join(failed, err)
+}
