@@ -28,8 +28,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Long: `Serve the tools as one MCP server, at /mcp or on stdio, and as an A2A agent if the
 config has an "a2a" section.
 
-It reloads when a config file changes and on SIGHUP. On SIGINT or SIGTERM it lets
-running calls finish; a second signal ends it at once.`,
+It reloads when a config file changes and on SIGHUP. On SIGINT or SIGTERM, and when its
+terminal closes, it lets running calls finish; a second signal ends it at once.`,
 		Args: noArgs,
 	}, g.run)
 	flags := cmd.Flags()
@@ -86,6 +86,8 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 	if g.stdio && g.startedBySelf() {
 		return errSelf
 	}
+	ctx, unwatch := untilTerminalCloses(ctx)
+	defer unwatch()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)

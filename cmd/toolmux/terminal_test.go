@@ -4,8 +4,10 @@ package main
 
 import (
 	"io"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/creack/pty"
@@ -64,4 +66,22 @@ func TestTerminalAnswersQuestions(t *testing.T) {
 	if requests := model.Requests(); len(requests) != 3 || !strings.Contains(string(requests[2].Body), "Lima") {
 		t.Errorf("the conversation was not carried on, in %d requests", len(requests))
 	}
+}
+
+func TestServeEndsWithItsTerminal(t *testing.T) {
+	if signal.Ignored(syscall.SIGHUP) {
+		t.Skip("the tests run under nohup, which the command would inherit")
+	}
+	t.Parallel()
+	p := command(t, "serve", "-c", configFile(t, object{"s": server(mcptest.Options{})}), "--addr", "127.0.0.1:0")
+	terminal, err := pty.Start(p.Cmd) // only its input is the terminal, so no read holds up the close
+	if err != nil {
+		t.Skip("no pseudo-terminal: ", err)
+	}
+	defer terminal.Close()
+	p.says("msg=serving")
+	_ = p.Process.Signal(syscall.SIGHUP)
+	p.says("msg=reloaded")
+	terminal.Close()
+	p.exits(0)
 }
