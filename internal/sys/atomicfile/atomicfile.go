@@ -43,7 +43,7 @@ func (f *File) Commit(data []byte, perm fs.FileMode) error {
 	_, err := f.temp.WriteAt(data, 0)
 	err = errors.Join(err, f.temp.Truncate(int64(len(data))), f.temp.Chmod(perm), f.temp.Sync(), f.temp.Close())
 	if err == nil {
-		err = os.Rename(f.temp.Name(), f.path)
+		err = Rename(f.temp.Name(), f.path)
 	}
 	if err == nil {
 		f.temp = nil
