@@ -112,7 +112,7 @@ func agentTool(name string, agent *remote.Agent, skill remote.Skill) *funcTool {
 		if strings.TrimSpace(in.Task) == "" {
 			return nil, invalidArguments(errors.New("the task is empty"))
 		}
-		fields, err := agent.Call(ctx, &recordFrom(ctx).client, skill.ID, in.Task)
+		fields, err := agent.Call(ctx, &recordFrom(ctx).client, valuesOfCall(ctx), skill.ID, in.Task)
 		if fields == nil {
 			return nil, err
 		}

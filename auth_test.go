@@ -15,6 +15,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"sync/atomic"
@@ -28,6 +29,7 @@ import (
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
 func ExampleAuthConfig() {
@@ -204,6 +206,73 @@ func TestAuthKeepsNamelessUsersApart(t *testing.T) {
 	host := &authSite{Server: httptest.NewServer(behindSDK), t: t}
 	defer host.Close()
 	host.wantCaller("Bearer any", toolmux.Caller{Name: "user-7", Tools: []string{"*"}})
+}
+
+func TestCallersValuesInRequests(t *testing.T) {
+	t.Parallel()
+	origin := webServer(t, func(w http.ResponseWriter, r *http.Request) {
+		switch key := r.Header.Get("X-Key"); {
+		case r.Method == http.MethodPost && strings.HasPrefix(key, "bad"):
+			fmt.Fprintf(w, `{"jsonrpc": "2.0", "id": 1, "error": {"code": 1, "message": "refused %s"}}`, key)
+		case r.Method == http.MethodPost:
+			fmt.Fprintf(w, `{"jsonrpc": "2.0", "id": 1, "result": {"message": {"messageId": "1", "role": "ROLE_AGENT", "parts": [{"text": %q}]}}}`, key)
+		case r.URL.Path == "/card" && key == "":
+			fmt.Fprintf(w, `{"supportedInterfaces": [{"url": "http://%s", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}], "skills": [{"id": "ask"}]}`, r.Host)
+		case r.URL.Path == "/spec" && key == "":
+			fmt.Fprint(w, petsDocument(""))
+		case r.Header.Get("Authorization") != "":
+			fmt.Fprint(w, r.Header.Get("Authorization"))
+		case strings.HasPrefix(key, "bad"):
+			w.WriteHeader(http.StatusForbidden)
+			fallthrough
+		default:
+			webEcho(w, r)
+		}
+	})
+	config := check.Must(toolmux.ParseConfig([]byte(strings.ReplaceAll(`{
+		"http": {
+			"get": {"url": "ORIGIN/${caller:TEAM}/{id}?t=${caller:TEAM}", "headers": {"X-Key": "${caller:KEY}"}},
+			"pass": {"url": "ORIGIN/", "headers": {"X-Key": "${header:X-Trace}"}},
+			"home": {"url": "ORIGIN/", "headers": {"X-Key": "${callerDir}"}},
+			"host": {"url": "http://${caller:TEAM}.localhost/"}},
+		"openapi": {
+			"keyed": {"spec": "ORIGIN/spec", "baseUrl": "ORIGIN", "token": "${caller:KEY}"},
+			"api": {"spec": "ORIGIN/spec", "baseUrl": "ORIGIN/${caller:TEAM}", "headers": {"X-Key": "${caller:KEY}"}}},
+		"agents": {"agent": {"card": "ORIGIN/card", "headers": {"X-Key": "${caller:KEY}"}}}}`, "ORIGIN", origin))))(t)
+	dir := t.TempDir()
+	tk := kittest.Open(t, toolmux.Options{Config: config, Load: toolmux.LoadOptions{CallerDir: dir}})
+	for _, c := range []struct{ team, key, tool, want string }{
+		{"red", "ann's", "get", "GET /red/1?t=red ann's"},
+		{"a/b?c&d={id}#", "${caller:TEAM}", "get", "GET /a%2Fb%3Fc%26d%3D%7Bid%7D%23/1?t=a%2Fb%3Fc%26d%3D%7Bid%7D%23 ${caller:TEAM}"},
+		{"red", "ann's", "api_list", "GET /red/pets ann's"},
+		{"", "ann's", "keyed_list", "Bearer ann's"},
+		{"", "bob's", "keyed_list", "Bearer bob's"},
+		{"red", "ann's", "agent_ask", "ann's"},
+		{"red", "bob's", "agent_ask", "bob's"},
+		{"", "", "home", "GET / " + filepath.Join(dir, "ann-")},
+		{"red", "", "get", "error: it needs ${caller:KEY}"},
+		{"red", "", "agent_ask", `error: agent "agent": it needs ${caller:KEY}`},
+		{"", "", "pass", "error: it needs ${header:X-Trace}"},
+		{"..", "k", "get", "error: ${caller:TEAM} is part of a URL"},
+		{"../x", "k", "api_list", "error: ${caller:TEAM} is part of the path"},
+		{"localhost/", "k", "host", "error: ${caller:TEAM} is part of a host's name"},
+		{"red", "k\r\nA: b", "get", "error: ${caller:KEY} is sent as X-Key"},
+		{"red team", "bad-key", "get", "error: HTTP 403 Forbidden\nGET /{{caller TEAM}}/1?t={{caller TEAM}} {{caller KEY}}"},
+		{"red", "bad-key", "agent_ask", "refused {{caller KEY}}"},
+	} {
+		ctx := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ann", Tools: []string{"*"}, Vars: map[string]string{"TEAM": c.team, "KEY": c.key}})
+		check.Holds(t, kittest.Call(ctx, tk, c.tool, map[string]string{"get": `{"id": 1}`, "agent_ask": `{"task": "Hi."}`}[c.tool]), c.want)
+	}
+	url := serveToolkit(t, tk, toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}}).URL()
+	for _, trace := range []string{"one", "two"} {
+		check.Holds(t, postMCP(t, url, mcptest.New, "tools/call", "pass", "", "", "X-Trace: "+trace), "GET / "+trace)
+		check.Holds(t, postMCP(t, url, mcptest.Old, "tools/call", "pass", "", "", "X-Trace: "+trace), "GET / "+trace)
+	}
+
+	config = check.Must(toolmux.ParseConfig([]byte(`{"openapi": {"a": {"spec": "${caller:A}"}}, "agents": {"a": {"card": "http://127.0.0.1/${caller:A}"}}}`)))(t)
+	tk = kittest.Open(t, toolmux.Options{Config: config})
+	check.Holds(t, tk.SourceStatus(), "spec is the same for every caller")
+	check.Holds(t, tk.AgentStatus(), "card is the same for every caller")
 }
 
 func TestNamedCallerWithNilToolsIsRefused(t *testing.T) {

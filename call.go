@@ -158,9 +158,6 @@ func (tk *Toolkit) lookUp(ctx context.Context, client ask.MCPClient, name string
 	return e, nil
 }
 
-// maxLookUps ends the search for a tool that is not there, in a toolkit that never stops changing.
-const maxLookUps = 20
-
 // maxDepth ends a tool that calls itself without end, before the stack does.
 const maxDepth = 100
 

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
@@ -66,6 +67,9 @@ func newHTTPTool(name string, config *HTTPConfig) (*funcTool, error) {
 	}
 	client, err := endpoint.NewClient(config.HTTPClient, config.Headers, config.Timeout, int64(config.MaxResultBytes))
 	if err != nil {
+		return nil, err
+	}
+	if err := percaller.Refuse("method", config.Method); err != nil {
 		return nil, err
 	}
 	e := &endpoint.Endpoint{Method: strings.ToUpper(cmp.Or(config.Method, http.MethodGet))}
@@ -147,12 +151,20 @@ func endpointTool(info ToolInfo, client *endpoint.Client, e *endpoint.Endpoint, 
 		if err := check(args); err != nil {
 			return nil, invalidArguments(err)
 		}
-		resp, err := client.Call(ctx, e, args)
+		resp, err := client.CallAs(ctx, valuesOfCall(ctx), e, args)
 		if err != nil {
 			return nil, err
 		}
 		return responseResult(names.Derive(info.Server, info.Name, info.Server, info.Name), resp), nil
 	}}
+}
+
+// valuesOfCall is [callerValues] for a tool that may run in any toolkit, or in none.
+func valuesOfCall(ctx context.Context) *percaller.Values {
+	if e := recordFrom(ctx).entry; e != nil {
+		return callerValues(ctx, &e.tk.opts.Load)
+	}
+	return callerValues(ctx, &LoadOptions{})
 }
 
 func httpSpecs(config *Config) (specs []sourceSpec, _ error) {

@@ -352,11 +352,7 @@ func expandForCaller(ctx context.Context, text string) (string, error) {
 	if percaller.In(text) == nil {
 		return text, nil
 	}
-	rec := recordFrom(ctx)
-	if rec.entry == nil {
-		return "", errors.New("it differs by caller, and this is no call of a toolkit")
-	}
-	return callerValues(ctx, &rec.entry.tk.opts.Load).Expand(text)
+	return valuesOfCall(ctx).Expand(text)
 }
 
 // overrideFor merges the overrides whose patterns match a tool, or returns nil if none does.

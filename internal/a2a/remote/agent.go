@@ -17,6 +17,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/a2a/parts"
 	"github.com/toolmux/toolmux/internal/a2a/protocol"
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
 )
 
@@ -44,6 +45,7 @@ type Agent struct {
 	versions  protocol.Versions
 	cardURL   *url.URL
 	transport *http.Transport
+	base      *http.Client // sets no headers
 	client    *http.Client
 	link      atomic.Pointer[link] // from the last card that could be read
 	closed    atomic.Bool
@@ -52,12 +54,16 @@ type Agent struct {
 // New checks a config. It contacts nothing.
 func New(name string, config Config, versions protocol.Versions) (*Agent, error) {
 	a := &Agent{name: name, config: config, versions: versions, transport: httpx.NewTransport()}
-	var err error
+	err := percaller.Refuse("card", config.Card)
+	if err != nil {
+		return nil, a.failure(err)
+	}
 	a.cardURL, err = httpx.ParseURL(config.Card)
 	if err != nil {
 		return nil, a.failure(fmt.Errorf("card: %w", err))
 	}
-	a.client = httpx.WithHeaders(cmp.Or(config.HTTPClient, &http.Client{Transport: a.transport}), a.cardURL, config.Headers)
+	a.base = cmp.Or(config.HTTPClient, &http.Client{Transport: a.transport})
+	a.client = httpx.WithHeaders(a.base, a.cardURL, sharedHeaders(config.Headers))
 	return a, nil
 }
 

@@ -8,11 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux/internal/a2a/parts"
 	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
@@ -25,6 +27,7 @@ type call struct {
 	asker   *ask.Client
 	origin  string // tells this call's questions from those of others in the same outer call
 	reports int
+	hide    *strings.Replacer // of the caller's values; nil if there are none
 }
 
 // A question is a remote task that waits for an answer. A paused call stores it.
@@ -38,7 +41,7 @@ const questionKey = "agent"
 
 // Call hands a task to one of the agent's skills, and returns MCP's result object. A
 // task that fails gives an error, and also a result if it has artifacts.
-func (a *Agent) Call(ctx context.Context, client *ask.Client, skill, task string) (rawjson.Object, error) {
+func (a *Agent) Call(ctx context.Context, client *ask.Client, values *percaller.Values, skill, task string) (rawjson.Object, error) {
 	if a.closed.Load() {
 		return nil, a.failure(errors.New("it has been closed"))
 	}
@@ -48,6 +51,9 @@ func (a *Agent) Call(ctx context.Context, client *ask.Client, skill, task string
 		}
 	}()
 	c := &call{Agent: a, link: a.link.Load(), asker: client, origin: fmt.Sprintf("agent %q %q %x", a.name, skill, sha256.Sum256([]byte(task)))}
+	if err := c.actAs(values); err != nil {
+		return nil, err
+	}
 	message, err := c.opening(ctx, skill, task)
 	for err == nil {
 		var task *a2a.Task

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"mime"
 	"net/http"
 	"net/http/httptrace"
@@ -22,6 +23,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
 )
 
@@ -38,6 +40,7 @@ type Client struct {
 	header  http.Header
 	timeout time.Duration
 	limit   int64
+	hide    *strings.Replacer // of a caller's values; nil if there are none
 }
 
 // NewClient returns a client. A nil base, and a zero timeout or limit, mean the default.
@@ -78,12 +81,11 @@ func (c *Client) HasHeader(name string) bool { return c.header.Values(name) != n
 func (c *Client) HasHeaders() bool { return len(c.header) > 0 }
 
 // ForDocuments returns a client with another size limit, and with the headers only if keyed.
+// A document is read for everyone, so a header that holds a caller's value is left out.
 func (c *Client) ForDocuments(keyed bool, limit int64) *Client {
 	other := *c
-	other.limit = limit
-	if !keyed {
-		other.header = nil
-	}
+	other.limit, other.header = limit, maps.Clone(c.header)
+	maps.DeleteFunc(other.header, func(_ string, lines []string) bool { return !keyed || percaller.In(lines...) != nil })
 	return &other
 }
 
@@ -152,6 +154,9 @@ func (c *Client) refusal(r *Response, e *Endpoint, retryAfter string) error {
 	body, _ := r.Text()
 	if retryAfter != "" {
 		body += "\nRetry-After: " + retryAfter
+	}
+	if c.hide != nil {
+		body = c.hide.Replace(body)
 	}
 	body = c.secrets(e).SparingRedactor().Replace(body)
 	if len(body) > maxErrorBody {

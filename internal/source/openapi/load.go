@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/source/endpoint"
 )
@@ -68,6 +69,9 @@ func Load(ctx context.Context, client *endpoint.Client, opts Options) (*Document
 		if _, err := endpoint.ParseTemplate(base); err != nil {
 			return nil, fmt.Errorf("servers: %s: %w", name, err)
 		}
+	}
+	if err := percaller.Refuse("spec", opts.Location); err != nil {
+		return nil, err
 	}
 	location, data := opts.Location, opts.Data
 	var err error
