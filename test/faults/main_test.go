@@ -2,6 +2,7 @@
 package faults
 
 import (
+	"sync"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -12,4 +13,18 @@ import (
 func TestMain(m *testing.M) {
 	mcptest.Main()
 	goleak.VerifyTestMain(m)
+}
+
+type faultCounts struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func (c *faultCounts) add(outcome string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.counts == nil {
+		c.counts = map[string]int{}
+	}
+	c.counts[outcome]++
 }

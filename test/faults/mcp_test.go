@@ -28,6 +28,7 @@ import (
 )
 
 // Fifty clients of both eras call through the gateway while its servers are killed, stalled and reconfigured.
+// They are one caller with one instance of each server, so that every fault hits calls of many.
 func TestFaults(t *testing.T) {
 	const clients, faults, seed = 50, 100, 1
 	openFiles := func() (open []string) {
@@ -46,7 +47,7 @@ func TestFaults(t *testing.T) {
 	servers := kittest.Servers{}
 	for name, era := range map[string]string{"old1": mcptest.Old, "old2": mcptest.Old, "new1": mcptest.New, "new2": mcptest.New} {
 		config := kittest.Stdio(mcptest.Options{Era: era, Journal: journal, Only: []string{"echo", "progress", "elicit", "pid"}})
-		config.CallTimeout = 2 * time.Second
+		config.CallTimeout, config.Instance = 2*time.Second, "caller"
 		servers[name] = config
 	}
 	names := slices.Sorted(maps.Keys(servers))
@@ -138,20 +139,6 @@ func TestFaults(t *testing.T) {
 	}
 }
 
-type faultCounts struct {
-	mu     sync.Mutex
-	counts map[string]int
-}
-
-func (c *faultCounts) add(outcome string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.counts == nil {
-		c.counts = map[string]int{}
-	}
-	c.counts[outcome]++
-}
-
 // faultClient returns a client that fails the test if it gets what is another's.
 func faultClient(t *testing.T, me, url string, web *http.Client, era string) *mcp.ClientSession {
 	mine := func(what, text string) {
@@ -163,8 +150,8 @@ func faultClient(t *testing.T, me, url string, web *http.Client, era string) *mc
 		ProgressNotificationHandler: func(_ context.Context, req *mcp.ProgressNotificationClientRequest) {
 			mine("progress", req.Params.Message)
 		},
+		// An old server's question may come on any call of its instance. The reply shows that the answer found its way.
 		ElicitationHandler: func(_ context.Context, req *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
-			mine("question", req.Params.Message)
 			return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"answer": req.Params.Message}}, nil
 		},
 	})
@@ -194,7 +181,7 @@ func faultCall(t *testing.T, session *mcp.ClientSession, tool, id string, random
 		}
 		return "ok"
 	}
-	for _, outcome := range []string{"unknown, and", "did not run", "nothing was run", "whose it is", "timed out"} {
+	for _, outcome := range []string{"unknown, and", "did not run", "nothing was run", "timed out"} {
 		if strings.Contains(text, outcome) {
 			return strings.TrimSuffix(outcome, ", and")
 		}

@@ -144,7 +144,16 @@ func (o Options) Server() *mcp.Server {
 	if o.Era != "" {
 		opts.SupportedProtocolVersions = []string{o.Era}
 	}
+	client := &clientState{}
+	if slices.Contains(o.Only, "roots") {
+		client.followRoots(opts)
+	}
 	server := mcp.NewServer(&mcp.Implementation{Name: o.Name, Version: "1"}, opts)
+	for name, run := range client.tools() {
+		if slices.Contains(o.Only, name) {
+			o.addTool(server, name, run)
+		}
+	}
 	for name, run := range o.tools(server) {
 		if o.Only == nil || slices.Contains(o.Only, name) {
 			o.addTool(server, name, run)
