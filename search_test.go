@@ -200,6 +200,16 @@ func TestSearchPutsTitlesAndNamesFirst(t *testing.T) {
 	check.Same(t, searchNames(onlyLab, t, search, "Create a pull request", 1), "[lab_propose]")
 }
 
+func TestSearchPrefersTheTitleThatAQueryCovers(t *testing.T) {
+	_, search, _ := searchKit(t, toolmux.Options{Tools: []toolmux.Tool{
+		serverTool("gh", "a", "List pull requests of a commit", "Gives the open ones."),
+		serverTool("gh", "b", "Create a pull request review comment", ""),
+		serverTool("gh", "c", "Create a pull request", ""),
+		serverTool("gh", "d", "Reopen an issue", "Makes it open."),
+	}})
+	check.Same(t, searchNames(t.Context(), t, search, "open a pull request", 1), "[gh_c]")
+}
+
 func TestSearchRepliesAreSmall(t *testing.T) {
 	var fields []string
 	for i := range 40 {

@@ -3,6 +3,7 @@
 package search
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sort"
@@ -29,6 +30,9 @@ const (
 	// Some words of a query count for less than others.
 	askingWeight = 0.5
 	commonWeight = 0.1
+
+	// headingBonus is the share by which a score grows if the query has all of the document's heading.
+	headingBonus = 0.6
 
 	// minEvidence is how many words of a query a document must have in order to be a result.
 	minEvidence = 0.5
@@ -64,6 +68,7 @@ type term struct {
 type posting struct {
 	doc       int32
 	frequency float32
+	heading   float32 // the share of the document's heading that the term is; see [Index.markHeading]
 }
 
 // A label is a name or a title, as one of the ways to compare them leaves it.
@@ -118,6 +123,7 @@ func New(docs []Document) *Index {
 				}
 			}
 		}
+		x.markHeading(int32(i), cmp.Or(docs[i].Title, docs[i].Alias, docs[i].Name), known)
 	}
 	for i := range x.terms {
 		t := &x.terms[i]
@@ -127,6 +133,19 @@ func New(docs []Document) *Index {
 		}
 	}
 	return x
+}
+
+// markHeading notes the words of the last document's heading, which is its title or else its
+// name. A query that has all of them wants that document more than one with a longer heading.
+func (x *Index) markHeading(doc int32, heading string, known map[string][]int32) {
+	telling := slices.DeleteFunc(slices.Collect(words(heading)), common)
+	for _, word := range telling {
+		if ids := known[word]; len(ids) > 0 {
+			if postings := x.terms[ids[0]].postings; postings[len(postings)-1].doc == doc {
+				postings[len(postings)-1].heading += 1 / float32(max(len(telling), 2)) // one word is little proof
+			}
+		}
+	}
 }
 
 func (x *Index) addLabels(id int32, doc *Document) {
@@ -164,7 +183,7 @@ func (t *term) count(doc int32, weight float32) {
 	if last := len(t.postings) - 1; last >= 0 && t.postings[last].doc == doc {
 		t.postings[last].frequency += weight
 	} else {
-		t.postings = append(t.postings, posting{doc, weight})
+		t.postings = append(t.postings, posting{doc: doc, frequency: weight})
 	}
 }
 
@@ -188,11 +207,12 @@ func (x *Index) Search(query string, limit int, allow func(doc int) bool) []int 
 // A match is how well one document fits a query.
 type match struct {
 	score, evidence float32
+	heading         float32 // the share of the document's heading that the query has
 	closeness       closeness
 
 	// A word of the query counts once, by the best of its stem and its related words.
-	word      int16
-	wordScore float32
+	word                   int16
+	wordScore, wordHeading float32
 }
 
 func (m *match) beats(other *match) bool {
@@ -202,67 +222,83 @@ func (m *match) beats(other *match) bool {
 // MaxQuery is the length in bytes beyond which a query should be refused.
 const MaxQuery = 4096
 
+// A scorer adds up the matches of one query.
+type scorer struct {
+	*Index
+	matches []match
+	word    int16           // counts the query's words
+	seen    map[string]bool // the query's own terms, each of which counts once
+	used    map[*term]bool  // and those that any of its words has led to
+}
+
 func (x *Index) match(query string) []match {
-	matches, seen := make([]match, x.size), map[string]bool{}
-	var position int16
+	s := &scorer{Index: x, matches: make([]match, x.size), seen: map[string]bool{}, used: map[*term]bool{}}
 	for word := range words(query) {
-		all := terms(word)
-		if all == nil {
-			continue
-		}
-		weight, evidence := float32(1), float32(1)
-		if common(word) {
-			weight, evidence = commonWeight, 0
-		} else if asks(all[0]) {
-			weight = askingWeight
-		}
-		if !seen[all[0]] {
-			seen[all[0]] = true
-			position++
-			x.matchStem(matches, position, all[0], weight, evidence)
-		}
-		for _, fragment := range all[1:] {
-			if t := x.term(fragment); t != nil && !seen[fragment] {
-				seen[fragment] = true
-				share := 1 / float32(len(all)-1)
-				worth := weight * fragmentWeight * share * t.rarity
-				for _, p := range t.postings {
-					matches[p.doc].score += worth * p.frequency
-					matches[p.doc].evidence += share
-				}
-			}
-		}
+		s.addWord(word)
+	}
+	for i := range s.matches {
+		share := min(s.matches[i].heading, 1)
+		s.matches[i].score *= 1 + headingBonus*share*share
 	}
 	of := labels(query)
 	for _, l := range []label{{sameAsOpening, of[0].text}, of[0], of[1], of[2], {sameName, strings.TrimSpace(query)}} {
 		for _, doc := range x.named[l] {
-			matches[doc].closeness = l.closeness
+			s.matches[doc].closeness = l.closeness
 		}
 	}
-	return matches
+	return s.matches
 }
 
-// matchStem scores one word of a query by its stem, and by the words related to it.
-func (x *Index) matchStem(matches []match, word int16, stem string, weight, evidence float32) {
-	add := func(t *term, worth float32) {
-		for _, p := range t.postings {
-			m := &matches[p.doc]
-			if m.word != word {
-				m.word, m.wordScore, m.evidence = word, 0, m.evidence+evidence
-			}
-			if score := worth * p.frequency; score > m.wordScore {
-				m.score, m.wordScore = m.score+score-m.wordScore, score
+func (s *scorer) addWord(word string) {
+	all := terms(word)
+	if all == nil || s.seen[all[0]] {
+		return
+	}
+	stem, fragments := all[0], all[1:]
+	s.seen[stem] = true
+	s.word++
+	weight, evidence := float32(1), float32(1)
+	if common(word) {
+		weight, evidence = commonWeight, 0
+	} else if asks(stem) {
+		weight = askingWeight
+	}
+	rarity := float32(math.MaxFloat32)
+	if own := s.term(stem); own != nil {
+		rarity = own.rarity
+		s.addStem(own, weight*rarity, evidence)
+	}
+	for _, other := range related()[stem] {
+		if t := s.term(other); t != nil && !s.used[t] { // a rare word for a common one is worth no more than that
+			s.addStem(t, weight*relatedWeight*min(rarity, t.rarity), evidence)
+		}
+	}
+	for _, fragment := range fragments {
+		if t := s.term(fragment); t != nil && !s.seen[fragment] {
+			s.seen[fragment] = true
+			share := 1 / float32(len(fragments))
+			for _, p := range t.postings {
+				s.matches[p.doc].score += weight * fragmentWeight * share * t.rarity * p.frequency
+				s.matches[p.doc].evidence += share
 			}
 		}
 	}
-	rarity := float32(math.MaxFloat32)
-	if own := x.term(stem); own != nil {
-		rarity = own.rarity
-		add(own, weight*rarity)
-	}
-	for _, other := range related()[stem] {
-		if t := x.term(other); t != nil { // a rare word for a common one is worth no more than that
-			add(t, weight*relatedWeight*min(rarity, t.rarity))
+}
+
+// addStem scores the current word by one of the stems that it stands for.
+func (s *scorer) addStem(t *term, worth, evidence float32) {
+	isNew := !s.used[t]
+	s.used[t] = true
+	for _, p := range t.postings {
+		m := &s.matches[p.doc]
+		if m.word != s.word {
+			m.word, m.wordScore, m.wordHeading, m.evidence = s.word, 0, 0, m.evidence+evidence
+		}
+		if score := worth * p.frequency; score > m.wordScore {
+			m.score, m.wordScore = m.score+score-m.wordScore, score
+		}
+		if isNew && p.heading > m.wordHeading {
+			m.heading, m.wordHeading = m.heading+p.heading-m.wordHeading, p.heading
 		}
 	}
 }

@@ -88,10 +88,15 @@ func share(hits []Hit) []json.RawMessage {
 		order[i] = i
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(hits[a].size(), hits[b].size()) })
-	all, room := make([]json.RawMessage, len(hits)), maxReply-200
-	for done, i := range order {
+	all, room, shares := make([]json.RawMessage, len(hits)), maxReply-200, len(hits)+1
+	for _, i := range order {
+		claim := 1
+		if i == 0 { // the best is the likeliest to be called
+			claim = 2
+		}
+		own := room * claim / shares
+		shares -= claim
 		// Each byte is sent twice, and some are escaped the second time.
-		own := room / (len(hits) - done)
 		for limit := min(own*10/22, maxHit); all[i] == nil || sentSize(all[i]) > own && limit > minSchema; limit = limit * 3 / 4 {
 			all[i] = hits[i].within(limit)
 		}
