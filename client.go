@@ -41,7 +41,7 @@ type Client struct {
 	// Tools narrows the caller's tools, by patterns like those of [Caller]. Nil leaves them all.
 	Tools []string
 
-	// Search shows the model search_tools, call_tool, the skill tool and the tools
+	// Search shows the model the search tools, the skill tool and the tools
 	// named in AlwaysShow, in place of the whole list.
 	Search     bool
 	AlwaysShow []string

@@ -32,7 +32,7 @@ type MCPServeConfig struct {
 	// empty list none. Unknown names are ignored.
 	Tools []string `json:"tools"`
 
-	// Search lists search_tools, call_tool and the tools in AlwaysShow in place of
+	// Search lists the [Toolkit.SearchTools] and those in AlwaysShow in place of
 	// the whole list.
 	Search     bool     `json:"search"`
 	AlwaysShow []string `json:"alwaysShow"`
