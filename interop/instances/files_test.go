@@ -30,6 +30,7 @@ func (u *user) read(dir string) string {
 	return u.call("read_text_file", object{"path": filepath.Join(dir, "owner")})
 }
 
+//nolint:staticcheck // Roots are deprecated, and servers still use them.
 func TestFilesystemServesEachClientsRoots(t *testing.T) {
 	offline(t, func(t *testing.T, command string) {
 		server := object{"command": support.Node(t), "args": []string{support.Script(t, "mcp-server-filesystem")}}

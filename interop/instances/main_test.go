@@ -75,6 +75,7 @@ func (u user) connect(t *testing.T, endpoint string) *user {
 	return u.connectBy(t, transport)
 }
 
+//nolint:staticcheck // Roots are deprecated, and servers still use them.
 func (u user) connectBy(t *testing.T, transport mcp.Transport) *user {
 	options := &mcp.ClientOptions{}
 	if u.root == "" {
@@ -90,6 +91,7 @@ func (u user) connectBy(t *testing.T, transport mcp.Transport) *user {
 	return &u
 }
 
+//nolint:staticcheck // Roots are deprecated, and servers still use them.
 func rootAt(dir string) *mcp.Root {
 	return &mcp.Root{URI: (&url.URL{Scheme: "file", Path: dir}).String()}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/toolmux/toolmux/internal/a2a/protocol"
 	"github.com/toolmux/toolmux/internal/a2a/remote"
 	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/testing/check"
 )
@@ -42,7 +43,7 @@ func (p peer) call(t *testing.T, timeout time.Duration) string {
 	agent := check.Must(remote.New("p", config, protocol.Spoken(nil)))(t)
 	agent.OnFailure = func() {}
 	check.Must(agent.ReadCard(t.Context()))(t)
-	result, err := agent.Call(t.Context(), &ask.Client{}, "ask", "go")
+	result, err := agent.Call(t.Context(), &ask.Client{}, &percaller.Values{}, "ask", "go")
 	if err != nil {
 		return err.Error()
 	}
