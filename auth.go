@@ -24,6 +24,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx/bearer"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/names"
 )
 
@@ -150,6 +151,10 @@ func (tk *Toolkit) authenticate(auth Auth, next http.Handler) (http.Handler, err
 		if section != nil && section.current().gate.ServeMetadata(w, r) {
 			return
 		}
+		if _, served := next.(*routes); served && tk.ownSignIns.Load() && signin.ForPortal(r) {
+			tk.portal(auth, section).ServeHTTP(w, r)
+			return
+		}
 		caller, err := auth(r)
 		if err != nil {
 			tk.emit(r.Context(), &Event{Method: "auth", Outcome: OutcomeDenied, Err: err, Client: r.RemoteAddr, Target: r.URL.Path})
@@ -169,6 +174,9 @@ func (tk *Toolkit) authenticate(auth Auth, next http.Handler) (http.Handler, err
 			r = r.WithContext(ctx)
 		}
 		ctx := percaller.WithHeader(r.Context(), r.Header)
+		if tk.ownSignIns.Load() {
+			ctx = tk.withOrigin(ctx, r, caller.Name, section)
+		}
 		if recordFrom(ctx) != &noRecord || !caller.isZero() { // a gateway with no auth is spared the record
 			ctx = WithCaller(ctx, caller)
 		}

@@ -265,7 +265,8 @@ func (tk *Toolkit) listedFor(ctx context.Context) *snapshot {
 }
 
 // lookUpOwn looks for a tool on the servers that a client has yet to list through its own
-// instances. If the one that the name points to can't start, it returns a tool that says why.
+// instances. If the one that the name points to can't start, it returns a tool that says why,
+// or that has the caller sign in.
 func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, name string, pick func(*snapshot) *entry) *entry {
 	var excuse *entry
 	for _, m := range tk.state.Load().mounts {
@@ -277,7 +278,16 @@ func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, name str
 		}
 		if err := server.Connect(ctx, client); err != nil && excuse == nil {
 			info := ToolInfo{Name: name, Source: SourceMCP, Server: m.name, OriginalName: tool, InputSchema: json.RawMessage(`{"type":"object"}`)}
-			failing := &funcTool{info: info, run: func(context.Context, json.RawMessage) (*Result, error) { return nil, err }}
+			failing := &funcTool{info: info, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
+				if err := server.SignIn(ctx, new(recordFrom(ctx).client), err); err != nil {
+					return nil, err
+				}
+				// The real tool may have overrides and rules of its own, so it gets a call of its own.
+				if e := pick(tk.snapshotFor(ctx, client)); e != nil {
+					return e.Execute(ctx, args)
+				}
+				return nil, fmt.Errorf("%w: %q", ErrToolNotFound, name)
+			}}
 			excuse = tk.newEntry(failing, names.Origin{Kind: m.kind, Server: m.name}, name)
 		}
 	}

@@ -123,11 +123,11 @@ func (tk *Toolkit) openMCP(name string, config *ServerConfig, locked *fleet.Reco
 	cfg := fleet.Config{
 		Name: name, Settings: fleet.Settings{Link: link, Secrets: config.secrets(), HTTPClient: config.HTTPClient},
 		Mode: fleet.Mode(cmp.Or(config.Instance, "auto")), MaxInstances: config.maxInstances(), IdleTimeout: config.IdleTimeout,
-		Personal: len(variables) > 0 || config.ForCaller != nil, Variables: variables, Sole: tk.sole,
+		Personal: len(variables) > 0 || config.ForCaller != nil || config.OAuth.isPersonal(), Variables: variables, Sole: tk.sole,
 		Caller:      func(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name },
 		Values:      func(ctx context.Context) *percaller.Values { return callerValues(ctx, opts) },
 		SettingsFor: func(ctx context.Context) (fleet.Settings, error) { return tk.settingsFor(ctx, name, config) },
-		Prefix:      *cmp.Or(config.Prefix, &name), Filter: config.Tools, SignIn: opts.signIn(&link, config.OAuth), Locked: locked,
+		Prefix:      *cmp.Or(config.Prefix, &name), Filter: config.Tools, SignIn: tk.signIn(&link, config.OAuth), Origin: tk.originOf, Locked: locked,
 		ClientVersion: libraryVersion(), Logger: opts.Logger, StateLevel: slog.LevelWarn,
 		OnState: func() { s.report(true) },
 		OnListing: func() {

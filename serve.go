@@ -77,6 +77,7 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 	}
 
 	s := &Server{routes: routes, url: serverURL(listener, opts.TLS), stopped: make(chan struct{}), served: make(chan struct{})}
+	tk.servedAt.Store(new(s.url + "/mcp"))
 	var base, draining context.Context
 	base, s.abort = context.WithCancel(context.Background())
 	draining, s.drain = context.WithCancel(base)

@@ -7,10 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/httpx/bearer"
+	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/task"
@@ -44,13 +48,22 @@ type OAuthConfig struct {
 	Params map[string]string `json:"params"`
 }
 
+// isPersonal reports whether each caller has a token of their own. A nil config has one for all.
+func (c *OAuthConfig) isPersonal() bool { return c != nil && (c.PerCaller || c.Exchange) }
+
 func (c *ServerConfig) checkOAuth() error {
 	if c.OAuth == nil {
 		return nil
 	}
 	hasHeader := slices.ContainsFunc(slices.Collect(maps.Keys(c.Headers)), func(name string) bool { return strings.EqualFold(name, "Authorization") })
-	if (c.OAuth.PerCaller || c.OAuth.Exchange) && (c.URL == "" || hasHeader) { // callers would share that credential
-		return errors.New("perCaller and exchange need a remote server without an Authorization header")
+	switch {
+	case !c.OAuth.isPersonal():
+	case c.URL == "" || len(percaller.In(c.URL)) > 0:
+		return errors.New("perCaller and exchange need a url that is the same for all callers")
+	case hasHeader:
+		return errors.New("perCaller and exchange can't go with an Authorization header, which would be sent instead")
+	case c.Instance == "shared":
+		return errors.New(`with perCaller or exchange, the server's "instance" can't be "shared"`)
 	}
 	return (*signin.Settings)(c.OAuth).Check()
 }
@@ -71,6 +84,10 @@ var ErrTokenRefused = signin.ErrRefused
 func Login(ctx context.Context, name string, server ServerConfig, opts *LoadOptions) (signedIn bool, err error) {
 	once := *cmp.Or(opts, &LoadOptions{})
 	once.freshSignIn, once.Background, once.Retry, once.LockFile, server.Disabled = true, false, false, "", false
+	if server.OAuth != nil && server.OAuth.PerCaller { // this is the sign-in of the caller with no name, which has no link
+		server.OAuth = new(*server.OAuth)
+		server.OAuth.PerCaller, server.OAuth.RedirectURL = false, ""
+	}
 	switch {
 	case server.Command != "":
 		return false, fmt.Errorf("server %q is a local command, and only a remote server has a sign-in", name)
@@ -189,12 +206,16 @@ func (tk *Toolkit) openTokens(ctx context.Context, config *Config) error {
 }
 
 // signIn returns nil for a server that has its own Authorization header, or must not sign in.
-func (o *LoadOptions) signIn(link *upstream.Config, oauth *OAuthConfig) *signin.Config {
+func (tk *Toolkit) signIn(link *upstream.Config, oauth *OAuthConfig) *signin.Config {
+	o := &tk.opts.Load
 	oauth = cmp.Or(oauth, &OAuthConfig{})
 	if oauth.Disabled || link.Header.Get("Authorization") != "" {
 		return nil
 	}
-	config := &signin.Config{Settings: signin.Settings(*oauth), Store: o.Tokens, Fresh: o.freshSignIn}
+	config := &signin.Config{Settings: signin.Settings(*oauth), Store: o.Tokens, Fresh: o.freshSignIn, CallersIssuer: tk.callersIssuer}
+	if oauth.isPersonal() {
+		tk.ownSignIns.Store(true)
+	}
 	if o.WaitFor != nil {
 		config.Open = func(ctx context.Context, url string) (err error) {
 			defer func() { // it runs on a goroutine of the link's, where a panic would end the program
@@ -210,4 +231,75 @@ func (o *LoadOptions) signIn(link *upstream.Config, oauth *OAuthConfig) *signin.
 		}
 	}
 	return config
+}
+
+func (tk *Toolkit) callersIssuer() string {
+	if auth := tk.state.Load().config.Auth; auth != nil && auth.OIDC != nil {
+		return auth.OIDC.Issuer
+	}
+	return ""
+}
+
+// A callOrigin is the request that a call has come by, and whose it is.
+type callOrigin struct {
+	signin.Origin
+	caller string
+}
+
+type callOriginKey struct{}
+
+// withOrigin keeps what a caller's own sign-ins need of a request. section is nil under a host's Auth.
+func (tk *Toolkit) withOrigin(ctx context.Context, r *http.Request, caller string, section *sectionAuth) context.Context {
+	origin := signin.Origin{Address: signin.Address(r), Token: bearer.Of(r.Header)}
+	if section != nil && section.current().gate.IsFixed(origin.Token) { // it is our secret, and means nothing to an issuer
+		origin.Token, origin.Fixed = "", true
+	}
+	return context.WithValue(ctx, callOriginKey{}, callOrigin{origin, caller})
+}
+
+func (tk *Toolkit) originOf(ctx context.Context) signin.Origin {
+	origin, _ := ctx.Value(callOriginKey{}).(callOrigin)
+	caller := recordFrom(ctx).call.Caller.Name
+	if origin.caller != caller { // a middleware has changed the caller, and the token is the first one's
+		origin.Token = ""
+	}
+	if served := tk.servedAt.Load(); origin.Address == "" && caller != "" && served != nil {
+		origin.Address = *served
+	}
+	return origin.Origin
+}
+
+// portal returns what serves the links of a handler's callers. section is nil under a host's Auth.
+func (tk *Toolkit) portal(auth Auth, section *sectionAuth) http.Handler {
+	servers := map[string]*fleet.Server{}
+	for _, server := range tk.state.Load().servers() {
+		servers[server.Name] = server
+	}
+	p := &signin.Portal{
+		Log:     tk.log,
+		Changed: func(caller, server string) { servers[server].SignInChanged(caller) },
+		Identify: func(r *http.Request) (string, error) {
+			caller, err := auth(r)
+			return caller.Name, err
+		},
+		Accounts: func(caller string) map[string]*signin.Config {
+			accounts := map[string]*signin.Config{}
+			for name, server := range servers {
+				if account := server.SignInFor(caller); account != nil {
+					accounts[name] = account
+				}
+			}
+			return accounts
+		},
+	}
+	if section == nil {
+		return p
+	}
+	if gate := section.current().gate; gate.SignsInBrowsers() {
+		p.Issuer = &signin.Issuer{Page: gate.SignInPage, Identify: func(ctx context.Context, redirect, code, verifier string) (string, error) {
+			caller, err := gate.IdentifyCode(ctx, redirect, code, verifier)
+			return caller.Name, err
+		}}
+	}
+	return p
 }

@@ -8,13 +8,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"maps"
 	"net/http"
+	"net/http/cookiejar"
 	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,7 +28,11 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/httpx/bearer"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
@@ -41,6 +50,8 @@ type loginSite struct {
 	down      bool
 	asked     url.Values        // at the last visit to the sign-in page
 	tokens    map[string]string // the scope of each good access token
+	owners    map[string]string // the code or the token that each was given for
+	lastOwner string            // of the token of the last call
 	refresh   string
 	grants    []string
 
@@ -65,7 +76,7 @@ func newLoginSite(t *testing.T) *loginSite {
 }
 
 func startLoginSite() *loginSite {
-	s := &loginSite{tokens: map[string]string{}, expiresIn: 3600, routes: map[string]http.HandlerFunc{}}
+	s := &loginSite{tokens: map[string]string{}, owners: map[string]string{}, expiresIn: 3600, routes: map[string]http.HandlerFunc{}}
 	inner, endSessions := mcptest.Options{Era: mcptest.New}.Handler()
 	mux := http.NewServeMux()
 	handle := func(pattern string, f func(w http.ResponseWriter, r *http.Request) map[string]any) {
@@ -101,6 +112,9 @@ func startLoginSite() *loginSite {
 	mux.HandleFunc("/mcp", func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		scope, ok := s.tokens[strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")]
+		if r.Header.Get("Mcp-Name") != "" {
+			s.lastOwner = s.owners[bearer.Of(r.Header)]
+		}
 		ok = ok || s.public && r.Header.Get("Mcp-Name") == ""
 		s.mu.Unlock()
 		switch {
@@ -132,13 +146,15 @@ func (s *loginSite) token(w http.ResponseWriter, r *http.Request) map[string]any
 	kind, scope := r.FormValue("grant_type"), s.asked.Get("scope")
 	s.form = r.PostForm
 	proof := sha256.Sum256([]byte(r.FormValue("code_verifier")))
-	if kind == "client_credentials" {
+	if kind == "client_credentials" || kind == oauthex.GrantTypeTokenExchange {
 		scope = r.FormValue("scope")
 	}
 	switch ok := map[string]bool{
 		"authorization_code": base64.RawURLEncoding.EncodeToString(proof[:]) == s.asked.Get("code_challenge"),
 		"refresh_token":      r.FormValue("refresh_token") == s.refresh,
 		"client_credentials": r.FormValue("client_secret") == "client-secret",
+
+		oauthex.GrantTypeTokenExchange: r.FormValue("client_secret") == "client-secret" && r.FormValue("subject_token") != "revoked",
 	}[kind]; {
 	case s.down:
 		w.WriteHeader(http.StatusServiceUnavailable)
@@ -149,6 +165,7 @@ func (s *loginSite) token(w http.ResponseWriter, r *http.Request) map[string]any
 	}
 	s.grants = append(s.grants, kind)
 	access := fmt.Sprint("access-", len(s.grants))
+	s.owners[access] = cmp.Or(r.FormValue("subject_token"), r.FormValue("code"))
 	s.tokens[access], s.refresh = scope, fmt.Sprint("refresh-", len(s.grants))
 	return map[string]any{"access_token": access, "refresh_token": s.refresh, "token_type": "Bearer", "expires_in": s.expiresIn}
 }
@@ -720,4 +737,309 @@ func TestAuthNamesAWrongSlash(t *testing.T) {
 		site.Config.Handler.ServeHTTP(response, request)
 		check.Holds(t, response.Body, "trailing slash", `"`+issuer.URL+`"`)
 	}
+}
+
+// An ownSignIn is a gateway whose callers ann and bob each sign in to the server "drive".
+type ownSignIn struct {
+	*testing.T
+	site *loginSite
+	tk   *toolmux.Toolkit
+	url  string
+}
+
+// newOwnSignIn mounts the gateway under a prefix. With a nil auth, a caller's token is their name.
+func newOwnSignIn(t *testing.T, site *loginSite, oauth *toolmux.OAuthConfig, auth toolmux.Auth, store toolmux.TokenStore) *ownSignIn {
+	all := []string{"*"}
+	tk := kittest.Open(t, toolmux.Options{Load: toolmux.LoadOptions{Tokens: store}, Config: &toolmux.Config{
+		MCPServers: kittest.Servers{"drive": {URL: site.url + "/mcp", OAuth: oauth}},
+		Auth:       &toolmux.AuthConfig{Callers: map[string]toolmux.CallerConfig{"ann": {Token: "ann", Tools: all}, "bob": {Token: "bob", Tools: all}}},
+	}})
+	mux := http.NewServeMux()
+	mux.Handle("/tools/mcp", http.StripPrefix("/tools", check.Must(tk.Handler(toolmux.ServeOptions{Auth: auth}))(t)))
+	web := httptest.NewServer(mux)
+	t.Cleanup(func() { tk.Close(); web.Close() })
+	return &ownSignIn{t, site, tk, web.URL + "/tools/mcp"}
+}
+
+func (g *ownSignIn) connect(token, version string, opts *mcp.ClientOptions) *mcp.ClientSession {
+	web := httpx.WithHeaders(&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}, check.Must(url.Parse(g.url))(g), map[string]string{"Authorization": "Bearer " + token})
+	transport := &mcp.StreamableClientTransport{Endpoint: g.url, HTTPClient: web}
+	session := check.Must(mcp.NewClient(&mcp.Implementation{Name: "test"}, opts).Connect(g.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: version}))(g)
+	g.Cleanup(func() { session.Close() })
+	return session
+}
+
+// call returns a tool's text or, for a call that has run, whose token the server got.
+func (g *ownSignIn) call(session *mcp.ClientSession, tool string) (text string) {
+	g.Helper()
+	result := check.Must(session.CallTool(g.Context(), &mcp.CallToolParams{Name: tool, Arguments: map[string]any{"text": "it ran"}}))(g)
+	text = result.Content[0].(*mcp.TextContent).Text
+	if text == "it ran" {
+		g.site.with(func() { text = "ran as " + g.site.lastOwner })
+	}
+	return text
+}
+
+func (g *ownSignIn) link(session *mcp.ClientSession, tool string) string {
+	g.Helper()
+	text := g.call(session, tool)
+	check.Holds(g, text, "sign in", g.url+"?")
+	return text[strings.LastIndex(text, "\n")+1:]
+}
+
+func (g *ownSignIn) tools(session *mcp.ClientSession) (listed []string) {
+	for _, tool := range check.Must(session.ListTools(g.Context(), nil))(g).Tools {
+		listed = append(listed, tool.Name)
+	}
+	return listed
+}
+
+func newBrowser() *http.Client {
+	jar, _ := cookiejar.New(nil)
+	return &http.Client{Jar: jar, Transport: &http.Transport{DisableKeepAlives: true}}
+}
+
+// pageOf returns the status and the text of a response.
+func pageOf(resp *http.Response, err error) string {
+	if err != nil {
+		return err.Error()
+	}
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(resp.Body)
+	return fmt.Sprint(resp.StatusCode, " ", string(body))
+}
+
+// open has a caller give the link's form their token, and sign in to an account.
+func (g *ownSignIn) open(link, token, account string) string {
+	g.site.with(func() { g.site.answer = "code=" + account })
+	return pageOf(newBrowser().PostForm(link, url.Values{"token": {token}}))
+}
+
+func TestEachCallerSignsInThroughALink(t *testing.T) {
+	t.Parallel()
+	site, store, oauth := newLoginSite(t), toolmux.MemoryTokenStore(), &toolmux.OAuthConfig{PerCaller: true}
+	g, replica := newOwnSignIn(t, site, oauth, nil, store), newOwnSignIn(t, site, oauth, nil, store)
+	changes := make(chan bool, 100)
+	ann := g.connect("ann", "2025-11-25", &mcp.ClientOptions{ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { changes <- true }})
+	bob, annElsewhere := g.connect("bob", "", nil), replica.connect("ann", "", nil)
+	check.Same(t, g.tools(ann), "[drive_sign_in]")
+	annLink, bobLink := g.link(ann, "drive_sign_in"), g.link(bob, "drive_echo")
+	replica.link(annElsewhere, "drive_echo")
+
+	check.Holds(t, pageOf(newBrowser().Get(annLink)), "401", "<form")
+	check.Holds(t, g.open(annLink, "nobody", "x"), "401", "does not know that token")
+	check.Holds(t, g.open(annLink, "bob", "x"), "403", "not for you")
+	check.Same(t, site.granted(), "[]")
+
+	check.Holds(t, g.open(annLink, "ann", "anns-account"), "200", "Signed in to drive")
+	check.Holds(t, g.open(annLink, "ann", "x"), "403")
+	check.Receive(t, changes)
+	check.Holds(t, g.tools(ann), "drive_echo")
+	check.Same(t, g.tools(bob), "[drive_sign_in]")
+	check.Equal(t, g.link(bob, "drive_echo"), bobLink)
+	check.Holds(t, g.open(bobLink, "bob", "bobs-account"), "200")
+	for range 2 {
+		check.Equal(t, g.call(ann, "drive_echo"), "ran as anns-account")
+		check.Equal(t, g.call(bob, "drive_echo"), "ran as bobs-account")
+		check.Equal(t, replica.call(annElsewhere, "drive_echo"), "ran as anns-account")
+	}
+
+	// A call that needs more scopes gets a new link, which asks for them.
+	check.Holds(t, g.open(g.link(bob, "drive_pid"), "bob", "bobs-account"), "200")
+	check.Equal(t, g.call(bob, "drive_pid"), fmt.Sprint(os.Getpid()))
+
+	signOut := check.Must(http.NewRequest(http.MethodDelete, g.url+"?signin&server=drive", nil))(t)
+	check.Holds(t, pageOf(newBrowser().Do(signOut)), "401")
+	signOut.Header.Set("Authorization", "Bearer ann")
+	check.Holds(t, pageOf(newBrowser().Do(signOut)), "204")
+	g.link(ann, "drive_echo")
+	check.Same(t, g.tools(ann), "[drive_sign_in]")
+	check.Equal(t, g.call(bob, "drive_echo"), "ran as bobs-account")
+
+	site.with(func() { clear(site.tokens); site.refresh = "revoked" })
+	check.Holds(t, g.call(bob, "drive_echo"), "Your token was refused", g.url)
+	check.Eventually(t, func() bool {
+		return slices.ContainsFunc(g.tk.Instances(), func(in toolmux.Instance) bool {
+			return in.Caller == "bob" && errors.Is(in.Status.Err, toolmux.ErrTokenRefused)
+		})
+	})
+}
+
+func TestALinkIsOfferedAsAnElicitation(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{"2025-11-25", "2026-07-28"} {
+		g := newOwnSignIn(t, newLoginSite(t), &toolmux.OAuthConfig{PerCaller: true}, nil, nil)
+		client := func(token, action string) *mcp.ClientSession {
+			return g.connect(token, version, &mcp.ClientOptions{
+				Capabilities: &mcp.ClientCapabilities{Elicitation: &mcp.ElicitationCapabilities{URL: &mcp.URLElicitationCapabilities{}}},
+				ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+					if action == "accept" {
+						check.Holds(t, g.open(r.Params.URL, token, token+"s-account"), "200")
+					}
+					return &mcp.ElicitResult{Action: action}, nil
+				},
+			})
+		}
+		check.Equal(t, g.call(client("ann", "accept"), "drive_echo"), "ran as anns-account")
+		g.link(client("bob", "decline"), "drive_echo")
+		check.Holds(t, g.call(client("bob", "accept"), "drive_sign_in"), "You are signed in")
+	}
+}
+
+func TestALinkCannotBePassedOn(t *testing.T) {
+	t.Parallel()
+	// The host knows browsers by a cookie, and MCP clients by a token.
+	auth := func(r *http.Request) (toolmux.Caller, error) {
+		cookie, _ := r.Cookie("user")
+		name := cmp.Or(bearer.Of(r.Header), cmp.Or(cookie, &http.Cookie{}).Value)
+		if name == "" {
+			return toolmux.Caller{}, errors.New("unknown")
+		}
+		return toolmux.Caller{Name: name, Tools: []string{"*"}}, nil
+	}
+	site, dir := newLoginSite(t), t.TempDir()
+	site.with(func() { site.public = true })
+	g := newOwnSignIn(t, site, &toolmux.OAuthConfig{PerCaller: true}, auth, toolmux.FileTokenStore(dir))
+	browserOf := func(user string) *http.Client {
+		browser := newBrowser()
+		browser.Jar.SetCookies(check.Must(url.Parse(g.url))(t), []*http.Cookie{{Name: "user", Value: user, Path: "/"}})
+		return browser
+	}
+	ann := g.connect("ann", "", nil)
+	link := g.link(ann, "drive_echo")
+	check.Holds(t, pageOf(browserOf("bob").Get(link)), "403")
+
+	// Ann goes as far as the issuer's page, and gives Bob that.
+	halfway := browserOf("ann")
+	halfway.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	resp := check.Must(halfway.Get(link))(t)
+	resp.Body.Close()
+	check.Holds(t, pageOf(browserOf("bob").Get(resp.Header.Get("Location"))), "403")
+	check.Holds(t, pageOf(newBrowser().Get(resp.Header.Get("Location"))), "403")
+
+	// Her page has Bob's browser post her token.
+	post := check.Must(http.NewRequest(http.MethodPost, link, strings.NewReader("token=ann")))(t)
+	post.Header = http.Header{"Content-Type": {"application/x-www-form-urlencoded"}, "Sec-Fetch-Site": {"cross-site"}}
+	check.Holds(t, pageOf(browserOf("bob").Do(post)), "403", "another site")
+
+	entries := check.Must(filepath.Glob(filepath.Join(dir, "*.json")))(t)
+	check.Equal(t, len(entries), 1)
+	expired := regexp.MustCompile(`"expires": "\d+`).ReplaceAll(check.Must(os.ReadFile(entries[0]))(t), []byte(`"expires": "2000`))
+	check.Equal(t, os.WriteFile(entries[0], expired, 0o600), nil)
+	check.Holds(t, pageOf(browserOf("ann").Get(link)), "403")
+	check.Same(t, site.granted(), "[]")
+
+	check.Holds(t, pageOf(browserOf("ann").Get(g.link(ann, "drive_echo"))), "200")
+	check.Equal(t, g.call(ann, "drive_echo"), "ran as c")
+}
+
+func TestACallerInGoSignsIn(t *testing.T) {
+	t.Parallel()
+	site, opts := newLoginSite(t), toolmux.LoadOptions{Tokens: toolmux.MemoryTokenStore()}
+	oauth := &toolmux.OAuthConfig{PerCaller: true}
+	g := newOwnSignIn(t, site, oauth, nil, opts.Tokens)
+	ann := toolmux.WithCaller(t.Context(), toolmux.Caller{Name: "ann", Tools: []string{"*"}})
+	check.Holds(t, kittest.Call(ann, g.tk, "drive_echo", `{}`), "oauth.redirectUri")
+	check.Must(g.tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{}))(t)
+	err := check.Must(g.tk.Execute(ann, "drive_echo", nil))(t).Err()
+	check.Equal(t, errors.Is(err, toolmux.ErrSignInNeeded), true)
+	check.Holds(t, g.open(strings.Split(err.Error(), "\n")[1], "ann", "c"), "200")
+	check.Equal(t, kittest.Call(ann, g.tk, "drive_echo", `{"text":"it ran"}`), "it ran")
+
+	// The caller with no name signs in with Login, and never lends that to another.
+	server := toolmux.ServerConfig{URL: site.url + "/mcp", OAuth: oauth}
+	check.Holds(t, kittest.Call(t.Context(), g.tk, "drive_echo", `{}`), "toolmux login drive")
+	opts.WaitFor = loginBrowser
+	check.Must(toolmux.Login(t.Context(), "drive", server, &opts))(t)
+	check.Equal(t, toolmux.Logout(ann, "drive", server, &opts), nil)
+	check.Eventually(t, func() bool {
+		return strings.Contains(kittest.Call(ann, g.tk, "drive_echo", `{"ms":50}`), "open this link")
+	})
+	check.Equal(t, kittest.Call(t.Context(), g.tk, "drive_echo", `{"text":"it ran"}`), "it ran")
+}
+
+func TestTokenExchange(t *testing.T) {
+	t.Parallel()
+	site := newLoginSite(t)
+	oauth := toolmux.OAuthConfig{Exchange: true, ClientID: "gateway", ClientSecret: "client-secret", Params: map[string]string{"audience": "drive"}}
+	auth := func(r *http.Request) (toolmux.Caller, error) {
+		return toolmux.Caller{Name: bearer.Of(r.Header)[:3], Tools: []string{"*"}}, nil
+	}
+	g := newOwnSignIn(t, site, new(oauth), auth, nil)
+	check.Holds(t, g.call(g.connect("ann-1", "", nil), "drive_echo"), "set oauth.issuer")
+	oauth.Issuer = site.url
+	g = newOwnSignIn(t, site, &oauth, nil, nil)
+	check.Holds(t, g.call(g.connect("ann", "", nil), "drive_echo"), "no access token from an issuer")
+	site.with(func() { check.Same(t, site.form, "map[]") })
+
+	g = newOwnSignIn(t, site, &oauth, auth, nil)
+	ann, bob := g.connect("ann-1", "2025-11-25", nil), g.connect("bob-1", "", nil)
+	for range 2 {
+		check.Equal(t, g.call(ann, "drive_echo"), "ran as ann-1")
+		check.Equal(t, g.call(bob, "drive_echo"), "ran as bob-1")
+	}
+	site.with(func() {
+		check.Equal(t, len(site.grants), 2)
+		check.Holds(t, site.form, "audience:[drive]", "scope:[read]", "subject_token_type:[urn:ietf:params:oauth:token-type:access_token]")
+		clear(site.tokens)
+	})
+	check.Equal(t, g.call(g.connect("ann-2", "", nil), "drive_echo"), "ran as ann-2")
+	site.with(func() { site.public = true })
+	check.Holds(t, g.call(g.connect("revoked", "", nil), "drive_echo"), "exchanging the caller's token", "invalid_grant")
+}
+
+func TestTokenExchangeAtTheCallersIssuer(t *testing.T) {
+	t.Parallel()
+	site, issuer := newLoginSite(t), newAuthIssuer(t)
+	token := strings.TrimPrefix(issuer.bearer(nil), "Bearer ")
+	site.with(func() {
+		site.routes["/keys"], site.issuer = issuer.Config.Handler.ServeHTTP, map[string]any{"jwks_uri": site.url + "/keys"}
+	})
+	for _, c := range []struct{ issuer, token, want string }{
+		{issuer.URL, token, "not that of auth.oidc"},
+		{site.url, strings.TrimPrefix(issuer.bearer(map[string]any{"iss": site.url}), "Bearer "), "ran as ey"},
+	} {
+		tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{
+			MCPServers: kittest.Servers{"drive": {URL: site.url + "/mcp", OAuth: &toolmux.OAuthConfig{Exchange: true, ClientID: "gateway", ClientSecret: "client-secret"}}},
+			Auth:       &toolmux.AuthConfig{OIDC: &toolmux.OIDCConfig{Issuer: c.issuer, Audience: "gateway", Tools: []string{"*"}}},
+		}})
+		g := &ownSignIn{t, site, tk, check.Must(tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{}))(t).URL() + "/mcp"}
+		check.Holds(t, g.call(g.connect(c.token, "", nil), "drive_echo"), c.want)
+	}
+}
+
+func TestOwnSignInsAreChecked(t *testing.T) {
+	for entry, want := range map[string]string{
+		`{"url": "https://example.com", "oauth": {"perCaller": true}, "instance": "shared"}`:                "shared",
+		`{"url": "https://example.com", "oauth": {"perCaller": true}, "headers": {"authorization": "key"}}`: "Authorization header",
+		`{"url": "https://example.com/${caller:TEAM}", "oauth": {"perCaller": true}}`:                       "the same for all callers",
+		`{"url": "https://example.com", "oauth": {"exchange": true}}`:                                       "needs a clientId",
+		`{"url": "https://example.com", "oauth": {"exchange": true, "perCaller": true, "clientId": "a"}}`:   "only one of",
+	} {
+		config := check.Must(toolmux.ParseConfig([]byte(`{"mcpServers": {"s": ` + entry + `}}`)))(t)
+		check.Holds(t, config.MCPServers["s"].Check(), want)
+	}
+}
+
+func ExampleMemoryTokenStore() {
+	site := startLoginSite() // an MCP server on loopback that wants a token
+	defer site.close()
+	ctx, server := context.Background(), toolmux.ServerConfig{URL: site.url + "/mcp"}
+	tokens := toolmux.MemoryTokenStore()
+	if _, err := toolmux.Login(ctx, "docs", server, &toolmux.LoadOptions{Tokens: tokens, WaitFor: loginBrowser}); err != nil {
+		log.Fatal(err)
+	}
+
+	// Only a load that has the same store has the sign-in.
+	for _, opts := range []*toolmux.LoadOptions{{Tokens: tokens}, nil} {
+		source, err := toolmux.LoadMCP(ctx, map[string]toolmux.ServerConfig{"docs": server}, opts)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(source.Status()["docs"].State)
+		source.Close()
+	}
+	// Output:
+	// connected
+	// needs-auth
 }

@@ -82,6 +82,9 @@ type Toolkit struct {
 	sole    *fleet.Sole   // the client of ServeStdio
 	traffic guard.Traffic // the calls, reads and prompts in flight
 
+	ownSignIns atomic.Bool            // it has had a server with a sign-in for each caller
+	servedAt   atomic.Pointer[string] // the URL of MCP at the last Serve
+
 	callIDPrefix string
 	calls        atomic.Uint64
 

@@ -108,6 +108,15 @@ func Of(header http.Header) string {
 	return strings.TrimSpace(token)
 }
 
+// IsFixed reports whether a token is a caller's fixed one. A nil gate has none.
+func (g *Gate[C]) IsFixed(token string) bool {
+	if g == nil {
+		return false
+	}
+	_, ok := g.tokens[sha256.Sum256([]byte(token))]
+	return ok
+}
+
 // Identify returns the caller of a request, or a [*Refusal].
 func (g *Gate[C]) Identify(r *http.Request) (C, error) {
 	var nobody C

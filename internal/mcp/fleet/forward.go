@@ -28,6 +28,13 @@ var personOnly = json.RawMessage(`{"elicitation":{"form":{},"url":{}}}`)
 // Forward sends a request to the instance of the caller of ctx and a client, and returns its result. The error is an
 // [*ask.Pause] if the server wants input that the client has to come back with.
 func (s *Server) Forward(ctx context.Context, client *ask.Client, r Request) (rawjson.Object, error) {
+	if s.perCaller() {
+		return s.forwardSignedIn(ctx, client, r)
+	}
+	return s.forward(ctx, client, r)
+}
+
+func (s *Server) forward(ctx context.Context, client *ask.Client, r Request) (rawjson.Object, error) {
 	call := &upstream.Call{Method: r.Method, Params: r.Params, Progress: client.Progress, Ask: client.Waiter()}
 	call.Capabilities = personOnly
 	if peer := client.MCP; peer != nil {
@@ -63,6 +70,9 @@ func (s *Server) Forward(ctx context.Context, client *ask.Client, r Request) (ra
 		return nil, err
 	}
 	defer in.release()
+	if err := in.account.Require(ctx); err != nil {
+		return nil, fmt.Errorf("server %q: the call did not run: %w", s.Name, err)
+	}
 	result, err := in.Do(ctx, call)
 	switch resultType := result.Get("resultType"); {
 	case unanswered != nil && (err != nil || result.True("isError")):

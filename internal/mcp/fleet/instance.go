@@ -11,6 +11,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
@@ -23,15 +24,16 @@ type instance struct {
 	owner      *Server
 	key        key
 	clientName string
-	unwatch    func() // stops its timer, and its watch of the session
+	account    *signin.Account // its caller's own, or nil
+	unwatch    func()          // stops its timer, and its watch of the session
 
 	users      int // the requests that have it
 	lastUse    time.Time
 	subscriber *subscriber // the last, or nil
 }
 
-// acquire returns the instance for a request, and starts it if need be. Release it afterwards.
-func (s *Server) acquire(ctx context.Context, peer ask.MCPClient) (*instance, error) {
+// acquireAny is acquire, with no regard to sign-ins.
+func (s *Server) acquireAny(ctx context.Context, peer ask.MCPClient) (*instance, error) {
 	k, err := s.keyOf(ctx, peer)
 	for err == nil {
 		s.mu.Lock()
@@ -39,7 +41,7 @@ func (s *Server) acquire(ctx context.Context, peer ask.MCPClient) (*instance, er
 		switch {
 		case next != nil:
 			s.mu.Unlock()
-			return next.acquire(ctx, peer)
+			return next.acquireAny(ctx, peer)
 		case s.life.Err() != nil:
 			s.mu.Unlock()
 			return nil, s.errClosed()
@@ -105,6 +107,7 @@ func (s *Server) open(ctx context.Context, peer ask.MCPClient, k key) (in *insta
 		if err != nil {
 			return nil, err
 		}
+		settings.subject = s.cfg.Origin(ctx).Token
 	}
 	reserved, err := s.reserve(k)
 	if !reserved {
@@ -200,10 +203,7 @@ func (s *Server) add(k key, settings *Settings, peer ask.MCPClient, atLoad bool)
 	}
 	if link.URL != nil {
 		link.Client = s.clientFor(settings)
-		// The server's token goes only to the address that it is for.
-		if s.Account != nil && link.URL.String() == s.cfg.Link.URL.String() && link.Header.Get("Authorization") == "" {
-			link.Account = s.Account
-		}
+		link.Account = s.accountFor(in, settings)
 	}
 	in.Server = upstream.New(link)
 	delete(s.previous, k)
@@ -278,6 +278,7 @@ func (s *Server) remove(in *instance, stop func(*upstream.Server)) {
 	in.unwatch()
 	s.tasks.Go(func() {
 		stop(in.Server)
+		in.account.Close()
 		<-s.slots
 		s.forget(in)
 		s.noteState()

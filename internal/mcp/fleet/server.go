@@ -30,6 +30,8 @@ type Settings struct {
 	Link       upstream.Config
 	Secrets    *httpx.Secrets
 	HTTPClient *http.Client // nil uses the server's own
+
+	subject string // the caller's token, for an exchange
 }
 
 // A Config is the settings of one server.
@@ -50,6 +52,7 @@ type Config struct {
 	Caller      func(context.Context) string
 	Values      func(context.Context) *percaller.Values
 	SettingsFor func(context.Context) (Settings, error)
+	Origin      func(context.Context) signin.Origin
 
 	Prefix string          // of its tools' exposed names
 	Filter map[string]bool // of tools
@@ -67,9 +70,10 @@ type Config struct {
 // A Server is one configured MCP server.
 type Server struct {
 	Name    string
-	Account *signin.Account // nil if it has no sign-in
+	Account *signin.Account // nil unless it has one sign-in for all callers
 
 	cfg         Config
+	signIn      *signin.Config // that of cfg, filled in; nil if it has no sign-in
 	pool        *upstream.Pool
 	client      *http.Client // for a remote server; its instances share the connections
 	closeClient func()
@@ -139,10 +143,7 @@ func (s *Server) prepareRemote() {
 	link := &s.cfg.Link
 	s.client, s.closeClient = upstream.NewClient(cmp.Or(link.URL, &url.URL{})) // a caller's settings may have the only URL
 	if link.URL != nil && s.cfg.SignIn != nil {
-		signIn, client := *s.cfg.SignIn, s.clientFor(&s.cfg.Settings)
-		client.Timeout = link.Timeout
-		signIn.Server, signIn.URL, signIn.Client = s.Name, link.URL, client
-		s.Account = signin.New(signIn)
+		s.prepareSignIn()
 	}
 }
 
@@ -304,6 +305,7 @@ func (s *Server) stop(stop func(*upstream.Server)) {
 		stopping.Go(func() {
 			in.unwatch()
 			stop(in.Server)
+			in.account.Close()
 		})
 	}
 	stopping.Wait()

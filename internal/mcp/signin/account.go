@@ -23,6 +23,7 @@ type Account struct {
 	grant     atomic.Pointer[grant]
 	subject   atomic.Pointer[string] // the caller's own token, for an exchange
 	nextCheck atomic.Int64           // when to read the store again, in Unix nanoseconds
+	first     atomic.Pointer[string] // the sign-in that the store had when it was first read
 	opened    atomic.Bool            // a person has been sent to a page
 
 	life, refreshLife context.Context // a refresh outlasts the account's life, by refreshGrace
@@ -122,6 +123,7 @@ func (a *Account) reload() error {
 	if a.fresh {
 		g.AccessToken, g.RefreshToken = "", ""
 	}
+	a.first.CompareAndSwap(nil, new(g.signIn()))
 	a.grant.Store(g)
 	return nil
 }
@@ -159,7 +161,33 @@ func (a *Account) SignIn(ctx context.Context) (bool, error) {
 }
 
 // SetSubject gives the account the token that its caller has last shown the gateway.
-func (a *Account) SetSubject(token string) { a.subject.Store(&token) }
+func (a *Account) SetSubject(token string) {
+	if token != "" {
+		a.subject.Store(&token)
+	}
+}
+
+// Outdated reports whether its caller has signed in or out since the account was first used.
+func (a *Account) Outdated(ctx context.Context) bool {
+	if a.cfg.Open != nil { // it signs in by itself, which may be under way
+		return false
+	}
+	if a.grant.Load().AccessToken == "" {
+		a.Recheck()
+	}
+	a.Token(ctx)
+	first := a.first.Load()
+	return first != nil && *first != a.grant.Load().signIn()
+}
+
+// Require returns an error if the account is a caller's own, and has no token. A server
+// may take calls without one, but they would not be that caller's.
+func (a *Account) Require(ctx context.Context) error {
+	if a == nil || a.cfg.Open != nil && a.cfg.PerCaller || a.Token(ctx) != "" {
+		return nil
+	}
+	return a.Meet(ctx, &Challenge{}, func() {})
+}
 
 // Recheck makes the next request read the store, where a token has just come or gone.
 func (a *Account) Recheck() { a.nextCheck.Store(1) }
@@ -332,6 +360,10 @@ func (a *Account) signInAsClient(wanted demand) error {
 
 // AwaitSignIn returns when another process has stored a new token, or ctx ends.
 func (a *Account) AwaitSignIn(ctx context.Context) {
+	if a.cfg.PerCaller && a.cfg.Open == nil { // thousands may wait, so their callers' next requests look instead
+		<-ctx.Done()
+		return
+	}
 	refused := a.grant.Load().AccessToken
 	for ticks := time.Tick(pollInterval); ; {
 		_ = a.locked(ctx, a.reload)

@@ -42,6 +42,9 @@ type Challenge struct {
 }
 
 func (c *Challenge) Error() string {
+	if c.Status == 0 { // see Require
+		return "there is no token"
+	}
 	return strings.TrimSuffix(fmt.Sprintf("HTTP %d %s: %s", c.Status, http.StatusText(c.Status), c.reason), ": ")
 }
 

@@ -81,12 +81,19 @@ type Config struct {
 	// HostsClient says that Client is the host program's, which decides by itself what it may connect to.
 	HostsClient bool
 
-	// CallersIssuer is the issuer of the tokens that callers show the gateway, or "".
-	CallersIssuer string
+	// CallersIssuer returns the issuer of the tokens that callers show the gateway, or "".
+	CallersIssuer func() string
 	// Open sends a person to a page. Its ctx ends when they have come back from it. It is nil if there is nobody.
 	Open func(ctx context.Context, url string) error
 	// Fresh sets the stored token aside, so that the server asks for a sign-in.
 	Fresh bool
+}
+
+// An Origin is what a caller's own sign-in needs of the HTTP request that a call has come by.
+type Origin struct {
+	Address string // the URL that it was sent to, which reaches a [Portal]
+	Token   string // its access token, if it has one that can be exchanged
+	Fixed   bool   // its token is a fixed one, so the caller has no account at the gateway's issuer
 }
 
 // key identifies the server and client in a store. A URL may hold a secret, so it is a hash.

@@ -55,10 +55,11 @@ func (c *Config) discover(ctx context.Context, wanted demand) (*provider, error)
 	complete := c.ClientID != "" && c.TokenURL != "" && (c.AuthorizationURL != "" || !c.needsPerson())
 	if c.Exchange && c.Issuer == "" && !complete {
 		// Whoever chooses the issuer gets the caller's token, so the server must not.
-		if c.CallersIssuer == "" || described != nil && !sameIssuer(named, c.CallersIssuer) {
+		callers := c.CallersIssuer()
+		if callers == "" || described != nil && !sameIssuer(named, callers) {
 			return nil, fmt.Errorf("the server names the issuer %q, which is not that of auth.oidc; to send callers' tokens there, set oauth.issuer", excerpt(named))
 		}
-		named = c.CallersIssuer
+		named = callers
 	}
 	p.Issuer = c.Issuer
 	if !complete {
@@ -218,7 +219,7 @@ func (f *fetcher) RoundTrip(req *http.Request) (*http.Response, error) {
 // transportTo returns the transport for a metadata request. A host that only the server has
 // named must not be on a private network. The SDK checks that only in a transport of its own.
 func (c *Config) transportTo(req *http.Request) http.RoundTripper {
-	configured := slices.ContainsFunc([]string{c.URL.String(), c.Issuer, c.CallersIssuer}, func(address string) bool {
+	configured := slices.ContainsFunc([]string{c.URL.String(), c.Issuer, c.CallersIssuer()}, func(address string) bool {
 		u, err := url.Parse(address)
 		return err == nil && strings.EqualFold(u.Hostname(), req.URL.Hostname())
 	})

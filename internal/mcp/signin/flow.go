@@ -150,7 +150,7 @@ func (c *Config) finish(ctx context.Context, f *flow, answer url.Values) (*grant
 	if err != nil {
 		return nil, fmt.Errorf("trading the code for a token: %w", err)
 	}
-	g := &grant{client: f.client, Scopes: f.Scopes}
+	g := &grant{client: f.client, Scopes: f.Scopes, ID: rand.Text()}
 	g.take(token)
 	return g, nil
 }

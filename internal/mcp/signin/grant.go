@@ -21,6 +21,7 @@ type grant struct {
 	client
 	Scopes []string `json:"scopes,omitempty"`
 
+	ID           string    `json:"id,omitempty"` // of the sign-in; a refresh keeps it
 	AccessToken  string    `json:"accessToken"`
 	RefreshToken string    `json:"refreshToken,omitempty"`
 	RefreshAt    time.Time `json:"refreshAt,omitzero"`
@@ -51,6 +52,14 @@ func (g *grant) replace(next *grant) {
 	metadataURL := g.Wanted.MetadataURL
 	*g = *next
 	g.Wanted.MetadataURL = metadataURL
+}
+
+// signIn returns a text that differs for each sign-in, and is "" without one. The first release stored no ID.
+func (g *grant) signIn() string {
+	if g.AccessToken == "" {
+		return ""
+	}
+	return cmp.Or(g.ID, "released")
 }
 
 func (g *grant) expiring() bool { return !g.RefreshAt.IsZero() && time.Now().After(g.RefreshAt) }

@@ -1,6 +1,7 @@
 package signin
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
@@ -21,7 +22,6 @@ const (
 type link struct {
 	ID      string    `json:"id"`
 	Expires time.Time `json:"expires"`
-	Portal  string    `json:"portal"` // the gateway's URL, to which the browser comes back
 
 	// These are set when it is opened.
 	Flow    *flow  `json:"flow,omitempty"`
@@ -36,32 +36,23 @@ func sameSecret(a, b string) bool {
 	return a != "" && subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1
 }
 
-// SignedIn reports whether the store has a token of the caller's.
-func (c *Config) SignedIn(ctx context.Context) (bool, error) {
-	g, err := c.load(ctx)
-	return err == nil && g.AccessToken != "", err
-}
-
-// Link returns the address at which the caller can sign in. portal is a URL that reaches a
-// [Portal]. The link stays the same until it is used or half its life is over.
-func (c *Config) Link(ctx context.Context, portal string) (string, error) {
-	var current link
-	err := c.edit(ctx, func(g *grant) error {
+// Link returns the address at which the caller can sign in. It stays the same until it is used or half its life is over.
+func (c *Config) Link(ctx context.Context, origin Origin) (string, error) {
+	u, err := url.Parse(cmp.Or(c.RedirectURL, origin.Address))
+	if err != nil {
+		return "", err
+	}
+	err = c.edit(ctx, func(g *grant) error {
 		if !g.Link.valid() || g.Link.Flow == nil && time.Until(g.Link.Expires) < linkLife/2 {
-			g.Link = &link{ID: rand.Text(), Expires: time.Now().Add(linkLife), Portal: portal}
+			g.Link = &link{ID: rand.Text(), Expires: time.Now().Add(linkLife)}
 		}
-		current = *g.Link
+		u.RawQuery = url.Values{"signin": {g.Link.ID}, "server": {c.Server}}.Encode()
 		return nil
 	})
-	if err != nil {
-		return "", err
+	if origin.Fixed {
+		u.RawQuery += "&form"
 	}
-	u, err := url.Parse(current.Portal)
-	if err != nil {
-		return "", err
-	}
-	u.RawQuery = url.Values{"signin": {current.ID}, "server": {c.Server}}.Encode()
-	return u.String(), nil
+	return u.String(), err
 }
 
 // AwaitLink waits for a person who has agreed to open the caller's link, and reports whether they have used it.
@@ -86,7 +77,8 @@ func (c *Config) AwaitLink(ctx context.Context) bool {
 }
 
 // openLink begins the flow of the caller's link, and returns the link and the issuer's page.
-func (c *Config) openLink(ctx context.Context, id string) (*link, string, error) {
+// address is where the browser has reached the portal.
+func (c *Config) openLink(ctx context.Context, id, address string) (*link, string, error) {
 	last, err := c.load(ctx)
 	if err != nil {
 		return nil, "", err
@@ -95,7 +87,7 @@ func (c *Config) openLink(ctx context.Context, id string) (*link, string, error)
 		return nil, "", errBadLink
 	}
 	opened := *last.Link
-	redirect, err := url.Parse(opened.Portal)
+	redirect, err := url.Parse(cmp.Or(c.RedirectURL, address))
 	if err != nil {
 		return nil, "", err
 	}

@@ -33,8 +33,8 @@ type Portal struct {
 	Accounts func(caller string) map[string]*Config
 	// Identify returns the name of a request's caller, as the gateway knows it.
 	Identify func(*http.Request) (string, error)
-	// Issuer returns the gateway's own issuer, or nil if browsers can't sign in there.
-	Issuer func() *Issuer
+	// Issuer is the gateway's own, or nil if browsers can't sign in there.
+	Issuer *Issuer
 	// Changed is told when a caller has signed in or out.
 	Changed func(caller, server string)
 	Log     *slog.Logger
@@ -120,14 +120,13 @@ func (p *Portal) arrive(w http.ResponseWriter, r *http.Request, v visit) {
 	if r.Method == http.MethodPost {
 		form.Text = "The gateway does not know that token."
 	}
-	issuer := p.Issuer()
-	if issuer == nil || r.Method == http.MethodPost || r.URL.Query().Has("form") {
+	if p.Issuer == nil || r.Method == http.MethodPost || r.URL.Query().Has("form") {
 		show(w, http.StatusUnauthorized, form)
 		return
 	}
 	state := rand.Text()
 	v.Verifier = oauth2.GenerateVerifier()
-	target, err := issuer.Page(r.Context(), Address(r), state, v.Verifier)
+	target, err := p.Issuer.Page(r.Context(), p.redirectURL(r, v.Server), state, v.Verifier)
 	if err != nil {
 		p.Log.Error("finding the sign-in page of auth.oidc", "error", err)
 		show(w, http.StatusUnauthorized, form)
@@ -137,6 +136,11 @@ func (p *Portal) arrive(w http.ResponseWriter, r *http.Request, v visit) {
 	http.Redirect(w, r, target, http.StatusSeeOther)
 }
 
+// redirectURL returns where a browser that signs in to a server comes back to.
+func (p *Portal) redirectURL(r *http.Request, server string) string {
+	return cmp.Or(cmp.Or(p.Accounts("")[server], &Config{}).RedirectURL, Address(r))
+}
+
 // open sends a caller on to the server's issuer, if the link is theirs.
 func (p *Portal) open(w http.ResponseWriter, r *http.Request, caller string, v visit) {
 	account := p.Accounts(caller)[v.Server]
@@ -144,7 +148,7 @@ func (p *Portal) open(w http.ResponseWriter, r *http.Request, caller string, v v
 		p.fail(w, r, v.Server, errBadLink)
 		return
 	}
-	opened, target, err := account.openLink(r.Context(), v.Link)
+	opened, target, err := account.openLink(r.Context(), v.Link, Address(r))
 	if err != nil {
 		p.fail(w, r, v.Server, err)
 		return
@@ -157,8 +161,8 @@ func (p *Portal) open(w http.ResponseWriter, r *http.Request, caller string, v v
 func (p *Portal) comeBack(w http.ResponseWriter, r *http.Request, answer url.Values) {
 	v, found := visitOf(r, answer.Get("state"))
 	setVisit(w, r, answer.Get("state"), nil)
-	if issuer := p.Issuer(); v.Verifier != "" && issuer != nil {
-		caller, err := issuer.Identify(r.Context(), Address(r), answer.Get("code"), v.Verifier)
+	if v.Verifier != "" && p.Issuer != nil {
+		caller, err := p.Issuer.Identify(r.Context(), p.redirectURL(r, v.Server), answer.Get("code"), v.Verifier)
 		if err != nil {
 			p.Log.Warn("a browser's sign-in at auth.oidc failed", "error", err, "answer", excerpt(answer.Get("error")))
 			show(w, http.StatusUnauthorized, page{Title: "Not signed in", Text: "The gateway could not tell who you are. Open the link again."})

@@ -25,8 +25,8 @@ func (a *Account) nextClientToken(g grant) error {
 	form := url.Values{"grant_type": {"client_credentials"}}
 	if a.cfg.Exchange {
 		subject := a.subject.Load()
-		if subject == nil || *subject == "" {
-			return errors.New("the call came with no access token")
+		if subject == nil {
+			return errors.New("the call has come with no access token from an issuer")
 		}
 		form = url.Values{
 			"grant_type": {oauthex.GrantTypeTokenExchange}, "subject_token": {*subject},
