@@ -670,6 +670,8 @@ func TestOpenAPISecuritySchemes(t *testing.T) {
 		{`[]`, "t", nil, `{}`, "/"},
 		{`[{},{"query":[]}]`, "a&b", nil, `{}`, "/?key=a%26b"},
 		{`[{"query":[]}]`, "t", nil, `{"key":"mine"}`, `error: "key" is fixed`},
+		{`{"query":[]}`, "t", nil, `{}`, "/?key=t"},
+		{`["query"]`, "t", nil, `{}`, "/?key=t"},
 		{`[{"cookie":[]}]`, "a;b", nil, `{}`, "/ sid=a%3Bb"},
 		{`[{"basic":[]},{"jwt":[]}]`, "t\n", nil, `{}`, "/ Bearer t"},
 		{`[{"jwt":[]},{"basic":[]}]`, "me:pw", nil, `{}`, "/ Basic bWU6cHc="},

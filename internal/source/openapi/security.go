@@ -53,26 +53,24 @@ func (d *Document) keys(op *Operation, t *endpoint.Template) ([]endpoint.Key, er
 	if d.opts.Token == "" && len(d.opts.Security) == 0 {
 		return nil, nil
 	}
-	stated := cmp.Or(op.spec.get("security"), d.root.get("security"))
-	var choices [][]string // each is the schemes that are needed together
-	for _, requirement := range stated.all() {
-		choices = append(choices, requirement.keys())
+	choices := requirements(op.spec.get("security"))
+	if choices == nil && op.spec.get("security").is('[') {
+		return nil, nil // the operation is public
 	}
-	if stated == nil { // many documents define a scheme, and never say where it applies
+	if choices == nil {
+		choices = requirements(d.root.get("security"))
+	}
+	if choices == nil { // many documents define a scheme, and never say where it applies
+		if len(d.opts.Security) > 1 {
+			choices = append(choices, slices.Sorted(maps.Keys(d.opts.Security)))
+		}
 		for _, name := range d.schemes().keys() {
 			choices = append(choices, []string{name})
 		}
-		if len(d.opts.Security) > 1 {
-			choices = slices.Insert(choices, 0, slices.Sorted(maps.Keys(d.opts.Security)))
-		}
-	}
-	choices = slices.DeleteFunc(choices, func(names []string) bool { return len(names) == 0 })
-	if stated != nil && len(choices) == 0 {
-		return nil, nil // the operation is public
 	}
 	slices.SortStableFunc(choices, func(a, b []string) int { return d.misfit(a) - d.misfit(b) })
 	if d.opts.Token != "" && len(d.schemes().all()) == 0 {
-		choices = [][]string{{""}}
+		choices = [][]string{{""}} // with no scheme to go by, it is a bearer token
 	}
 	for _, names := range choices {
 		if keys, ok := d.fill(names, t); ok {
@@ -83,6 +81,23 @@ func (d *Document) keys(op *Operation, t *endpoint.Template) ([]endpoint.Key, er
 		return nil, nil // the server will say what it lacks
 	}
 	return nil, fmt.Errorf("one token can't serve its security schemes, %q; give each its key in security", choices[0])
+}
+
+// requirements returns the choices in a security list, each the schemes that are needed together.
+// Documents also write one choice with no list around it, and a scheme's name alone.
+func requirements(security *node) (choices [][]string) {
+	list := security.all()
+	if security.is('{') {
+		list = []*node{security}
+	}
+	for _, requirement := range list {
+		if requirement.is('"') {
+			choices = append(choices, []string{requirement.String()})
+		} else if requirement.keys() != nil {
+			choices = append(choices, requirement.keys())
+		}
+	}
+	return choices
 }
 
 // misfit ranks the choices of schemes. Keys that are given by name come first, and a token is
