@@ -7,12 +7,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
@@ -300,4 +302,23 @@ func TestLock(t *testing.T) {
 	command(t, "lock", "-c", config, "--check").exits(0)
 	write(t, filepath.Join(dir, "toolmux.lock"), "<<<<<<< HEAD")
 	wantText(t, command(t, "check", "-c", config).exits(1).stdout.String(), "is damaged")
+}
+
+func TestImportKeepsASandbox(t *testing.T) {
+	t.Parallel()
+	dir, target := filepath.Join(t.TempDir(), ".vscode"), filepath.Join(t.TempDir(), "config.jsonc")
+	check.Same(t, os.Mkdir(dir, 0o700), "<nil>")
+	source := write(t, filepath.Join(dir, "mcp.json"), `{
+		"sandbox": {"filesystem": {"allowWrite": ["${workspaceFolder}/out"], "denyRead": ["~/.ssh"]}},
+		"servers": {
+			"theirs": {"command": "cat", "sandboxEnabled": true},
+			"ours": {"command": "cat", "sandbox": {"read": ["docs"], "network": false}},
+			"bare": {"command": "cat", "sandbox": true}}}`)
+	command(t, "import", "-c", target, source).exits(0)
+	after := check.Must(toolmux.ReadConfig(target))(t).MCPServers
+	for name, before := range check.Must(toolmux.ReadConfig(source))(t).MCPServers {
+		if before.Sandbox == nil || !reflect.DeepEqual(after[name].Sandbox, before.Sandbox) {
+			t.Errorf("%s: the sandbox %+v became %+v", name, before.Sandbox, after[name].Sandbox)
+		}
+	}
 }

@@ -23,7 +23,10 @@ func TestEachUserHasTheirOwnNotes(t *testing.T) {
 	signIn := func(name, password string) (*mcp.ClientSession, error) {
 		request := check.Must(http.NewRequest(http.MethodPost, site.URL+"/login", nil))(t)
 		request.SetBasicAuth(name, password)
-		response := check.Must(site.Client().Do(request))(t)
+		response, err := site.Client().Do(request)
+		if err != nil {
+			return nil, err
+		}
 		defer response.Body.Close()
 		token := "none"
 		if response.StatusCode == http.StatusOK {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -46,10 +47,45 @@ func (f *File) Portable(server rawjson.Member, ownKeys []string) (rawjson.Object
 	if path := out.Text("envFile"); path != "" {
 		out = out.With("envFile", rawjson.Quote(pin(f.folder, path)))
 	}
+	project := "" // for a user's server, paths go on starting wherever it is run
 	if out.Get("command") != nil && (!f.ForUser || slices.Contains(f.pinned, server.Name)) {
-		out = out.With("cwd", rawjson.Quote(pin(f.Project, cmp.Or(out.Text("cwd"), "."))))
+		project = f.Project
+		out = out.With("cwd", rawjson.Quote(pin(project, cmp.Or(out.Text("cwd"), "."))))
 	}
-	return out, nil
+	sandbox, err := f.portableSandbox(entry, project)
+	if sandbox != nil {
+		out = out.With("sandbox", sandbox)
+	}
+	return out, err
+}
+
+// portableSandbox returns an entry's sandbox as one object whose paths start from project, or nil if it has none.
+func (f *File) portableSandbox(entry rawjson.Object, project string) (json.RawMessage, error) {
+	written := *f
+	written.literal, written.Project = true, ""
+	keys := slices.DeleteFunc(slices.Clone(entry), func(m rawjson.Member) bool { return m.Name != "sandbox" && m.Name != "sandboxEnabled" })
+	s, err := written.Sandbox(keys, entry.Text("cwd"))
+	if s == nil {
+		return nil, err
+	}
+	with := func(o rawjson.Object, key string, paths []string) rawjson.Object {
+		if len(paths) == 0 {
+			return o
+		}
+		var list []json.RawMessage
+		for _, path := range paths {
+			list = append(list, rawjson.Quote(pin(project, f.portableText(path))))
+		}
+		return o.With(key, rawjson.Array(list...))
+	}
+	out := with(with(nil, "read", s.Read), "write", s.Write)
+	if denied := with(with(nil, "denyRead", s.DenyRead), "denyWrite", s.DenyWrite); denied != nil {
+		out = out.With("filesystem", denied.JSON())
+	}
+	if s.Network != nil {
+		out = out.With("network", strconv.AppendBool(nil, *s.Network))
+	}
+	return out.JSON(), nil
 }
 
 // pin makes a path start from dir, unless it starts with something that is yet to be filled in.

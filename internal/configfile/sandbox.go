@@ -48,7 +48,7 @@ func (f *File) Sandbox(entry rawjson.Object, dir string) (*Sandbox, error) {
 	if slices.ContainsFunc(entry, func(m rawjson.Member) bool { return m.Name == "sandboxEnabled" }) {
 		// In VS Code such a server can read its project, reaches no domain that is not named,
 		// and also gets the rules at the top of the file.
-		s.Read, s.Network = []string{cmp.Or(dir, "."), cmp.Or(f.Project, ".")}, new(false)
+		s.Read, s.Network = slices.Compact([]string{cmp.Or(dir, "."), cmp.Or(f.Project, ".")}), new(false)
 		objects = append([]json.RawMessage{f.Root.Get("sandbox"), f.Root.Object("mcp").Get("sandbox")}, objects...)
 	}
 	for _, object := range objects {
