@@ -44,6 +44,8 @@ type Config struct {
 	Meet   func(context.Context) (capabilities json.RawMessage, session ask.Session)
 
 	Timeout, CallTimeout         time.Duration
+	MaxCallTime                  time.Duration // 0 for no limit
+	Delay                        time.Duration // before the first attempt, unless a request is waiting
 	MaxBytes, MaxItems, MaxPages int
 
 	// What follows a failed start: with Retry, further attempts; with OnDemand, one at the

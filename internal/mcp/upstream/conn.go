@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,6 +42,7 @@ type conn struct {
 	clientInfo json.RawMessage
 	offered    json.RawMessage // the client capabilities that the server is told
 	hasRoots   bool            // they include roots
+	userAgent  []string
 	stderr     *stderrTail
 	tasks      group
 	posts      chan struct{} // holds a token for each message that postAsync is sending
@@ -51,9 +53,10 @@ type conn struct {
 	setLost   context.CancelCauseFunc
 
 	hello   atomic.Pointer[serverInfo]
-	served  atomic.Bool  // it has answered a call
-	logging atomic.Bool  // an old server has been asked for its log
-	changes atomic.Int64 // counts notices that the tools have changed
+	served  atomic.Bool            // it has answered a call
+	logging atomic.Bool            // an old server has been asked for its log
+	changes atomic.Int64           // counts notices that the tools have changed
+	warned  [listKinds]atomic.Bool // the log has been told of a bad entry in that list
 
 	mu           sync.Mutex
 	changed      signal // an exchange has ended, or a list has been read
@@ -68,8 +71,10 @@ type conn struct {
 	rootsMissed  bool                            // it gave up asking for them before any call came
 	completions  map[string]func(rawjson.Object) // by elicitationId
 	lists        [listKinds]listState
-
-	watched map[string]context.CancelFunc // resource subscriptions, by URI; guarded by their turn
+	toCancel     []int64                  // the requests whose cancellations have yet to be sent
+	cancellers   int                      // the goroutines that send them
+	watched      map[string]func()        // ends each resource subscription, by URI
+	reconciling  map[string]chan struct{} // by URI; closed when the server has been told of a change
 }
 
 // An exchange is one request and its reply.
@@ -79,7 +84,8 @@ type exchange struct {
 	params  rawjson.Object
 	call    *Call         // nil for the link's own requests
 	headers []paramHeader // of the tool
-	opened  func()        // called when a subscription is acknowledged
+	// opened is called when a subscription is acknowledged, with the part that the server has agreed to.
+	opened func(agreed rawjson.Object)
 
 	conn     *conn
 	values   context.Context // of the call, for its HTTP requests; may be nil
@@ -93,9 +99,11 @@ type exchange struct {
 	events   []event
 	queued   int   // the bytes of events
 	refusal  error // why a question that it carried was refused
-	done     bool
-	result   rawjson.Object
-	err      error
+	// turnedAway says that its reply came with the HTTP status for a lost session.
+	turnedAway bool
+	done       bool
+	result     rawjson.Object
+	err        error
 }
 
 // The states of delivery. A request leaves unsent once: it is claimed for sending, or withdrawn before that.
@@ -109,7 +117,6 @@ func (ex *exchange) claim() bool    { return ex.delivery.CompareAndSwap(unsent, 
 func (ex *exchange) withdraw() bool { return ex.delivery.CompareAndSwap(unsent, withdrawn) }
 
 const (
-	maxPosts  = 1024
 	sweepStep = 10 * time.Millisecond
 	// windDown is how long a server gets to stop work on a request that has been answered or cancelled.
 	windDown = time.Second
@@ -118,7 +125,9 @@ const (
 func newConn(s *Server) *conn {
 	c := &conn{
 		server: s, cfg: &s.cfg, posts: make(chan struct{}, maxPosts), heard: clock(),
-		pending: map[int64]*exchange{}, completions: map[string]func(rawjson.Object){}, watched: map[string]context.CancelFunc{},
+		pending: map[int64]*exchange{}, completions: map[string]func(rawjson.Object){},
+		watched: map[string]func(){}, reconciling: map[string]chan struct{}{},
+		userAgent:  []string{userAgent + "/" + strings.Trim(s.cfg.ClientVersion, "()")},
 		clientInfo: rawjson.Object{{Name: "name", Value: rawjson.Quote("toolmux")}, {Name: "version", Value: rawjson.Quote(s.cfg.ClientVersion)}}.JSON(),
 	}
 	c.stderr = &stderrTail{log: c.debug}
@@ -205,7 +214,7 @@ func (c *conn) abandonLocked(ex *exchange, err error) {
 		ex.stop()
 	case ex.method == "initialize" || ex.method == "server/discover":
 	default:
-		c.postAsync(ex.cancellation())
+		c.cancelAsync(ex.id)
 		if ex.stop != nil {
 			time.AfterFunc(2*windDown, ex.stop)
 		}
@@ -222,23 +231,6 @@ func (c *conn) awaitLocked(ctx context.Context, d time.Duration, ok func() bool)
 		c.changed.wait(ctx, &c.mu, left)
 	}
 	return true
-}
-
-// postAsync posts a message in the background. A server that does not take them loses the surplus.
-func (c *conn) postAsync(msg []byte) {
-	select {
-	case c.posts <- struct{}{}:
-	default:
-		return
-	}
-	c.tasks.run(func() {
-		defer func() { <-c.posts }()
-		ctx, cancel := context.WithTimeout(c.ctx, c.cfg.CallTimeout)
-		defer cancel()
-		if err := c.transport.post(ctx, msg); err != nil {
-			c.debug("could not send a message", []byte(err.Error()))
-		}
-	})
 }
 
 // extend gives a call another CallTimeout of silence.
@@ -333,9 +325,13 @@ func (c *conn) cancellations() (messages [][]byte) {
 	}
 	for _, ex := range c.pending {
 		if ex.delivery.Load() == sent {
-			messages = append(messages, ex.cancellation())
+			messages = append(messages, cancellation(ex.id))
 		}
 	}
+	for _, id := range c.toCancel {
+		messages = append(messages, cancellation(id))
+	}
+	c.toCancel = nil
 	return messages
 }
 

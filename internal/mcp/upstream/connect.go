@@ -57,6 +57,7 @@ func (s *Server) connectInTime() (*conn, error) {
 	if s.cfg.Version != "" {
 		probeTimeout = forever
 	}
+	var refusal error // of streamable HTTP, which says more than that of the fallback
 	for {
 		c := newConn(s)
 		step, err := "connecting", c.open(ctx, sse)
@@ -86,10 +87,13 @@ func (s *Server) connectInTime() (*conn, error) {
 			probe = false
 			continue
 		case fallback && !sse && status != nil && slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}, status.code):
-			sse, probe = true, false
+			sse, probe, refusal = true, false, err
 			continue
 		case !exited && c.transport != nil:
 			err = fmt.Errorf("%s: %w%s", step, err, c.stderr.lastLines())
+		}
+		if refusal != nil && !handshakeDone {
+			err = fmt.Errorf("connecting: %w; then over HTTP+SSE, %w", refusal, err)
 		}
 		s.oldEra, s.useSSE = false, false
 		return nil, err
@@ -164,6 +168,9 @@ func (c *conn) handshake(ctx context.Context, probe bool, probeTimeout time.Dura
 	if !pause(ctx, probeTimeout, probed) || isNew.Load() && !pause(ctx, forever, probed) {
 		return ctx.Err()
 	}
+	if isClosed(probed) && probeErr != nil && c.server.heldOff() > 0 {
+		return probeErr
+	}
 	// Some old servers answer 401 to any method that they don't know, whatever the token.
 	if isClosed(probed) && errors.As(probeErr, new(*signin.Challenge)) && c.cfg.Version == "" {
 		if err := c.initialize(ctx); err == nil {
@@ -213,11 +220,19 @@ func (c *conn) discover(ctx context.Context, isNew *atomic.Bool) (rawjson.Object
 }
 
 func (c *conn) initialize(ctx context.Context) error {
-	hello, err := c.roundTrip(ctx, &exchange{method: "initialize", params: rawjson.Object{
-		{Name: "protocolVersion", Value: rawjson.Quote(cmp.Or(c.cfg.Version, wire.OldVersion))},
-		{Name: "capabilities", Value: c.offered},
-		{Name: "clientInfo", Value: c.clientInfo},
-	}})
+	offer := func(version string) (rawjson.Object, error) {
+		return c.roundTrip(ctx, &exchange{method: "initialize", params: rawjson.Object{
+			{Name: "protocolVersion", Value: rawjson.Quote(version)},
+			{Name: "capabilities", Value: capabilitiesIn(version, c.offered)},
+			{Name: "clientInfo", Value: c.clientInfo},
+		}})
+	}
+	hello, err := offer(cmp.Or(c.cfg.Version, wire.OldVersion))
+	if c.cfg.Version == "" && mayNotUnderstand(err) {
+		if again, errAgain := offer(plainVersion); errAgain == nil {
+			hello, err = again, nil
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -230,7 +245,12 @@ func (c *conn) initialize(ctx context.Context) error {
 }
 
 func (c *conn) setServerInfo(version string, hello rawjson.Object) {
-	c.hello.Store(&serverInfo{version, hello.Text("instructions"), hello.Object("capabilities")})
+	capabilities := hello.Object("capabilities")
+	// These revisions have completion, and no way to advertise it.
+	if version < "2025-03-26" && (capabilities.Get("prompts") != nil || capabilities.Get("resources") != nil) {
+		capabilities = capabilities.With("completions", []byte("{}"))
+	}
+	c.hello.Store(&serverInfo{version, hello.Text("instructions"), capabilities})
 }
 
 // start follows the server's changes, and reads its lists.
@@ -242,7 +262,7 @@ func (c *conn) start(ctx context.Context) error {
 	}
 	hello := c.hello.Load()
 	c.server.publish(nil, func(l *Listing) {
-		l.Instructions, l.Capabilities = hello.instructions, hello.capabilities
+		l.Instructions, l.Capabilities, c.server.spoken = hello.instructions, hello.capabilities, true
 		c.setTools(l, tools)
 	})
 	c.beginRefreshing()

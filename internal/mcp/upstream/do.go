@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -27,13 +28,22 @@ const (
 // Do sends a request and returns its result. An error that the server sent is a
 // bare *jsonrpc.Error, and no other error is or wraps one.
 func (s *Server) Do(ctx context.Context, call *Call) (rawjson.Object, error) {
-	s, err := s.enter()
-	if err != nil {
+	var v visit
+	if err := v.moveTo(s); err != nil {
 		return nil, err
 	}
-	defer s.leave()
-	result, err := s.converse(ctx, call)
-	return result, s.outward(ctx, err)
+	defer v.end()
+	bounded, limit := ctx, v.cfg.MaxCallTime
+	if limit > 0 {
+		var cancel context.CancelFunc
+		bounded, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
+	}
+	result, err := v.converse(bounded, call)
+	if err != nil && wire.PeerError(err) == nil && bounded.Err() != nil {
+		err = fmt.Errorf("timed out: not finished after %v (maxCallTime); the call was cancelled, and its outcome is unknown", limit)
+	}
+	return result, v.outward(ctx, err)
 }
 
 // outward returns an error as it leaves the package: the server's own, the context's, or a failure.
@@ -48,17 +58,17 @@ func (s *Server) outward(ctx context.Context, err error) error {
 }
 
 // converse makes a call, and again for as long as a new server wants input that Ask can give.
-func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, error) {
+func (v *visit) converse(ctx context.Context, call *Call) (rawjson.Object, error) {
 	params := call.Params
 	if state := params.Text("requestState"); isParkedState(state) {
-		result, err := s.cfg.Pool.parked.resume(ctx, state, call)
+		result, err := v.cfg.Pool.parked.resume(ctx, state, call)
 		if !errors.Is(err, errRootsGiven) {
 			return result, err
 		}
 		params = params.Without("requestState", "inputResponses")
 	}
 	for round := range maxRounds {
-		result, err := s.deliver(ctx, call, params)
+		result, err := v.deliver(ctx, call, params)
 		if err != nil || call.Ask == nil || string(result.Get("resultType")) != wire.InputRequired {
 			return result, err
 		}
@@ -83,19 +93,13 @@ func (s *Server) converse(ctx context.Context, call *Call) (rawjson.Object, erro
 }
 
 // deliver gets one request run. It tries again only where the server cannot have run it.
-func (s *Server) deliver(ctx context.Context, call *Call, params rawjson.Object) (rawjson.Object, error) {
+func (v *visit) deliver(ctx context.Context, call *Call, params rawjson.Object) (rawjson.Object, error) {
 	for try, signIns := 1, 0; ; try++ {
-		c, err := s.ready(ctx, true)
-		if errors.Is(err, errReplaced) {
-			s, err = s.enter()
-			if err == nil {
-				defer s.leave()
-				return s.deliver(ctx, call, params)
-			}
-		}
+		c, err := v.connection(ctx, true)
 		if err != nil {
 			return nil, err
 		}
+		s := v.Server
 		if c.hasRoots {
 			result, err := c.giveRoots(ctx, call)
 			if !errors.Is(err, errRootsGiven) {
@@ -158,18 +162,29 @@ func (c *conn) call(ctx context.Context, call *Call, params rawjson.Object) (raw
 			c.enableLogging(ctx)
 		}
 	}
+	if call.Method == "completion/complete" && hello.version < "2025-06-18" {
+		ex.params = params.Without("context")
+	}
 	changes := c.changes.Load()
 	if err := c.begin(ctx, ex); err != nil {
 		return nil, err
 	}
 	result, err := ex.follow(ctx, call)
+	gone := call.Method == "tools/call" && saysUnknownTool(result, err)
+	if gone {
+		c.refresh(toolList)
+	}
+	if gone || err == nil && c.changes.Load() != changes {
+		c.awaitRefreshFor(ctx, changeWait, toolList)
+	}
 	if err == nil {
 		c.served.Store(true)
-		if c.changes.Load() != changes {
-			c.awaitRefreshFor(ctx, changeWait, toolList)
-		}
+		return result, nil
 	}
-	return result, err
+	if e := wire.PeerError(err); e != nil && e.Code == jsonrpc.CodeMethodNotFound && call.Method == "completion/complete" {
+		return rawjson.Object{{Name: "completion", Value: json.RawMessage(`{"values":[]}`)}}, nil // see setServerInfo
+	}
+	return nil, c.checkSession(ctx, ex, err)
 }
 
 // enableLogging asks an old server for its whole log, since the level is the

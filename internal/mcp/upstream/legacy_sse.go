@@ -43,7 +43,9 @@ func (w *legacySSE) listen(opened chan struct{}) error {
 	if !isEventStream(resp) {
 		return fmt.Errorf("the URL is no MCP endpoint: it serves %q", resp.Header.Get("Content-Type"))
 	}
-	err = w.readEvents(resp.Body, &cursor{}, func(name string, data []byte) {
+	var at cursor
+	defer func() { c.server.holdOff(at.retry) }()
+	err = w.readEvents(resp.Body, &at, func(name string, data []byte) {
 		if name == "message" && w.endpoint != nil {
 			c.receive(data, nil)
 		} else if name == "endpoint" && w.endpoint == nil {

@@ -92,6 +92,15 @@ func (c *conn) setTools(l *Listing, tools []rawjson.Object) {
 	})
 }
 
+// Assume puts another listing in the place of [Config.Known], unless the server has spoken by now.
+func (s *Server) Assume(known *Listing) {
+	s.publish(nil, func(l *Listing) {
+		if !s.spoken {
+			*l = *known
+		}
+	})
+}
+
 // publish replaces the listing by an edited copy. What comes from a lost conn is out of date.
 func (s *Server) publish(from *conn, edit func(*Listing)) {
 	s.mu.Lock()

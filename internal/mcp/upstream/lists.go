@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -32,52 +33,85 @@ type listState struct {
 	started, running bool
 	wanted, tried    int // count the requests to read it again
 	failed           bool
+
+	// These say when to read it again unasked: see freshness.go.
+	announced     bool          // the server tells us of its changes
+	began, readAt time.Duration // of the latest reading, and the last that succeeded; 0 for none
+	ttl           time.Duration // as the server gives it; 0 for none
 }
 
-// list reads every page of a list.
-func (c *conn) list(ctx context.Context, kind int) ([]rawjson.Object, error) {
-	spec, capabilities := listSpecs[kind], c.hello.Load().capabilities
-	advertised := capabilities.Get(spec.capability) != nil
+// hasList reports whether a list is worth asking for.
+func (c *conn) hasList(kind int) bool {
+	capabilities := c.hello.Load().capabilities
 	// A server that advertises nothing at all has usually just forgotten its tools.
-	if !advertised && (kind != toolList || capabilities.Get("prompts") != nil || capabilities.Get("resources") != nil) {
+	return capabilities.Get(listSpecs[kind].capability) != nil ||
+		kind == toolList && capabilities.Get("prompts") == nil && capabilities.Get("resources") == nil
+}
+
+// list reads a list, and notes how long it is good for.
+func (c *conn) list(ctx context.Context, kind int) ([]rawjson.Object, error) {
+	if !c.hasList(kind) {
 		return nil, nil
 	}
+	began := clock()
+	items, ttl, err := c.readPages(ctx, kind)
+	if wire.PeerError(err) != nil && c.hello.Load().capabilities.Get(listSpecs[kind].capability) == nil {
+		return nil, nil
+	}
+	if err == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		l := &c.lists[kind]
+		l.began, l.readAt, l.ttl = began, clock(), ttl
+	}
+	return items, err
+}
+
+// readPages returns the entries of all pages, and the shortest time that one of them is good for.
+func (c *conn) readPages(ctx context.Context, kind int) (items []rawjson.Object, ttl time.Duration, err error) {
 	var (
-		items  []rawjson.Object
-		params rawjson.Object
-		seen   = map[string]bool{}
-		size   int
+		spec    = listSpecs[kind]
+		params  rawjson.Object
+		seen    = map[string]bool{}
+		cursors = map[string]bool{}
+		size    int
 	)
+	ttl = forever
 	for range c.cfg.MaxPages {
 		page, err := c.request(ctx, spec.method, params)
+		if string(params.Get("cursor")) == `""` && wire.PeerError(err) != nil { // it had meant that there is no more
+			return items, ttl, nil
+		}
 		if err != nil {
-			if !advertised && wire.PeerError(err) != nil {
-				err = nil
-			}
-			return nil, err
+			return nil, 0, err
 		}
 		values, _ := rawjson.ParseArray(page.Get(spec.field))
+		before := len(items)
 		for _, value := range values {
 			item, _ := rawjson.ParseObject(value)
 			if key := item.Text(spec.key); key != "" && !seen[key] {
 				seen[key], items = true, append(items, item)
-			} else {
-				c.cfg.Logger.Warn("MCP server: passed over an entry with no name, or a repeated one", "server", c.cfg.Name, "list", spec.method)
 			}
 		}
-		cursor := page.Get("nextCursor")
-		size += page.Size()
+		cursor, added := page.Get("nextCursor"), len(items)-before
+		if added == 0 && cursors[string(cursor)] { // it goes round in a circle
+			return items, ttl, nil
+		}
+		if added < len(values) && !c.warned[kind].Swap(true) {
+			c.cfg.Logger.Warn("MCP server: passed over an entry with no name, or a repeated one", "server", c.cfg.Name, "list", spec.method)
+		}
+		size, ttl = size+page.Size(), min(ttl, ttlOf(page))
 		switch {
 		case len(items) > c.cfg.MaxItems:
-			return nil, limitError(fmt.Sprintf("it has more than the limit of %d %s", c.cfg.MaxItems, spec.field))
+			return nil, 0, limitError(fmt.Sprintf("it has more than the limit of %d %s", c.cfg.MaxItems, spec.field))
 		case size > c.cfg.MaxBytes:
-			return nil, limitError(fmt.Sprintf("its list is over the limit of %d bytes", c.cfg.MaxBytes))
-		case rawjson.Unquote(cursor) == "":
-			return items, nil
+			return nil, 0, limitError(fmt.Sprintf("its list is over the limit of %d bytes", c.cfg.MaxBytes))
+		case rawjson.Unquote(cursor) == "" && (string(cursor) != `""` || !c.isNew()): // in the new era "" is a cursor like any other
+			return items, ttl, nil
 		}
-		params = rawjson.Object{{Name: "cursor", Value: bytes.Clone(cursor)}}
+		cursors[string(cursor)], params = true, rawjson.Object{{Name: "cursor", Value: bytes.Clone(cursor)}}
 	}
-	return nil, limitError(fmt.Sprintf("its list has more than the limit of %d pages", c.cfg.MaxPages))
+	return nil, 0, limitError(fmt.Sprintf("its list has more than the limit of %d pages", c.cfg.MaxPages))
 }
 
 // A limitError comes from a server that works, but sends too much.
@@ -108,6 +142,7 @@ func (c *conn) refreshLocked(kinds ...int) {
 		l := &c.lists[kind]
 		l.wanted++
 		if l.started && !l.running && c.lost.Err() == nil {
+			l.began = clock()
 			l.running = c.tasks.run(func() { c.keepFresh(kind) })
 		}
 	}
@@ -117,6 +152,7 @@ func (c *conn) refreshLocked(kinds ...int) {
 func (c *conn) keepFresh(kind int) {
 	l := &c.lists[kind]
 	for round, more := 0, true; more; round++ {
+		pause(c.lost, c.server.heldOff(), nil)
 		c.mu.Lock()
 		wanted := l.wanted
 		c.mu.Unlock()
@@ -151,10 +187,16 @@ func (c *conn) reread(kind int) error {
 		return nil
 	}
 	c.mu.Lock()
-	silence := clock() - c.heard
+	silence, hasWorked := clock()-c.heard, c.lists[kind].readAt != 0
 	c.mu.Unlock()
+	status, _ := errors.AsType[*statusError](err)
 	switch {
 	case c.lost.Err() != nil:
+	case hasWorked && c.suspectsSession(err):
+		c.lose(errExpired)
+	case status != nil && status.retryAfter > 0: // it is busy, and not broken
+		c.refresh(kind)
+	case status != nil && status.code == http.StatusTooManyRequests:
 	case kind != toolList || wire.PeerError(err) != nil || errors.As(err, new(limitError)):
 		c.debug(listSpecs[kind].method+" failed", []byte(err.Error()))
 	case ctx.Err() == nil:

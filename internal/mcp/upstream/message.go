@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"regexp"
 	"strconv"
 	"sync"
@@ -24,13 +25,14 @@ const (
 
 func number(n int64) json.RawMessage { return strconv.AppendInt(nil, n, 10) }
 
-// idOf reads one of our ids. Some servers send a number back as a string.
+// idOf reads one of our ids, or returns 0. Some servers send a number back as a string, or as 1.0.
 func idOf(value json.RawMessage) int64 {
-	id, _ := strconv.ParseInt(string(bytes.Trim(value, `"`)), 10, 64)
-	return id
+	n, err := strconv.ParseFloat(string(bytes.Trim(value, `"`)), 64)
+	if err != nil || n != math.Trunc(n) || math.Abs(n) > 1<<53 {
+		return 0
+	}
+	return int64(n)
 }
-
-func (ex *exchange) cancellation() []byte { return wire.Cancellation(number(ex.id)).Line() }
 
 // response returns the reply to a server's request. The result, if any, is an object.
 func response(id, result json.RawMessage, err error) []byte {
@@ -153,6 +155,9 @@ func (c *conn) notified(method string, m *rawjson.Message, via *exchange) {
 			after = func() { c.debug("log message", m.Members.Get("params")) }
 		}
 	case "notifications/cancelled":
+		if ex := c.pending[idOf(m.Params.Get("requestId"))]; ex != nil && ex.opened != nil {
+			c.finishLocked(ex, nil, errors.New("it has ended the subscription"))
+		}
 		c.retracted(m.Params.Get("requestId"))
 	case "notifications/elicitation/complete":
 		id := m.Params.Text("elicitationId")
@@ -164,8 +169,8 @@ func (c *conn) notified(method string, m *rawjson.Message, via *exchange) {
 		if via == nil {
 			via = c.pending[idOf(m.Meta.Get(mcp.MetaKeySubscriptionID))]
 		}
-		if via != nil {
-			after = via.opened
+		if via != nil && via.opened != nil {
+			after = func() { via.opened(m.Params.Object("notifications")) }
 		}
 	case "notifications/tools/list_changed":
 		c.changes.Add(1)
@@ -204,15 +209,21 @@ var replyID = sync.OnceValue(func() *regexp.Regexp {
 		`|\}\s*,\s*(?:` + version + `,\s*)?"id"\s*:\s*(\d+)\s*(?:,\s*` + version + `)?\}\s*$`)
 })
 
-// failByID fails the request whose reply can't be read, if its start or end shows which that is.
-func (c *conn) failByID(edge []byte, err error) {
+// idAtEdge returns the id that the start or the end of a reply shows, or 0.
+func idAtEdge(edge []byte) int64 {
 	m := replyID().FindSubmatch(edge)
 	if m == nil {
-		return
+		return 0
 	}
+	return max(idOf(m[1]), idOf(m[2]))
+}
+
+// failByID fails the request whose reply can't be read, if its start or end shows which that is.
+func (c *conn) failByID(edge []byte, err error) {
+	id := idAtEdge(edge)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if ex := c.pending[max(idOf(m[1]), idOf(m[2]))]; ex != nil {
+	if ex := c.pending[id]; ex != nil {
 		c.finishLocked(ex, nil, err)
 	}
 }

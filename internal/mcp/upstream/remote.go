@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -14,47 +13,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/sse"
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
-
-// NewClient returns the HTTP client for one server, and a function that closes its connections.
-func NewClient(u *url.URL) (*http.Client, func()) {
-	transport := httpx.NewTransport()
-	// A call that meets a connection as the server closes it has an unknown outcome, so we close
-	// first. Node and uvicorn wait 5 s, and the proxies that usually serve TLS a minute or more.
-	transport.IdleConnTimeout = 4 * time.Second
-	if u.Scheme == "https" {
-		transport.IdleConnTimeout = 50 * time.Second
-	}
-	life, cancel := context.WithCancel(context.Background())
-	transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, addr)
-		if err != nil {
-			return nil, err
-		}
-		return &ownedConn{conn.(*net.TCPConn), context.AfterFunc(life, func() { conn.Close() })}, nil
-	}
-	return httpx.Client(&http.Client{Transport: transport}), func() {
-		transport.CloseIdleConnections()
-		cancel()
-	}
-}
-
-type ownedConn struct {
-	*net.TCPConn
-	release func() bool
-}
-
-func (c *ownedConn) Close() error {
-	c.release()
-	return c.TCPConn.Close()
-}
 
 // remote is what the two HTTP transports share.
 type remote struct{ conn *conn }
@@ -63,7 +25,6 @@ var (
 	jsonType   = []string{"application/json"}
 	eventsType = []string{"text/event-stream"}
 	eitherType = []string{"application/json, text/event-stream"}
-	errExpired = errors.New("its session has expired")
 )
 
 // do makes an HTTP request. It returns a response only for a status of success.
@@ -77,6 +38,9 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 		if header[name] == nil {
 			header[name] = values
 		}
+	}
+	if header["User-Agent"] == nil {
+		header["User-Agent"] = r.conn.userAgent
 	}
 	if body != nil {
 		header["Content-Type"], req.ContentLength = jsonType, int64(len(body))
@@ -101,6 +65,7 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 		}
 		return nil, err
 	}
+	decompress(resp)
 	if resp.StatusCode < http.StatusMultipleChoices {
 		return resp, nil
 	}
@@ -111,18 +76,8 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 			return nil, notRun{challenge}
 		}
 	}
-	status := &statusError{code: resp.StatusCode}
-	if m, _ := rawjson.ParseObject(data); m.Object("error") != nil {
-		status.id, status.rpc = idOf(m.Get("id")), wire.DecodeError(m.Object("error"))
-		data = []byte(status.rpc.Message)
-	}
-	var secrets httpx.Secrets
-	secrets.Add("oauth", "accessToken", token)
-	data = []byte(secrets.Redactor().Replace(string(data)))
-	// An error page often repeats the path, which may hold a key.
-	if !strings.Contains(resp.Header.Get("Content-Type"), "html") {
-		status.text = r.conn.excerpt(data)
-	}
+	status := r.conn.newStatusError(resp, data, token)
+	r.conn.server.holdOff(status.retryAfter)
 	return nil, status
 }
 
@@ -142,31 +97,6 @@ func (c withValues) Value(key any) any {
 		return v
 	}
 	return c.Context.Value(key)
-}
-
-// A statusError is an HTTP response that is no success.
-type statusError struct {
-	code int
-	text string
-	rpc  *jsonrpc.Error // its body, if that is one
-	id   int64
-}
-
-func (e *statusError) Error() string {
-	return strings.TrimSuffix(fmt.Sprintf("HTTP %d %s: %s", e.code, http.StatusText(e.code), e.text), ": ")
-}
-
-func (e *statusError) mismatch() bool {
-	return e.code == http.StatusBadRequest && e.rpc != nil && e.rpc.Code == mcp.CodeHeaderMismatch
-}
-
-// sessionGone reports whether a request with a session id was refused for that id. The
-// specification says 404, and servers made from the TypeScript SDK's examples say 400.
-func (e *statusError) sessionGone() bool {
-	const serverError = -32000
-	text := strings.ToLower(e.text)
-	return e.code == http.StatusNotFound || e.code == http.StatusBadRequest && (e.rpc == nil || e.id == 0 || e.rpc.Code == serverError) &&
-		(strings.Contains(text, "session") || strings.Contains(text, "not initialized"))
 }
 
 // start runs a request on a goroutine of its own, since a parked call outlasts its caller.
@@ -199,17 +129,23 @@ func (r remote) fail(ex *exchange, inSession bool, err error) {
 	defer c.mu.Unlock()
 	switch {
 	case ex.done:
-	case status != nil && inSession && status.sessionGone():
+	case status != nil && inSession && status.sessionGone() && status.provesIt(ex):
 		c.setLost(errExpired)
 		c.finishLocked(ex, nil, notRun{errExpired})
 	case status != nil && status.mismatch() && ex.method == "tools/call":
 		c.finishLocked(ex, nil, notRun{err})
+	case status != nil && status.result != nil && status.id == ex.id:
+		c.finishLocked(ex, status.result, nil)
 	case status != nil && status.rpc != nil && (status.id == ex.id && ex.method != "initialize" || ex.method == "server/discover"):
+		ex.turnedAway = inSession && status.sessionGone()
 		c.finishLocked(ex, nil, status.rpc)
 	case didNotRun || errors.As(err, new(limitError)):
 		c.finishLocked(ex, nil, err)
 	case ex.call == nil:
 		c.finishLocked(ex, nil, err)
+		if status != nil && inSession && status.sessionGone() && ex.method != "tools/list" {
+			c.refreshLocked(toolList) // to see whether the session is gone
+		}
 	case status != nil && status.code < http.StatusInternalServerError:
 		c.finishLocked(ex, nil, err)
 		if status.code != http.StatusTooManyRequests {

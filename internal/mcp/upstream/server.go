@@ -34,9 +34,10 @@ const (
 )
 
 const (
-	stableAfter  = 10 * time.Second // a connection that lasts this long resets the backoff
-	handoverWait = time.Second      // how long a server waits for the one that it replaces
-	demandPause  = time.Second      // a waiting call cuts the backoff down to this
+	stableAfter = 10 * time.Second // a connection that lasts this long resets the backoff
+	maxHoldOff  = time.Hour        // the longest Retry-After that is obeyed
+	maxHeldCall = 5 * time.Second  // a call does not wait for a connection that is held off for longer
+	demandPause = time.Second      // a waiting call cuts the backoff down to this
 )
 
 // A Server is the link to one instance of an MCP server. It outlives restarts of that instance.
@@ -51,14 +52,16 @@ type Server struct {
 	wanted chan struct{} // a request waits for a connection
 	quiet  chan struct{} // busy has come down to 0 while retiring
 
-	conn     atomic.Pointer[conn] // nil unless connected
-	listing  atomic.Pointer[Listing]
-	busy     atomic.Int64               // calls in flight or parked
-	stderr   atomic.Pointer[stderrTail] // of the latest process
-	retiring atomic.Bool
-	next     atomic.Pointer[Server] // its replacement
-	parked   int                    // counts its parked calls; the parking's mutex guards it
-	subs     *subscriptions
+	conn      atomic.Pointer[conn] // nil unless connected
+	listing   atomic.Pointer[Listing]
+	busy      atomic.Int64               // calls in flight or parked
+	stderr    atomic.Pointer[stderrTail] // of the latest process
+	retiring  atomic.Bool
+	called    atomic.Bool            // a request has had a connection
+	notBefore atomic.Int64           // a time of clock, before which the server wants no requests
+	next      atomic.Pointer[Server] // its replacement
+	parked    int                    // counts its parked calls; the parking's mutex guards it
+	subs      *subscriptions
 
 	// These belong to run.
 	oldEra, useSSE bool
@@ -66,11 +69,13 @@ type Server struct {
 	mu         sync.Mutex
 	state      State
 	err        error
-	attempts   int   // those that have failed
-	wasUp      bool  // it has been connected, so the next attempt is a restart
-	asking     bool  // a person is signing in
-	final      bool  // it will not be tried again
-	wantsRoots *conn // has a question that only a call can carry; may be nil
+	attempts   int       // those that have failed
+	wasUp      bool      // it has been connected, so the next attempt is a restart
+	asking     bool      // a person is signing in
+	final      bool      // it will not be tried again
+	wantsRoots *conn     // has a question that only a call can carry; may be nil
+	spoken     bool      // Listing is no longer the one that was known beforehand
+	earlier    []*Server // those that it replaces, until they have closed
 	changed    signal
 }
 
@@ -93,14 +98,12 @@ func (s *Server) Start() {
 	old := s.cfg.Replaces
 	s.cfg.Replaces = nil
 	if old != nil {
-		old.mu.Lock()
-		old.next.Store(s)
-		old.changed.broadcast()
-		old.mu.Unlock()
+		s.replace(old)
 	}
 	go func() {
 		defer close(s.done)
-		s.run(old)
+		s.run()
+		s.stillRunning() // forgets the others
 		s.tasks.wait()
 		s.cfg.Pool.parked.drop(s)
 	}()
@@ -132,6 +135,26 @@ func (s *Server) NeverStarted() bool {
 	return s.attempts > 0 && !s.wasUp
 }
 
+// HasStarted reports whether the instance has ever been connected.
+func (s *Server) HasStarted() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.wasUp
+}
+
+// Called reports whether a caller's request may have reached the instance.
+func (s *Server) Called() bool { return s.called.Load() }
+
+// holdOff keeps our own requests, such as handshakes and lists, from the server for a while.
+func (s *Server) holdOff(d time.Duration) {
+	if d > s.heldOff() {
+		s.notBefore.Store(int64(clock() + min(d, maxHoldOff)))
+	}
+}
+
+// heldOff returns how much of that while is left.
+func (s *Server) heldOff() time.Duration { return max(time.Duration(s.notBefore.Load())-clock(), 0) }
+
 // Busy reports whether a call is in flight or parked, or someone listens to a resource.
 func (s *Server) Busy() bool { return s.busy.Load() > 0 || s.Subscribed() }
 
@@ -145,7 +168,7 @@ func (s *Server) Stderr() string {
 
 // Connect waits for the connection as a call would, and makes another attempt if the last has failed.
 func (s *Server) Connect(ctx context.Context) error {
-	_, err := s.ready(ctx, false)
+	_, err := s.ready(ctx, clock(), false)
 	return s.outward(ctx, err)
 }
 
@@ -171,24 +194,6 @@ func (s *Server) Retire() {
 	s.Close(Gently)
 }
 
-// enter counts a request in, on s or on what has replaced it.
-func (s *Server) enter() (*Server, error) {
-	for {
-		s.busy.Add(1)
-		// A replacement is set before its predecessor retires, so it is read after.
-		retiring := s.retiring.Load()
-		next := s.next.Load()
-		if next == nil && !retiring {
-			return s, nil
-		}
-		s.leave()
-		if next == nil {
-			return nil, s.failure(errClosed)
-		}
-		s = next
-	}
-}
-
 func (s *Server) leave() {
 	if s.busy.Add(-1) == 0 && s.retiring.Load() {
 		nudge(s.quiet)
@@ -196,21 +201,17 @@ func (s *Server) leave() {
 }
 
 // run keeps the server connected until Close.
-func (s *Server) run(replaced *Server) {
+func (s *Server) run() {
 	loaded := sync.OnceFunc(func() { close(s.loaded) })
 	defer loaded()
 	defer s.set(func() { s.state, s.err, s.final = Failed, errClosed, true })
 	s.cfg.OnState()
-	if replaced != nil {
-		pause(s.ctx, handoverWait, replaced.done)
-	}
-	for failures := 0; s.ctx.Err() == nil; failures++ {
+	pause(s.ctx, s.cfg.Delay, s.wanted)
+	s.awaitHandover()
+	for failures := 0; pause(s.ctx, s.heldOff(), nil); failures++ {
 		s.set(func() { s.state = Connecting })
 		// A server may be unable to start while the one that it replaces holds a port or a file.
-		overlaps := replaced != nil && !isClosed(replaced.done)
-		if !overlaps {
-			replaced = nil
-		}
+		overlaps := len(s.stillRunning()) > 0
 		c, err := s.connect()
 		if err == nil {
 			began := clock()
@@ -223,8 +224,8 @@ func (s *Server) run(replaced *Server) {
 			if failures == 0 {
 				continue
 			}
-		} else if !s.wasUp && !s.cfg.OnDemand && !overlaps {
-			s.publish(nil, func(l *Listing) { *l = Listing{} })
+		} else if !s.wasUp && !s.cfg.OnDemand && !overlaps && s.ctx.Err() == nil {
+			s.publish(nil, func(l *Listing) { *l, s.spoken = Listing{}, true })
 		}
 		if s.ctx.Err() != nil {
 			return
@@ -297,13 +298,12 @@ func (s *Server) set(edit func()) {
 	s.cfg.OnState()
 }
 
-// ready returns the connection. It waits for a start or a restart, within the call's bound.
+// ready returns the connection. It waits for a start or a restart, within the bound of a call that began then.
 // With forRoots, it also returns a conn that is still starting and has asked for roots.
-func (s *Server) ready(ctx context.Context, forRoots bool) (*conn, error) {
+func (s *Server) ready(ctx context.Context, began time.Duration, forRoots bool) (*conn, error) {
 	if c := s.conn.Load(); c != nil && c.lost.Err() == nil {
 		return c, nil
 	}
-	began := clock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	bound := s.cfg.CallTimeout
@@ -322,7 +322,7 @@ func (s *Server) ready(ctx context.Context, forRoots bool) (*conn, error) {
 			return nil, ctx.Err()
 		case s.next.Load() != nil:
 			return nil, errReplaced
-		case s.final || s.state == NeedsAuth && !s.asking || triedInVain || waited >= bound && s.err != nil:
+		case s.final || s.state == NeedsAuth && !s.asking || triedInVain || s.err != nil && (waited >= bound || s.heldOff() > maxHeldCall):
 			return nil, fmt.Errorf("the call did not run: %w", s.err)
 		case waited >= bound:
 			return nil, fmt.Errorf("the call did not run: still connecting after %v", bound)

@@ -1,14 +1,12 @@
 package upstream
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -142,51 +140,4 @@ func (w *stdio) close(grace time.Duration, _ [][]byte) {
 	}
 	w.stop(grace)
 	w.out.Close()
-}
-
-// stderrTail keeps the end of what a process writes to stderr.
-type stderrTail struct {
-	log func(what string, text []byte)
-
-	mu      sync.Mutex
-	line    []byte // the one being written
-	last    []string
-	skipped bool // line is too long to keep
-}
-
-func (t *stderrTail) Write(p []byte) (int, error) {
-	const maxLines, maxLine = 10, 4 << 10
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for part := range bytes.Lines(p) {
-		t.skipped = t.skipped || len(t.line)+len(part) > maxLine
-		if t.skipped {
-			t.line = append(t.line[:0], "[a long line]"...) // a part of it could hold a part of a secret
-		} else {
-			t.line = append(t.line, part...)
-		}
-		if part[len(part)-1] != '\n' {
-			continue
-		}
-		if line := bytes.TrimSpace(t.line); len(line) > 0 {
-			t.log("stderr", line)
-			t.last = append(t.last[max(0, len(t.last)+1-maxLines):], string(line))
-		}
-		t.line, t.skipped = t.line[:0], false
-	}
-	return len(p), nil
-}
-
-func (t *stderrTail) text() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return strings.ToValidUTF8(strings.TrimSpace(strings.Join(t.last, "\n")+"\n"+string(t.line)), "\ufffd")
-}
-
-// lastLines returns the end of an error message that quotes them, or "".
-func (t *stderrTail) lastLines() string {
-	if text := t.text(); text != "" {
-		return "; its stderr ends:\n" + text
-	}
-	return ""
 }

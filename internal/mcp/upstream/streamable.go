@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -16,6 +17,8 @@ import (
 
 // maxResumes is how often in a row a broken stream is asked for, without news, before its request fails.
 const maxResumes = 3
+
+var byteOrderMark = []byte("\ufeff")
 
 // streamable is the streamable HTTP transport, of either era.
 type streamable struct {
@@ -64,7 +67,7 @@ func (w *streamable) send(_ context.Context, ex *exchange) {
 		if err != nil {
 			return err
 		}
-		w.conn.receive(data, ex)
+		w.conn.receive(bytes.TrimPrefix(data, byteOrderMark), ex)
 		if w.conn.hasEnded(ex) {
 			return nil
 		}
@@ -124,15 +127,31 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 			return err
 		}
 		if at.lastID == "" || ex.version == wire.NewVersion || tries >= maxResumes && at.retry == 0 || c.hasEnded(ex) {
+			if ex.opened != nil { // a stream of notifications, which will be opened again
+				pause(ctx, at.retry, nil)
+			}
 			return fmt.Errorf("its stream ended before the reply: %w", cmp.Or(err, io.EOF))
 		}
 		// A server that means the break has closed the stream in good order. After a crash, the caller should hear at once.
-		if err == nil || tries > 0 {
+		if err == nil || tries > 0 || at.retry > 0 {
 			pause(ctx, max(at.retry, backoff(0)), nil)
 		}
-		resp, err = w.get(ctx, &at)
+		resp, err = w.resume(ctx, &at)
 		if err != nil {
 			return fmt.Errorf("its stream ended before the reply, and could not be resumed: %w", err)
+		}
+	}
+}
+
+// resume asks for the rest of a stream, and again after a failure that may pass. That runs nothing twice.
+func (w *streamable) resume(ctx context.Context, at *cursor) (*http.Response, error) {
+	for failures := 0; ; failures++ {
+		resp, err := w.get(ctx, at)
+		if err == nil || failures == maxResumes || errors.Is(err, errNoStream) || errors.As(err, new(notRun)) {
+			return resp, err
+		}
+		if !pause(ctx, max(at.retry, backoff(failures+1), w.conn.server.heldOff()), nil) {
+			return nil, err
 		}
 	}
 }
@@ -144,7 +163,7 @@ func (w *streamable) get(ctx context.Context, at *cursor) (*http.Response, error
 		header.Set("Last-Event-ID", at.lastID)
 	}
 	resp, err := w.do(ctx, http.MethodGet, w.conn.cfg.URL, header, nil)
-	if status, ok := errors.AsType[*statusError](err); ok && (status.code < http.StatusInternalServerError || status.code == http.StatusNotImplemented) {
+	if status, ok := errors.AsType[*statusError](err); ok && !status.temporary() {
 		return nil, fmt.Errorf("%w: %w", errNoStream, err)
 	}
 	if err == nil && !isEventStream(resp) {
@@ -155,15 +174,22 @@ func (w *streamable) get(ctx context.Context, at *cursor) (*http.Response, error
 }
 
 func (w *streamable) listener() stream {
-	var at cursor
+	var (
+		at       cursor
+		failures int // in a row
+	)
 	return func(ctx context.Context, opened func()) error {
 		pause(ctx, at.retry, nil)
 		resp, err := w.get(ctx, &at)
 		if err != nil {
-			at = cursor{} // the server may have forgotten that place
+			failures++
+			if errors.Is(err, errNoStream) || failures > 1 { // the server may have forgotten that place
+				at.lastID = ""
+			}
 			return err
 		}
 		defer resp.Body.Close()
+		failures = 0
 		opened()
 		return w.readEvents(resp.Body, &at, func(name string, data []byte) {
 			if name == "message" {

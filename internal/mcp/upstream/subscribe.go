@@ -12,6 +12,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
@@ -23,8 +24,6 @@ const streamWait = 250 * time.Millisecond
 
 // subscriptions is who listens to which resource.
 type subscriptions struct {
-	turn chan struct{} // held while the server is told of a change
-
 	mu    sync.Mutex
 	byURI map[string][]*subscriber // a slice never changes once stored
 }
@@ -32,17 +31,17 @@ type subscriptions struct {
 type subscriber struct{ updated func(rawjson.Object) }
 
 func newSubscriptions() *subscriptions {
-	return &subscriptions{turn: make(chan struct{}, 1), byURI: map[string][]*subscriber{}}
+	return &subscriptions{byURI: map[string][]*subscriber{}}
 }
 
 // Subscribe passes the params of the server's updates of a resource to updated,
 // which must not block, until stop is called. It lasts across restarts.
 func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params rawjson.Object)) (stop func(), err error) {
-	s, err = s.enter()
-	if err != nil {
+	var v visit
+	if err := v.moveTo(s); err != nil {
 		return nil, err
 	}
-	defer s.leave()
+	defer v.end()
 	sub := &subscriber{updated}
 	s.subs.edit(uri, func(subs []*subscriber) []*subscriber { return append(subs, sub) })
 	stop = sync.OnceFunc(func() {
@@ -57,11 +56,7 @@ func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params 
 		}
 	})
 	for try := 1; ; try++ {
-		c, err := s.ready(ctx, false)
-		if errors.Is(err, errReplaced) {
-			s = s.next.Load()
-			continue
-		}
+		c, err := v.connection(ctx, false)
 		if err == nil {
 			err = c.reconcile(ctx, uri)
 			if err == nil {
@@ -70,7 +65,7 @@ func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params 
 		}
 		if c == nil || c.lost.Err() == nil || try == maxTries {
 			stop()
-			return nil, s.outward(ctx, err)
+			return nil, v.outward(ctx, err)
 		}
 	}
 }
@@ -131,61 +126,85 @@ func withoutSubscriptionID(meta rawjson.Object) []byte {
 
 // resubscribe gives a new conn the subscriptions of the last, and waits for that until ctx ends.
 func (c *conn) resubscribe(ctx context.Context) {
+	const atOnce = 32
 	done := make(chan struct{})
 	c.tasks.run(func() {
 		defer close(done)
+		var all errgroup.Group
+		all.SetLimit(atOnce)
 		for _, uri := range c.server.subs.uris() {
-			if err := c.reconcile(c.lost, uri); err != nil {
-				c.debug("could not subscribe again", []byte(err.Error()))
-			}
+			all.Go(func() error { return c.reconcile(c.lost, uri) })
+		}
+		if err := all.Wait(); err != nil {
+			c.debug("could not subscribe again", []byte(err.Error()))
 		}
 	})
 	pause(ctx, forever, done)
 }
 
-// reconcile subscribes to a resource or unsubscribes, as its subscribers now need.
-func (c *conn) reconcile(ctx context.Context, uri string) error {
+// reconcile subscribes to a resource or unsubscribes, as its subscribers now need. Only
+// changes to the same resource wait for each other.
+func (c *conn) reconcile(ctx context.Context, uri string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.cfg.Timeout)
 	defer cancel()
-	subs := c.server.subs
-	select {
-	case subs.turn <- struct{}{}:
-		defer func() { <-subs.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+	c.mu.Lock()
+	for other := c.reconciling[uri]; other != nil; other = c.reconciling[uri] {
+		c.mu.Unlock()
+		if !pause(ctx, forever, other) {
+			return ctx.Err()
+		}
+		c.mu.Lock()
 	}
-	stop, wanted := c.watched[uri], len(subs.of(uri)) > 0
-	params := rawjson.Object{{Name: "uri", Value: rawjson.Quote(uri)}}
-	var err error
-	switch {
-	case wanted == (stop != nil):
-		return nil
-	case !wanted:
+	stop, done := c.watched[uri], make(chan struct{})
+	c.reconciling[uri] = done
+	c.mu.Unlock()
+
+	if wanted := len(c.server.subs.of(uri)) > 0; wanted && stop == nil {
+		stop, err = c.watch(ctx, uri)
+	} else if !wanted && stop != nil {
 		stop()
+		stop = nil
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.watched[uri] = stop
+	if stop == nil {
 		delete(c.watched, uri)
-		return nil
-	case !c.isNew():
-		_, err = c.request(ctx, "resources/subscribe", params)
-		stop = func() {
+	}
+	delete(c.reconciling, uri)
+	close(done)
+	return err
+}
+
+// watch subscribes to a resource until stop is called.
+func (c *conn) watch(ctx context.Context, uri string) (stop func(), err error) {
+	if !c.isNew() {
+		params := rawjson.Object{{Name: "uri", Value: rawjson.Quote(uri)}}
+		ex := &exchange{method: "resources/subscribe", version: c.hello.Load().version, params: params}
+		if _, err := c.roundTrip(ctx, ex); err != nil {
+			return nil, c.checkSession(ctx, ex, err)
+		}
+		return func() {
 			ctx, cancel := context.WithTimeout(c.lost, windDown)
 			defer cancel()
 			_, _ = c.request(ctx, "resources/unsubscribe", params)
-		}
-	case !c.hello.Load().capabilities.Object("resources").True("subscribe"):
-		err = &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "the server does not support subscriptions to resources"}
-	default:
-		life, end := context.WithCancel(c.lost)
-		stop = end
-		filter := rawjson.Object{{Name: "resourceSubscriptions", Value: rawjson.Array(rawjson.Quote(uri))}}
-		err = c.keepOpen(ctx, life, c.listener(filter), func() {})
-		if err != nil {
-			stop()
-		}
+		}, nil
 	}
-	if err == nil {
-		c.watched[uri] = stop
+	if !c.hello.Load().capabilities.Object("resources").True("subscribe") {
+		return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "the server does not support subscriptions to resources"}
 	}
-	return err
+	const field = "resourceSubscriptions"
+	open := c.listener(rawjson.Object{{Name: field, Value: rawjson.Array(rawjson.Quote(uri))}}, func(agreed rawjson.Object) bool {
+		uris, _ := rawjson.ParseArray(agreed.Get(field))
+		return len(uris) > 0
+	})
+	life, end := context.WithCancel(c.lost)
+	if err := c.keepOpen(ctx, life, open, func() {}); err != nil {
+		end()
+		return nil, err
+	}
+	return end, nil
 }
 
 // followChanges opens the stream on which the server announces changes, where it needs one.
@@ -199,16 +218,29 @@ func (c *conn) followChanges(ctx context.Context) {
 			}
 		}
 		if filter != nil {
-			open = c.listener(filter)
+			open = c.listener(filter, func(agreed rawjson.Object) bool {
+				c.setAnnounced(true, agreed)
+				return slices.ContainsFunc(filter, func(m rawjson.Member) bool { return agreed.True(m.Name) })
+			})
 		}
 	} else if w, ok := c.transport.(*streamable); ok {
-		open = w.listener()
+		listen := w.listener()
+		open = func(ctx context.Context, opened func()) error {
+			c.setAnnounced(true, nil) // some servers send not even headers until the first change
+			return listen(ctx, opened)
+		}
+	} else {
+		c.setAnnounced(true, nil)
 	}
 	if open != nil {
 		deadline, _ := ctx.Deadline()
 		ctx, cancel := context.WithTimeout(ctx, min(streamWait, time.Until(deadline)/4))
 		defer cancel()
-		_ = c.keepOpen(ctx, c.lost, open, func() { c.refresh(toolList, promptList, resourceList, templateList) })
+		followed := func(ctx context.Context, opened func()) error {
+			defer c.setAnnounced(false, nil)
+			return open(ctx, opened)
+		}
+		_ = c.keepOpen(ctx, c.lost, followed, func() { c.refresh(toolList, promptList, resourceList, templateList) })
 	}
 }
 
@@ -218,10 +250,22 @@ type stream func(ctx context.Context, opened func()) error
 // errNoStream says that a server does not offer a stream.
 var errNoStream = errors.New("the server offers no stream of notifications")
 
-func (c *conn) listener(filter rawjson.Object) stream {
+// listener returns a new server's stream. The server may agree to less than the filter, and enough says whether that is of use.
+func (c *conn) listener(filter rawjson.Object, enough func(agreed rawjson.Object) bool) stream {
 	return func(ctx context.Context, opened func()) error {
 		params := rawjson.Object{{Name: "notifications", Value: filter.JSON()}}
-		_, err := c.roundTrip(ctx, &exchange{method: "subscriptions/listen", version: wire.NewVersion, params: params, opened: opened})
+		ex := &exchange{method: "subscriptions/listen", version: wire.NewVersion, params: params}
+		ex.opened = func(agreed rawjson.Object) {
+			if agreed == nil {
+				agreed = filter
+			}
+			if enough(agreed) {
+				opened()
+			} else {
+				c.abandon(ex, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: "the server has declined the subscription"})
+			}
+		}
+		_, err := c.roundTrip(ctx, ex)
 		return err
 	}
 }
@@ -258,7 +302,7 @@ func (c *conn) keepOpen(ctx, life context.Context, open stream, missed func()) e
 			if clock()-began > stableAfter {
 				failures = 0
 			}
-			if !pause(life, backoff(failures), nil) {
+			if !pause(life, max(backoff(failures), c.server.heldOff()), nil) {
 				return
 			}
 		}

@@ -256,9 +256,10 @@ func TestListsAndSubscriptions(t *testing.T) {
 		hears("after a replacement")
 		stop()
 		check.Eventually(t, func() bool {
-			next.subs.turn <- struct{}{}
-			defer func() { <-next.subs.turn }()
-			return len(next.conn.Load().watched) == 0
+			c := next.conn.Load()
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			return len(c.watched) == 0
 		})
 	})
 }

@@ -1,0 +1,91 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// handoverWait is how long a server waits for the one that it replaces.
+const handoverWait = time.Second
+
+// A visit is a request that counts as in flight on a server. While it waits for a connection
+// it moves on to each replacement, so that it keeps no outdated process alive.
+type visit struct{ *Server }
+
+// moveTo counts the request in on s or on what has replaced it, and out where it was.
+func (v *visit) moveTo(s *Server) error {
+	for {
+		s.busy.Add(1)
+		// A replacement is set before its predecessor retires, so it is read after.
+		retiring := s.retiring.Load()
+		next := s.next.Load()
+		if next == nil && !retiring {
+			v.end()
+			v.Server = s
+			return nil
+		}
+		s.leave()
+		if next == nil {
+			return s.failure(errClosed)
+		}
+		s = next
+	}
+}
+
+func (v *visit) end() {
+	if v.Server != nil {
+		v.leave()
+	}
+}
+
+// connection is [Server.ready] with one bound on the wait, however often the server is replaced meanwhile.
+func (v *visit) connection(ctx context.Context, forRoots bool) (*conn, error) {
+	for began := clock(); ; {
+		c, err := v.ready(ctx, began, forRoots)
+		if !errors.Is(err, errReplaced) {
+			if err == nil && !v.called.Load() {
+				v.called.Store(true)
+			}
+			return c, err
+		}
+		if v.moveTo(v.Server) != nil {
+			return nil, errClosed
+		}
+	}
+}
+
+// replace makes s the successor of old.
+func (s *Server) replace(old *Server) {
+	old.mu.Lock()
+	defer old.mu.Unlock()
+	s.earlier = append(slices.Clone(old.earlier), old)
+	old.next.Store(s)
+	old.changed.broadcast()
+}
+
+// stillRunning returns the servers that s replaces, directly or not, which have yet to close.
+func (s *Server) stillRunning() []*Server {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.earlier = slices.DeleteFunc(s.earlier, func(old *Server) bool { return isClosed(old.done) })
+	return slices.Clone(s.earlier)
+}
+
+// awaitHandover waits for the earlier servers to close. After handoverWait it lets s start
+// beside one of them, and beside more only if they are finishing calls.
+func (s *Server) awaitHandover() {
+	until := clock() + handoverWait
+	for _, old := range s.stillRunning() {
+		pause(s.ctx, until-clock(), old.done)
+	}
+	for s.ctx.Err() == nil {
+		running := s.stillRunning()
+		closing := slices.IndexFunc(running, func(old *Server) bool { return old.busy.Load() == 0 })
+		if len(running) < 2 || closing < 0 {
+			return
+		}
+		pause(s.ctx, Quickly, running[closing].done)
+	}
+}
