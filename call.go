@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"sync/atomic"
 
 	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
@@ -41,6 +44,31 @@ func CallFrom(ctx context.Context) *Call {
 		return &rec.call
 	}
 	return nil
+}
+
+// An Origin says how a call has reached the toolkit.
+type Origin struct {
+	MCPVersion string      // such as "2025-11-25"; empty unless the call is an MCP client's
+	Header     http.Header // of the HTTP request, with any credentials, or nil; don't change it
+}
+
+// OriginFrom returns the origin of the call that ctx belongs to. It is zero for a call that a tool makes.
+func OriginFrom(ctx context.Context) (origin Origin) {
+	rec := recordFrom(ctx)
+	if rec.depth > 1 {
+		return origin
+	}
+	origin.Header = percaller.HeaderFrom(ctx)
+	if rec.client.MCP != nil { // the last is what MCP has a server assume
+		origin.MCPVersion = cmp.Or(rec.client.MCP.ProtocolVersion(), origin.Header.Get("Mcp-Protocol-Version"), "2025-03-26")
+	}
+	return origin
+}
+
+// WithInterceptor returns a context whose calls give intercept their HTTP requests to MCP
+// servers, endpoints and agents. It sends each with next, and changes only a copy.
+func WithInterceptor(ctx context.Context, intercept func(req *http.Request, next func(*http.Request) (*http.Response, error)) (*http.Response, error)) context.Context {
+	return httpx.WithInterceptor(ctx, intercept)
 }
 
 // Progress says how far a call has come.
@@ -251,7 +279,16 @@ func (tk *Toolkit) newCallID() string {
 
 // newChain returns the middleware around the tool.
 func (tk *Toolkit) newChain(middleware []Middleware) CallFunc {
-	chain := tk.link(tk.runTool)
+	execute := CallFunc(executeTool)
+	if tk.opts.WrapTool != nil {
+		execute = tk.link(tk.opts.WrapTool(tk.link(execute)))
+	}
+	chain := tk.link(func(ctx context.Context, call *Call) (*Result, error) {
+		if err := tk.admit(ctx, call); err != nil {
+			return nil, err
+		}
+		return execute(ctx, call)
+	})
 	for _, wrap := range slices.Backward(middleware) {
 		chain = tk.link(wrap(chain))
 	}
@@ -309,20 +346,21 @@ func (r *record) outcome(ctx context.Context, result *Result, err error) (*Resul
 	return &pending, nil
 }
 
-// runTool is the end of the chain. The rate limit and the rules are here so that middleware
-// sees a refusal, and so that nothing changes a call after it has been judged.
-func (tk *Toolkit) runTool(ctx context.Context, call *Call) (*Result, error) {
+// admit is the last step before a tool runs. The rate limit and the rules are here so that
+// middleware sees a refusal, and so that none changes a call after it has been judged.
+func (tk *Toolkit) admit(ctx context.Context, call *Call) error {
 	rec := recordFrom(ctx)
 	if !rec.entry.allows(&call.Caller) { // a middleware has named another caller
-		return nil, &refusal{cmp.Or(call.Caller.check(), fmt.Errorf("%w: %q", ErrToolNotFound, rec.entry.info.Name)), call.ID}
+		return &refusal{cmp.Or(call.Caller.check(), fmt.Errorf("%w: %q", ErrToolNotFound, rec.entry.info.Name)), call.ID}
 	}
 	if err := tk.charge(&call.Caller, rec.charged); err != nil {
-		return nil, &refusal{err, call.ID}
+		return &refusal{err, call.ID}
 	}
-	if err := tk.enforce(ctx, rec, rec.entry, call.Args); err != nil {
-		return nil, err
-	}
-	return rec.entry.tool.Execute(ctx, call.Args)
+	return tk.enforce(ctx, rec, rec.entry, call.Args)
+}
+
+func executeTool(ctx context.Context, call *Call) (*Result, error) {
+	return recordFrom(ctx).entry.tool.Execute(ctx, call.Args)
 }
 
 // charge counts a call against its caller's rate limit, unless charged is nil or says that it has been.

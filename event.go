@@ -160,7 +160,9 @@ func (tk *Toolkit) reportRefusal(ctx context.Context, from *record, tool ToolInf
 	if ctx.Err() == nil {
 		cause = &refusal{err, e.Call.ID}
 	}
-	tk.finish(ctx, &e, cause)
+	at := from.derive(ctx) // it stands for the call, so that OriginFrom can tell where that came from
+	at.depth++
+	tk.finish(at, &e, cause)
 	return err
 }
 
@@ -173,12 +175,12 @@ func (tk *Toolkit) track(ctx context.Context, client *ask.Client, method, target
 	from, journal := recordFrom(ctx), client.Journal
 	journal.CallID = cmp.Or(journal.CallID, tk.newCallID())
 	if tk.observed() {
-		rec := &record{Context: ctx, client: *client, call: Call{ID: journal.CallID, Args: args, Meta: client.Meta, Caller: from.call.Caller}}
+		rec := &record{Context: ctx, client: *client, depth: from.depth + 1, call: Call{ID: journal.CallID, Args: args, Meta: client.Meta, Caller: from.call.Caller}}
 		client.Observer = &questionObserver{tk, rec}
 		client.ObserveRelayed()
 		e := rec.event(method)
 		e.Target = target
-		defer func() { tk.finish(ctx, &e, err) }()
+		defer func() { tk.finish(rec, &e, err) }()
 	}
 	if !open && !from.underWay() {
 		return nil, &refusal{ErrClosed, journal.CallID}

@@ -225,6 +225,11 @@ type remoteModel struct {
 	export      func([]Tool) []json.RawMessage
 }
 
+// Name returns the provider whose API the model speaks, and the model's own name.
+func (m *remoteModel) Name() (provider, model string) {
+	return strings.TrimSuffix(m.style, "-responses"), m.name
+}
+
 func (m *remoteModel) Generate(ctx context.Context, req *ModelRequest) (*ModelReply, error) {
 	const advice = "turn on search, or give it fewer tools"
 	if limit := m.endpoint.MaxTools; limit > 0 && len(req.Tools) > limit {

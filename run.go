@@ -27,18 +27,19 @@ const (
 // accepts: a call that has no result yet has a message that says so.
 type modelLoop struct {
 	*Client
-	in       *Input
-	tk       *Toolkit
-	model    Model
-	request  ModelRequest // the parts that every turn shares
-	exposure *exposure
-	listen   func(RunEvent) // nil if nobody does
-	conv     Conversation
-	view     conversationView
-	saver    conversationSaver
-	meter    tokenMeter
-	unsaved  bool
-	result   RunResult
+	in        *Input
+	tk        *Toolkit
+	model     Model
+	request   ModelRequest // the parts that every turn shares
+	exposure  *exposure
+	generator Model          // model, as Options.WrapRun has wrapped it
+	listen    func(RunEvent) // nil if nobody does
+	conv      Conversation
+	view      conversationView
+	saver     conversationSaver
+	meter     tokenMeter
+	unsaved   bool
+	result    RunResult
 }
 
 func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*RunResult, error) {
@@ -78,7 +79,7 @@ func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*Ru
 	return &l.result, err
 }
 
-func (l *modelLoop) run(ctx context.Context) (StopReason, error) {
+func (l *modelLoop) run(ctx context.Context) (stop StopReason, err error) {
 	if err := l.prepare(ctx); err != nil {
 		return "", err
 	}
@@ -86,6 +87,20 @@ func (l *modelLoop) run(ctx context.Context) (StopReason, error) {
 		closeAll := remote.endpoint.OwnConnections()
 		defer closeAll()
 	}
+	do := func(ctx context.Context, model Model) (err error) {
+		l.generator = model
+		stop, err = l.takeTurns(ctx)
+		return err
+	}
+	if wrap := l.tk.opts.WrapRun; wrap != nil {
+		err = wrap(ctx, l.model, do)
+	} else {
+		err = do(ctx, l.model)
+	}
+	return stop, err
+}
+
+func (l *modelLoop) takeTurns(ctx context.Context) (StopReason, error) {
 	if err := l.start(ctx, l.in); err != nil {
 		return "", err
 	}
@@ -320,7 +335,7 @@ func (l *modelLoop) callModel(ctx context.Context, req *ModelRequest) (*ModelRep
 			return nil, err
 		}
 	}
-	reply, err := l.model.Generate(ctx, req)
+	reply, err := l.generator.Generate(ctx, req)
 	if err != nil {
 		return nil, err
 	}

@@ -52,6 +52,14 @@ type Options struct {
 	// Ranker orders the results of search_tools. By default they are ranked by their words.
 	Ranker Ranker
 
+	// WrapTool wraps the tool alone, after the rate limit and the rules have let its call through.
+	// They do not see what it changes. It is for watching: use Middleware to edit or refuse a call.
+	WrapTool Middleware
+
+	// WrapRun wraps each run of a [Client] that has this toolkit, as in an A2A task. It calls run
+	// once, with the model or a wrapper of it, and returns its error.
+	WrapRun func(ctx context.Context, model Model, run func(context.Context, Model) error) error
+
 	// OnEvent hears of every call, read, prompt, question, answer, refusal and reload, on
 	// every route. It may be called concurrently, and the call waits for it. It must not
 	// reload or close the toolkit.

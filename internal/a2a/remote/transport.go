@@ -122,7 +122,7 @@ func (l *link) do(ctx context.Context, verb string, to *url.URL, body []byte, ac
 	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
-	resp, err := l.client.Do(req)
+	resp, err := httpx.Do(l.client, req)
 	if err != nil {
 		return nil, httpx.Error(err)
 	}

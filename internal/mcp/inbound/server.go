@@ -141,6 +141,17 @@ func (r *Request) Session() ask.Session {
 	return r.session
 }
 
+// ProtocolVersion returns the revision of MCP that the request is in, or "" if only its HTTP header can say.
+func (r *Request) ProtocolVersion() string {
+	switch {
+	case r.NewEra:
+		return r.meta.Text(mcp.MetaKeyProtocolVersion)
+	case r.session != nil:
+		return r.session.negotiated()
+	}
+	return ""
+}
+
 // ClientName returns the name that the client gives itself, or "".
 func (r *Request) ClientName() string {
 	if r.NewEra || r.session == nil {

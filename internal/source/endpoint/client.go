@@ -130,7 +130,7 @@ func (c *Client) Call(ctx context.Context, e *Endpoint, args json.RawMessage) (*
 }
 
 func (c *Client) do(req *http.Request, e *Endpoint) (*Response, error) {
-	resp, err := c.http.Do(req)
+	resp, err := httpx.Do(c.http, req)
 	if err != nil {
 		return nil, httpx.Error(err)
 	}
