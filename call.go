@@ -391,7 +391,7 @@ func CallAs[Out any](ctx context.Context, tk *Toolkit, name string, in any) (Out
 		return out, fmt.Errorf("tool %q: %w", name, &resultError{result})
 	}
 	if err := result.decode(&out); err != nil {
-		return *new(Out), fmt.Errorf("tool %q: its result is not a %T: %w", name, out, err)
+		return *new(Out), fmt.Errorf("tool %q: its result does not fit %T: %w", name, out, err)
 	}
 	return out, nil
 }

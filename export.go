@@ -2,6 +2,7 @@ package toolmux
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -84,6 +85,18 @@ func (t ToolInfo) AnthropicSchema() json.RawMessage { return toolschema.ForAnthr
 
 // GeminiSchema returns the tool's input schema as [ToGemini] repairs it.
 func (t ToolInfo) GeminiSchema() json.RawMessage { return toolschema.ForGemini(t.InputSchema) }
+
+// ExecuteForModel runs a call that a model has made in a loop of your own, and returns its
+// result as [Result.ForModel] does. Whatever goes wrong, a tool that does not exist too,
+// becomes text that the model can act on. Questions and approvals go to [Options.WaitFor].
+func (tk *Toolkit) ExecuteForModel(ctx context.Context, name string, args json.RawMessage) (text string, images []Image, failed bool) {
+	result, err := tk.execute(ctx, &exposure{search: tk.snapshot().byName[name] == nil}, name, args) // the loop may offer the search tools
+	if err != nil {
+		result = ErrorResult(err)
+	}
+	text, images = result.ForModel(0)
+	return text, images, result.IsError()
+}
 
 const defaultMaxResultBytes = 100_000
 

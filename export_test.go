@@ -166,3 +166,27 @@ func TestExportedNamesArriveRestored(t *testing.T) {
 		t.Errorf("never arrived: %v", want)
 	}
 }
+
+func ExampleToolkit_ExecuteForModel() {
+	ctx := context.Background()
+	tk, _ := toolmux.New(ctx, toolmux.Options{Tools: []toolmux.Tool{
+		toolmux.NativeTool("time", "Tell the time.", func(context.Context, struct{}) (string, error) { return "noon", nil }),
+	}})
+	defer tk.Close()
+	fmt.Println(tk.ExecuteForModel(ctx, "time", nil))
+	fmt.Println(tk.ExecuteForModel(ctx, "call_tool", json.RawMessage(`{"name":"time"}`)))
+	fmt.Println(tk.ExecuteForModel(ctx, "date", nil))
+	// Output:
+	// noon [] false
+	// noon [] false
+	// unknown tool: "date" [] true
+}
+
+func ExampleToolInfo_OpenAISchema() {
+	info := toolmux.ToolInfo{InputSchema: json.RawMessage(`{"properties":{"tags":{"type":"array"}}}`)}
+	fmt.Printf("%s\n%s\n%s\n", info.OpenAISchema(), info.AnthropicSchema(), info.GeminiSchema())
+	// Output:
+	// {"properties":{"tags":{"type":"array","items":{}}},"type":"object"}
+	// {"properties":{"tags":{"type":"array"}},"type":"object"}
+	// {"properties":{"tags":{"type":"array","items":{}}},"type":"object"}
+}

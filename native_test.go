@@ -3,6 +3,7 @@ package toolmux_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/big"
 	"net/netip"
@@ -250,4 +251,94 @@ func BenchmarkNativeCall(b *testing.B) {
 			}
 		})
 	}
+}
+
+func ExampleToolOption() {
+	type query struct {
+		Order string `json:"order" enum:"newest,oldest" default:"newest"`
+		Limit int    `json:"limit" minimum:"1" maximum:"50" default:"10"`
+	}
+	ctx := context.Background()
+	list := toolmux.NativeTool("list", "List the orders.", func(_ context.Context, q query) (query, error) { return q, nil },
+		toolmux.Title("Orders"), toolmux.ReadOnly(), toolmux.Idempotent())
+	tk, _ := toolmux.New(ctx, toolmux.Options{Tools: []toolmux.Tool{list}})
+	defer tk.Close()
+	fmt.Println(toolmux.CallAs[query](ctx, tk, "list", map[string]any{"order": "oldest"}))
+	fmt.Println(toolmux.CallAs[query](ctx, tk, "list", map[string]any{"limit": 99}))
+	// Output:
+	// {oldest 10} <nil>
+	// { 0} tool "list": invalid arguments: limit: must be at most 50
+}
+
+func TestNativeTagsNarrowAndFillIn(t *testing.T) {
+	type item struct {
+		Role string `json:"role" enum:"user, system" default:"user"`
+	}
+	type input struct {
+		Level *int     `json:"level" enum:"1,2"`
+		ID    string   `json:"id,omitempty" pattern:"^[a-z]+$"`
+		Tags  []string `json:"tags" enum:"a,b,c" default:"a,b"`
+		On    bool     `json:"on" default:"true"`
+		Big   int64    `json:"big" default:"9007199254740993"`
+		Items []item   `json:"items,omitempty"`
+		First item     `json:"first,omitzero"`
+	}
+	tool := nativeMirror[input]()
+	check.Holds(t, string(tool.Info().InputSchema), `"enum":[1,2,null]`, `"items":{"type":"string","enum":["a","b","c"]},"default":["a","b"]`)
+	check.Equal(t, strings.Contains(string(tool.Info().InputSchema), "required") || strings.Contains(string(tool.Info().OutputSchema), "enum"), false)
+	for args, want := range map[string]string{
+		`{"level":null,"on":null,"items":[{}]}`: `{"level":null,"tags":["a","b"],"on":true,"big":9007199254740993,"items":[{"role":"user"}],"first":{"role":"user"}}`,
+		`{"on":false,"big":0,"tags":[]}`:        `"tags":[],"on":false,"big":0`,
+		`{"items":[{},{"role":"tool"}]}`:        "invalid arguments: items[1].role: must be user or system",
+		`{"level":3}`:                           "invalid arguments: level: must be 1, 2 or null",
+		`{"id":"A"}`:                            "invalid arguments: id: must match ^[a-z]+$",
+		`{"tags":["d"]}`:                        "invalid arguments: tags[0]: must be a, b or c",
+		`{"on":null,"on":false}`:                "duplicate",
+	} {
+		check.Holds(t, kittest.Outcome(tool.Execute(t.Context(), json.RawMessage(args))), want)
+	}
+}
+
+func TestNativeRefusesATagThatDoesNotFit(t *testing.T) {
+	for want, build := range map[string]func() toolmux.Tool{
+		`.A: the tag jsonschema:"enum=low,enum=high" is only a description; write enum:"low,high"`: nativeMirror[struct {
+			A string `jsonschema:"enum=low,enum=high"`
+		}],
+		`write jsonschema:"The size" minimum:"1"`: nativeMirror[struct {
+			A int `jsonschema:"required,minimum=1,description=The size"`
+		}],
+		`the tag default:"0": must be at least 1`: nativeMirror[struct {
+			A int `minimum:"1" default:"0"`
+		}],
+		`the tag default:"5s" is not a value of the type time.Duration`: nativeMirror[struct {
+			A time.Duration `default:"5s"`
+		}],
+		`the tag maximum:"9": it does not apply`: nativeMirror[struct {
+			A string `maximum:"9"`
+		}],
+		`the tag enum:"1,x": "x" is not a number`: nativeMirror[struct {
+			A int `enum:"1,x"`
+		}],
+		`the tag pattern:"(": error parsing`: nativeMirror[struct {
+			A string `pattern:"("`
+		}],
+	} {
+		func() {
+			defer func() { check.Holds(t, recover(), want) }()
+			build()
+		}()
+	}
+}
+
+func TestCallAsDecodesWhatAToolGives(t *testing.T) {
+	failure := errors.New("no luck")
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{
+		echoTool, nativeReturning([]int64{9007199254740993}), toolNamed("fails", func(context.Context) (string, error) { return "", failure }),
+	}})
+	check.Same(t, check.Must(toolmux.CallAs[[]int64](t.Context(), tk, "out", nil))(t), "[9007199254740993]")
+	check.Same(t, check.Must(toolmux.CallAs[string](t.Context(), tk, "echo", textArgs{`"a"`}))(t), `"a"`)
+	_, err := toolmux.CallAs[int](t.Context(), tk, "echo", textArgs{"five"})
+	check.Holds(t, err, `tool "echo": its result does not fit int`)
+	_, err = toolmux.CallAs[int](t.Context(), tk, "fails", nil)
+	check.Equal(t, errors.Is(err, failure), true)
 }

@@ -242,11 +242,11 @@ func (r *rule) approver() string {
 
 // denial returns the error that a model reads. The detail may be empty.
 func (r *rule) denial(detail string, args ...any) error {
-	reasons := slices.DeleteFunc([]string{r.Message, fmt.Sprintf(detail, args...)}, func(s string) bool { return s == "" })
-	if len(reasons) == 0 {
-		reasons = []string{"this call is not allowed"}
+	reason := cmp.Or(r.Message, fmt.Sprintf(detail, args...), "this call is not allowed")
+	if r.Message != "" && detail != "" {
+		reason = strings.TrimSuffix(r.Message, ".") + "; " + fmt.Sprintf(detail, args...)
 	}
-	return fmt.Errorf("%w by rule %d: %s", ErrDenied, r.number, strings.Join(reasons, "; "))
+	return fmt.Errorf("%w by rule %d: %s", ErrDenied, r.number, reason)
 }
 
 // enforce returns nil if the current rules let the call of rec run e's tool on args. It may

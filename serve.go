@@ -91,7 +91,7 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 		IdleTimeout:       2 * time.Minute,
 	}
 	go s.serve(guard.Listener(draining, listener, stallTimeout))
-	unwatch := tk.watch(&watcher{drain: s.Shutdown, close: func() { s.stopWithin(0) }})
+	unwatch := tk.watch(&watcher{drain: routes.afterCalls(tk, s.Shutdown), close: func() { s.stopWithin(0) }})
 	go func() {
 		defer unwatch()
 		select {
@@ -206,7 +206,7 @@ func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	tk.watch(&watcher{drain: routes.drain, close: routes.close})
+	tk.watch(&watcher{drain: routes.afterCalls(tk, routes.drain), close: routes.close})
 	return routes.handler, nil
 }
 
@@ -339,6 +339,17 @@ func (s *routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // isMountPoint reports whether a host's mux means r for MCP.
 func (s *routes) isMountPoint(r *http.Request) bool {
 	return path.Base(r.URL.Path) == "mcp" || s.a2a == nil && r.Pattern != "" && !strings.HasSuffix(r.Pattern, "/")
+}
+
+// afterCalls returns the drain for the toolkit's Shutdown, which calls stop only when the tasks and
+// calls are over. Until then a client can answer questions, and does not give up on a lost stream.
+func (s *routes) afterCalls(tk *Toolkit, stop func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) (err error) {
+		if s.a2a != nil {
+			err = s.a2a.shutdown(ctx)
+		}
+		return cmp.Or(err, tk.traffic.Drain(ctx), stop(ctx))
+	}
 }
 
 // drain ends the standing streams, and waits for requests and A2A's tasks until ctx ends.

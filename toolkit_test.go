@@ -5,14 +5,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/a2atest"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
+	"github.com/toolmux/toolmux/internal/testing/mcptest"
+	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
 type textArgs struct {
@@ -221,4 +230,156 @@ func BenchmarkRegister(b *testing.B) {
 			}
 		})
 	}
+}
+
+func ExampleToolkit_Unregister() {
+	ctx := context.Background()
+	nothing := func(context.Context, struct{}) (string, error) { return "", nil }
+	tk, _ := toolmux.New(ctx, toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("read", "", nothing), toolmux.NativeTool("write", "", nothing)}})
+	defer tk.Close()
+	reader := toolmux.WithCaller(ctx, toolmux.Caller{Name: "reader", Tools: []string{"read"}})
+	fmt.Println(len(tk.Tools()), len(tk.ToolsFor(reader)))
+	_ = tk.Unregister("read")
+	fmt.Println(len(tk.Tools()), len(tk.ToolsFor(reader)))
+	// Output:
+	// 2 1
+	// 1 0
+}
+
+func ExampleToolkit_AddServer() {
+	ctx := context.Background()
+	tk, _ := toolmux.New(ctx, toolmux.Options{})
+	defer tk.Close()
+	_ = tk.AddServer(ctx, "notes", toolmux.ServerConfig{Command: "no-such-server"})
+	fmt.Println(tk.MCPStatus()["notes"].State)
+	_ = tk.RemoveServer(ctx, "notes")
+	fmt.Println(len(tk.MCPStatus()))
+	// Output:
+	// failed
+	// 0
+}
+
+func ExampleToolkit_Shutdown() {
+	tk, _ := toolmux.New(context.Background(), toolmux.Options{})
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	fmt.Println(tk.Shutdown(ctx))
+	_, err := tk.Execute(ctx, "late", nil)
+	fmt.Println(err)
+	// Output:
+	// <nil>
+	// the toolkit is closed
+}
+
+func TestUnregisterIsAllOrNone(t *testing.T) {
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{echoTool, boomTool}})
+	bound, _ := tk.Get("echo")
+	check.Holds(t, tk.Unregister("echo", "absent"), `"absent" was not registered`)
+	check.Same(t, kittest.Names(tk.Tools()), "[echo boom]")
+	check.Same(t, tk.Unregister("echo"), "<nil>")
+	check.Holds(t, kittest.Outcome(bound.Execute(t.Context(), nil)), "unknown tool")
+	check.Same(t, tk.Register(toolSaying("echo", "again")), "<nil>")
+	check.Same(t, kittest.Call(t.Context(), tk, "echo", ""), "again")
+}
+
+func TestAddingAServerLeavesTheRestAlone(t *testing.T) {
+	t.Parallel()
+	server := kittest.Stdio(mcptest.Options{Only: []string{"pid"}})
+	config := authConfig(t, `{"rules": [{"tools": ["b/*"], "action": "deny"}]}`)
+	config.MCPServers["a"] = server
+	tk := kittest.Open(t, toolmux.Options{Config: config})
+	pid := kittest.Call(t.Context(), tk, "a_pid", "")
+	check.Same(t, tk.AddServer(t.Context(), "b", server), "<nil>")
+	check.Holds(t, tk.AddServer(t.Context(), "a", server), `there is a server "a" already`)
+	check.Holds(t, kittest.Call(t.Context(), tk, "b_pid", ""), "denied by rule 1")
+	check.Same(t, tk.RemoveServer(t.Context(), "b"), "<nil>")
+	check.Holds(t, tk.RemoveServer(t.Context(), "b"), `there is no server "b"`)
+	check.Same(t, fmt.Sprint(kittest.Names(tk.Tools()), kittest.Call(t.Context(), tk, "a_pid", "")), "[a_pid]"+pid)
+}
+
+func TestShutdownAnswersTheCallsOfEveryRoute(t *testing.T) {
+	var tk *toolmux.Toolkit
+	started, release := make(chan bool), make(chan bool)
+	slow := toolNamed("slow", func(ctx context.Context) (string, error) {
+		started <- true
+		<-release
+		return toolmux.CallAs[string](ctx, tk, "up_echo", textArgs{"done"})
+	})
+	tk = kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{slow, echoTool}, Config: &toolmux.Config{MCPServers: kittest.Servers{"up": {URL: mcptest.Options{}.Serve(t)}}}})
+	ctx := t.Context()
+	mounted := httptest.NewServer(check.Must(tk.Handler(toolmux.ServeOptions{Auth: toolmux.NoAuth}))(t))
+	t.Cleanup(mounted.Close)
+	served := serveToolkit(t, tk, toolmux.ServeOptions{})
+	var sessions []*mcp.ClientSession
+	web := &http.Client{Transport: &http.Transport{}}
+	t.Cleanup(web.CloseIdleConnections)
+	for _, era := range bothEras {
+		for _, url := range []string{mounted.URL, served.URL()} { // unlike dialMCP's, this client outlives its standing stream
+			sessions = append(sessions, connectMCP(t, &mcp.StreamableClientTransport{Endpoint: url + "/mcp", HTTPClient: web}, era, nil))
+		}
+		near, far := mcp.NewInMemoryTransports()
+		check.Must(tk.MCPServer(nil).Connect(ctx, far, nil))(t)
+		sessions = append(sessions, connectMCP(t, near, era, nil))
+	}
+	stdio, stdioEnded := dialStdio(t, func() error { return tk.ServeStdio(ctx, nil) })
+	calls := []func() string{func() string { return kittest.Call(ctx, tk, "slow", "") }}
+	for _, session := range append(sessions, stdio) {
+		calls = append(calls, func() string { return callMCP(ctx, session, "slow", nil) })
+	}
+	outcomes, stopped := make(chan string, len(calls)), make(chan error, 1)
+	for i, call := range calls {
+		go func() { outcomes <- fmt.Sprint("route ", i, ": ", call()) }()
+		check.Receive(t, started)
+	}
+	go func() { stopped <- tk.Shutdown(ctx) }()
+	check.Eventually(t, func() bool {
+		return kittest.Call(ctx, tk, "echo", `{"text":""}`) == "Go error: "+toolmux.ErrClosed.Error()
+	})
+	check.Holds(t, callMCP(ctx, stdio, "echo", nil), toolmux.ErrClosed.Error())
+	close(release)
+	for range calls {
+		check.Holds(t, check.Receive(t, outcomes), ": done")
+	}
+	check.Same(t, fmt.Sprint(check.Receive(t, stopped), check.Receive(t, stdioEnded), served.Wait()), "<nil> <nil> <nil>")
+}
+
+// dialStdio connects a client to what serve runs on standard input and output. Its test must not be parallel.
+func dialStdio(t *testing.T, serve func() error) (*mcp.ClientSession, <-chan error) {
+	serverIn, clientOut, err := os.Pipe()
+	clientIn, serverOut, err2 := os.Pipe()
+	check.Same(t, errors.Join(err, err2), "<nil>")
+	stdin, stdout, ended := os.Stdin, os.Stdout, make(chan error, 1)
+	os.Stdin, os.Stdout = serverIn, serverOut
+	defer func() { os.Stdin, os.Stdout = stdin, stdout }()
+	go func() {
+		defer serverIn.Close()
+		defer serverOut.Close()
+		ended <- serve()
+	}()
+	return connectMCP(t, &mcp.IOTransport{Reader: clientIn, Writer: clientOut}, mcptest.Old, nil), ended
+}
+
+func TestShutdownWaitsForATaskAndGivesUpWithItsContext(t *testing.T) {
+	t.Parallel()
+	started, release := make(chan bool), make(chan bool)
+	slow := toolNamed("slow", func(context.Context) (string, error) { started <- true; <-release; return "", nil })
+	model := modeltest.Start(t, "openai", modeltest.Turns(
+		modeltest.Turn{Calls: []modeltest.Call{{Name: "slow", Args: "{}"}}}, modeltest.Turn{Calls: []modeltest.Call{{Name: "echo", Args: `{"text":"more"}`}}}, modeltest.Turn{Text: "done"}))
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{slow, echoTool}, Config: &toolmux.Config{LLM: &toolmux.LLMConfig{BaseURL: model.URL, Model: "m"}}})
+	tasks, stopped := make(chan toolmux.TaskEvent, 1), make(chan error, 1)
+	url := serveToolkit(t, tk, toolmux.ServeOptions{A2A: &toolmux.A2AConfig{OnTask: func(e toolmux.TaskEvent) { tasks <- e }}}).URL()
+	check.Must(a2atest.Connect(t, url).SendMessage(t.Context(), a2atest.AtOnce(a2atest.Say("go"))))(t)
+	check.Receive(t, started)
+	go func() { stopped <- tk.Shutdown(t.Context()) }()
+	check.Eventually(t, func() bool { return strings.HasPrefix(kittest.Call(t.Context(), tk, "echo", ""), "Go error") })
+	release <- true
+	check.Same(t, fmt.Sprintln(check.Receive(t, stopped), check.Receive(t, tasks).State, model.Requests()[2].Last().Text), "<nil> completed more\n")
+
+	tk = kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{slow}})
+	go kittest.Call(t.Context(), tk, "slow", "")
+	check.Receive(t, started)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	check.Same(t, tk.Shutdown(ended), "context canceled")
+	release <- true
 }

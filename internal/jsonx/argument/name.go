@@ -14,6 +14,9 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
+// prototype is the key through which an object in JavaScript may come to have any other.
+const prototype = "__proto__"
+
 // A Name is the name of one argument of one tool.
 type Name struct {
 	name, folded string
@@ -28,7 +31,7 @@ func NewName(name string, properties rawjson.Object) Name {
 // SpeltBy reports whether a server might take key for this name. It does not if the
 // tool declares both, as grep's "-a" and "-A", since then it tells them apart.
 func (n *Name) SpeltBy(key string) bool {
-	if key == n.name || key == "__proto__" { // JavaScript may copy an object's fields out of that one
+	if key == n.name || key == prototype {
 		return true
 	}
 	return foldName(key) == n.folded && (n.siblings.Get(key) == nil || n.siblings.Get(n.name) == nil)
@@ -42,7 +45,7 @@ func (n *Name) Fix(args rawjson.Object, value json.RawMessage) rawjson.Object {
 // Default returns args with the argument set to value, unless they give it one that is not null.
 func (n *Name) Default(args rawjson.Object, value json.RawMessage) rawjson.Object {
 	for _, m := range args {
-		if n.SpeltBy(m.Name) && !rawjson.IsNull(m.Value) {
+		if m.Name != prototype && n.SpeltBy(m.Name) && !rawjson.IsNull(m.Value) {
 			return args
 		}
 	}
