@@ -54,7 +54,7 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 			header["Authorization"] = []string{"Bearer " + token}
 		}
 	}
-	resp, err := cfg.Client.Do(req)
+	resp, err := httpx.Do(cfg.Client, req)
 	if err != nil {
 		op, _ := errors.AsType[*net.OpError](err)
 		unreached := op != nil && (op.Op == "dial" || op.Op == "proxyconnect") || errors.As(err, new(*tls.CertificateVerificationError))
@@ -107,7 +107,7 @@ func (r remote) start(ex *exchange, inSession bool, run func(ctx context.Context
 	c.mu.Lock()
 	ex.stop = stop
 	c.mu.Unlock()
-	if c.cfg.Values != nil && ex.values != nil {
+	if ex.values != nil && (c.cfg.Values != nil || httpx.Intercepted(ex.values)) {
 		ctx = withValues{ctx, context.WithoutCancel(ex.values)}
 	}
 	started := ex.claim() && c.work(func() {
