@@ -57,9 +57,10 @@ func unprivileged(t testing.TB) (dir string, command func(string, ...string) *ex
 }
 
 type postgres struct {
-	addr  string
-	pid   int
-	admin *sql.DB
+	addr    string
+	sockets string // the folder of its Unix socket, which any user can reach
+	pid     int
+	admin   *sql.DB
 }
 
 func startPostgres(t testing.TB) *postgres {
@@ -69,8 +70,10 @@ func startPostgres(t testing.TB) *postgres {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	p := &postgres{addr: support.FreeAddr(t)}
+	p.sockets, _ = unprivileged(t)
+	check.Must(0, os.Chmod(p.sockets, 0o755))(t)
 	host, port, _ := net.SplitHostPort(p.addr)
-	server := command(program(t, "/usr/lib/postgresql/*/bin/postgres", "postgresql"), "-D", dir, "-h", host, "-p", port, "-k", "")
+	server := command(program(t, "/usr/lib/postgresql/*/bin/postgres", "postgresql"), "-D", dir, "-h", host, "-p", port, "-k", p.sockets)
 	support.StartAt(t, server, p.addr)
 	p.pid, p.admin = server.Process.Pid, connect(t, p.url("postgres"))
 	check.Eventually(t, func() bool { return p.admin.Ping() == nil })
