@@ -8,6 +8,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
+	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
@@ -38,7 +39,11 @@ func ErrorResult(err error) *Result {
 	if err == nil {
 		err = errors.New("the tool failed")
 	}
-	return &Result{err: err, fields: rawjson.Object{wire.TextContent(err.Error()), {Name: "isError", Value: json.RawMessage("true")}}}
+	text := err.Error()
+	if refusal := wire.PeerError(err); refusal != nil {
+		text = repair.WithURLs(refusal)
+	}
+	return &Result{err: err, fields: rawjson.Object{wire.TextContent(text), {Name: "isError", Value: json.RawMessage("true")}}}
 }
 
 // JSONResult returns a result with the JSON encoding of v as its text and, if that

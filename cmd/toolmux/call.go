@@ -56,7 +56,10 @@ func (a *app) call(ctx context.Context, args []string) error {
 	} else if text := clean(result.Text()); text != "" {
 		_, err = fmt.Fprintln(a.out, strings.TrimSuffix(text, "\n"))
 	}
-	if result.Pending() != nil {
+	if pending := result.Pending(); pending != nil {
+		if url := pending.Request.URL; url != "" && !strings.Contains(result.Text(), url) {
+			return fmt.Errorf("%w; it asks you to open %s", errNoTerminal, oneLine(url))
+		}
 		return errNoTerminal
 	}
 	if err == nil && result.IsError() {

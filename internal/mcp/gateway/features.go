@@ -7,7 +7,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/ask"
@@ -61,15 +60,8 @@ func tryResource(v *view, uri string, try func(*Server, resources.Place) error) 
 	return cmp.Or(first, mcp.ResourceNotFoundError(uri))
 }
 
-const codeOldResourceNotFound = -32002
-
 func (g *Gateway) readResource(ctx context.Context, r *request) (result rawjson.Object, err error) {
 	v, uri := g.view(ctx, r.Request), r.Params.Text("uri")
-	if !r.NewEra && v.resources().Find(uri) == nil {
-		missing := *mcp.ResourceNotFoundError(uri).(*jsonrpc.Error) //nolint:errorlint // it is never wrapped
-		missing.Code = codeOldResourceNotFound
-		return nil, &missing
-	}
 	err = tryResource(v, uri, func(server *Server, place resources.Place) (err error) {
 		result, err = g.relay(ctx, r, server.Server, place.URI, "uri", rawjson.Quote(place.URI))
 		result = result.With("contents", place.ExposeAll(result.Get("contents")))

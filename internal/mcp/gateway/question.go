@@ -11,6 +11,7 @@ import (
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/ask/seal"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
@@ -33,6 +34,10 @@ func interactive(run method) method {
 		result, err := run(g, ctx, r)
 		if pause, ok := errors.AsType[*ask.Pause](err); ok {
 			return g.suspend(ctx, r, pause)
+		}
+		refusal := wire.PeerError(err)
+		if visits := repair.Visits(refusal); visits != nil && r.NewEra && r.Method != "completion/complete" {
+			return askToVisit(r, refusal, visits)
 		}
 		return result, err
 	}
@@ -61,6 +66,8 @@ func (g *Gateway) resume(ctx context.Context, r *request) (*ask.Journal, error) 
 	switch {
 	case !r.NewEra || token == "" && responses == nil:
 		return &ask.Journal{}, nil
+	case token == visitState:
+		return &ask.Journal{}, checkVisited(responses)
 	case token == "":
 		return ask.Unprompted(responses), nil
 	}

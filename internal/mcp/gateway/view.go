@@ -13,6 +13,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
+	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
@@ -51,6 +52,7 @@ type view struct {
 	private            bool // not every caller sees this
 	contents           func() Contents
 	oldTools, newTools func() json.RawMessage
+	promptList         func() json.RawMessage
 	resources          func() *resources.Index
 }
 
@@ -86,13 +88,14 @@ func (g *Gateway) currentView(ctx context.Context, client ask.MCPClient) *view {
 
 func (g *Gateway) newView(sight Sight) *view {
 	v := &view{private: sight.Key != "", contents: sync.OnceValue(sight.Contents)}
-	v.oldTools = sync.OnceValue(func() json.RawMessage { return encodeTools(v.contents().Tools, false) })
-	v.newTools = sync.OnceValue(func() json.RawMessage { return encodeTools(v.contents().Tools, true) })
+	v.oldTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.OldTools, v.contents().Tools) })
+	v.newTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.NewTools, v.contents().Tools) })
+	v.promptList = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.Prompts, v.promptObjects) })
 	v.resources = sync.OnceValue(func() *resources.Index {
 		index := resources.NewIndex(&g.links)
 		for _, server := range v.contents().Servers {
 			if listing := server.Listing; listing.Capabilities.Get("resources") != nil {
-				index.Add(server.Name, listing.Resources, listing.Templates)
+				index.Add(server.Name, g.readableSlice(repair.Resources, listing.Resources), g.readableSlice(repair.Templates, listing.Templates))
 			}
 		}
 		return index
@@ -107,13 +110,7 @@ func (v *view) tools(newEra bool) json.RawMessage {
 	return v.oldTools()
 }
 
-func (v *view) prompts(bool) json.RawMessage {
-	var list []json.RawMessage
-	for _, p := range v.contents().Prompts {
-		list = append(list, p.Definition.With("name", rawjson.Quote(p.Name)).JSON())
-	}
-	return rawjson.Array(list...)
-}
+func (v *view) prompts(bool) json.RawMessage { return v.promptList() }
 
 // server returns the server of that name, or nil if the caller does not see it.
 func (v *view) server(name string) *Server {

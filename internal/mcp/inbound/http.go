@@ -58,7 +58,7 @@ func (s *Server) HTTP(opts HTTPOptions) *HTTP {
 	sdk := func(stateless bool) http.Handler {
 		return mcp.NewStreamableHTTPHandler(
 			func(r *http.Request) *mcp.Server { return r.Context().Value(httpKey{}).(*mcp.Server) },
-			&mcp.StreamableHTTPOptions{Stateless: stateless, PropagateRequestCancellation: stateless, DisableLocalhostProtection: true, MaxRequestBodyBytes: -1})
+			&mcp.StreamableHTTPOptions{Stateless: stateless, PropagateRequestCancellation: stateless, DisableLocalhostProtection: true, MaxRequestBodyBytes: -1, StreamKeepAlive: keepAlive})
 	}
 	h := &HTTP{server: s, opts: opts, stateful: sdk(false), stateless: sdk(true)}
 	h.oldVersions = slices.DeleteFunc(mcp.SupportedProtocolVersions(), func(v string) bool { return v >= wire.NewVersion })
@@ -166,7 +166,7 @@ func readBody(w http.ResponseWriter, r *http.Request) (body []byte, ok bool) {
 func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, sess *session, stateless bool) bool {
 	x := &exchange{w: w, http: r, draining: h.draining}
 	req := &x.Request
-	req.session, req.peer = sess, x
+	req.session, req.peer, req.revision = sess, x, first(r.Header, versionHeader)
 	if h.noLane || !h.server.readPlain(m, req) || !h.plainHeaders(r, req) || sess == nil && !stateless {
 		return false
 	}
@@ -227,6 +227,11 @@ func (h *HTTP) toSDK(w http.ResponseWriter, r *http.Request, body []byte, m *raw
 	method, sdk, handler := m.Members.Text("method"), h.server.SDK, h.stateful
 	if r.Method == http.MethodGet || method == "subscriptions/listen" {
 		defer context.AfterFunc(h.draining, cancel)()
+	}
+	if r.Method == http.MethodGet {
+		stream := &livelyStream{ResponseWriter: w}
+		defer stream.stop()
+		w = stream
 	}
 	ticket := rand.Text()
 	h.server.requests.Store(ticket, r.Context())

@@ -103,6 +103,9 @@ func (c valuesFrom) Value(key any) any {
 
 func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method string, req mcp.Request) (mcp.Result, error) {
 	r := &Request{Method: method, session: s.sessionOf(ctx, ss), peer: sdkPeer{ctx, s, ss}}
+	if extra := req.GetExtra(); extra != nil {
+		r.revision = first(extra.Header, versionHeader)
+	}
 	if mcp.HasParams(req) {
 		data, err := typeschema.Encode(req.GetParams())
 		if err != nil {

@@ -8,6 +8,7 @@ package inbound
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
@@ -108,6 +110,7 @@ type Request struct {
 	meta         rawjson.Object
 	capabilities json.RawMessage
 	logLevel     string
+	revision     string   // of MCP; until fill, that which the HTTP header names
 	session      *session // nil if the client has none
 	peer         peer
 }
@@ -123,14 +126,16 @@ func (r *Request) fill() {
 	switch {
 	case r.NewEra:
 		r.capabilities, r.logLevel = r.meta.Get(mcp.MetaKeyClientCapabilities), r.meta.Text(mcp.MetaKeyLogLevel) //nolint:staticcheck // clients still use it
+		r.revision = wire.NewVersion
 	case r.session != nil:
-		r.capabilities, r.logLevel = r.session.settings()
+		r.capabilities, r.logLevel, r.revision = r.session.settings()
 		if r.session.standing.Load() != nil { // some clients never say that they are initialized
 			r.session.markReady()
 		}
 	default:
 		r.capabilities, r.logLevel = json.RawMessage("{}"), defaultLogLevel
 	}
+	r.revision = cmp.Or(r.revision, unstatedRevision)
 }
 
 // Session returns the client's session or stdio connection, or nil.
@@ -196,7 +201,7 @@ func (r *Request) WantsProgress() bool { return !rawjson.IsNull(r.meta.Get("prog
 
 // Progress sends a progress notification under the client's own token.
 func (r *Request) Progress(params rawjson.Object) {
-	r.peer.notify("notifications/progress", params.With("progressToken", r.meta.Get("progressToken")))
+	sendNotification(r.peer, r.revision, "notifications/progress", params.With("progressToken", r.meta.Get("progressToken")))
 }
 
 // defaultLogLevel is for an old-era client that has set none, where MCP lets the server choose.
@@ -205,7 +210,7 @@ const defaultLogLevel = "info"
 // Log sends a log message if it is at the client's level.
 func (r *Request) Log(params rawjson.Object) {
 	if r.logLevel != "" && wire.LevelReaches(params.Text("level"), r.logLevel) {
-		r.peer.notify("notifications/message", params)
+		sendNotification(r.peer, r.revision, "notifications/message", params)
 	}
 }
 
@@ -216,7 +221,7 @@ func (r *Request) Completed(params rawjson.Object) {
 		return
 	}
 	if standing := r.session.standing.Load(); standing != nil {
-		go standing.notify("notifications/elicitation/complete", params)
+		go sendNotification(standing, r.revision, "notifications/elicitation/complete", params)
 	}
 }
 
@@ -225,7 +230,7 @@ func (r *Request) Ask(ctx context.Context, method string, params json.RawMessage
 	if err := r.CanAnswer(method, params); err != nil {
 		return nil, err
 	}
-	return r.peer.request(ctx, method, params)
+	return sendRequest(ctx, r.peer, r.revision, method, params)
 }
 
 // CanAnswer returns an error if the client has not declared that it takes such a request.
@@ -247,8 +252,11 @@ func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object,
 	}()
 	r.fill()
 	result, err := s.backend.Handle(ctx, r)
+	if err == nil {
+		result, err = repair.Result(r.Method, result, r.revision)
+	}
 	if err != nil {
-		return nil, wire.ToError(err)
+		return nil, repair.Error(r.Method, wire.ToError(err), r.revision)
 	}
 	if !r.NewEra {
 		return result, nil

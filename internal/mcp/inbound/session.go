@@ -103,10 +103,10 @@ func (s *Server) sessionOf(ctx context.Context, ss *mcp.ServerSession) *session 
 	return s.sessions[ss]
 }
 
-func (s *session) settings() (capabilities json.RawMessage, logLevel string) {
+func (s *session) settings() (capabilities json.RawMessage, logLevel, revision string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.capabilities, s.logLevel
+	return s.capabilities, s.logLevel, s.version
 }
 
 func (s *session) listenWith(ctx context.Context) {
@@ -133,6 +133,12 @@ func (s *session) negotiated() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.version
+}
+
+func (s *session) greet() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.greeted = true
 }
 
 func (s *session) setLogLevel(level string) {

@@ -41,11 +41,11 @@ func (s *session) Ask(ctx context.Context, method string, params json.RawMessage
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	capabilities, _ := s.settings()
+	capabilities, _, revision := s.settings()
 	if err := wire.CheckCapability(capabilities, method, params); err != nil {
 		return nil, err
 	}
-	return s.standing.Load().request(ctx, method, params)
+	return sendRequest(ctx, s.standing.Load(), revision, method, params)
 }
 
 // Log implements [ask.Session].
@@ -77,7 +77,7 @@ func (s *session) sendLogs(standing *sdkPeer) {
 			return
 		}
 		for _, params := range logs {
-			standing.notify("notifications/message", params)
+			sendNotification(standing, s.negotiated(), "notifications/message", params)
 		}
 	}
 }

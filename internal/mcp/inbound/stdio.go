@@ -24,14 +24,16 @@ const stdioDrain = 5 * time.Second
 
 // A pipe is a connection of newline-delimited messages.
 type pipe struct {
-	server  *Server
-	session *session
-	ctx     context.Context
-	fail    context.CancelCauseFunc
-	toSDK   *io.PipeWriter
-	meet    func(*Request) // nil once it has been called
-	eof     chan struct{}
-	values  context.Context // ctx without its end
+	server     *Server
+	session    *session
+	ctx        context.Context
+	fail       context.CancelCauseFunc
+	toSDK      *io.PipeWriter // to the SDK's session; only the reader uses it
+	handshaken bool           // it has had an initialize
+	probed     bool           // it has had a new-era request
+	meet       func(*Request) // nil once it has been called
+	eof        chan struct{}
+	values     context.Context // ctx without its end
 
 	work          chan *pipeCall
 	running, idle atomic.Int32 // of the workers
@@ -50,23 +52,50 @@ func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, max
 	defer p.fail(nil)
 	s.pipe.Store(p)
 	defer context.AfterFunc(s.life, func() { p.fail(io.EOF) })()
-	var fromLane *io.PipeReader
-	fromLane, p.toSDK = io.Pipe()
-	transport := &mcp.IOTransport{Reader: fromLane, Writer: sdkWriter{p}, MaxLineLength: -1}
-	ss, err := s.SDK.Connect(context.WithValue(p.ctx, sessionKey{}, p.session), transport, nil)
-	if err != nil {
+	if err := p.connect(); err != nil {
 		return err
 	}
-	go func() { p.fail(cmp.Or(ss.Wait(), io.EOF)) }()
 	go func() { p.fail(p.read(in, maxLine)) }()
 	<-p.ctx.Done()
 	p.session.end()
-	_ = p.toSDK.Close()
-	err = context.Cause(p.ctx)
+	err := context.Cause(p.ctx)
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
+}
+
+// connect starts a session of the SDK, which gets its share of the messages from now on.
+func (p *pipe) connect() error {
+	fromLane, toSDK := io.Pipe()
+	transport := &mcp.IOTransport{Reader: fromLane, Writer: sdkWriter{p}, MaxLineLength: -1}
+	ss, err := p.server.SDK.Connect(context.WithValue(p.ctx, sessionKey{}, p.session), transport, nil)
+	if err != nil {
+		return err
+	}
+	p.toSDK = toSDK
+	context.AfterFunc(p.ctx, func() { _ = toSDK.Close() })
+	go func() { p.fail(cmp.Or(ss.Wait(), io.EOF)) }()
+	return nil
+}
+
+// allowHandshake lets a client fall back to the old era, as some do when server/discover is slow.
+// The SDK takes any new-era request for the handshake, so initialize needs a new session of its.
+func (p *pipe) allowHandshake(m *rawjson.Message) {
+	switch {
+	case p.handshaken:
+	case m.Meta.Get(mcp.MetaKeyProtocolVersion) != nil:
+		p.probed = true
+	case m.Members.Text("method") == "initialize":
+		p.handshaken = true
+		p.session.greet()
+		if !p.probed {
+			return
+		}
+		if err := p.connect(); err != nil {
+			p.fail(err)
+		}
+	}
 }
 
 // read takes the client's messages until its input ends, and then lets its calls finish.
@@ -149,6 +178,7 @@ func (p *pipe) receive(line []byte) {
 			p.refuse(m.Members.Get("id"), jsonrpc.CodeInvalidRequest, err.Error())
 			return
 		}
+		p.allowHandshake(&m)
 		p.expect(&m)
 	}
 	_, _ = p.toSDK.Write(append(line, '\n')) // if the SDK has stopped, so has the connection
@@ -162,9 +192,7 @@ func (p *pipe) greet(m *rawjson.Message) {
 	r := &Request{session: p.session, capabilities: m.Meta.Get(mcp.MetaKeyClientCapabilities)}
 	if m.Members.Text("method") == "initialize" {
 		r.capabilities = m.Params.Get("capabilities")
-		p.session.mu.Lock()
-		p.session.greeted = true
-		p.session.mu.Unlock()
+		p.session.greet()
 	}
 	if rawjson.IsObject(r.capabilities) {
 		p.meet(r)

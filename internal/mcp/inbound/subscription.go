@@ -9,6 +9,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
@@ -37,18 +38,19 @@ func (s *Server) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error
 				return
 			}
 			if !isNew {
-				sdkPeer{s.life, s, ss}.notify("notifications/resources/updated", params)
+				sendNotification(sdkPeer{s.life, s, ss}, client.revision, "notifications/resources/updated", params)
 				return
 			}
+			params, err := repair.Params("notifications/resources/updated", params, client.revision)
 			var p mcp.ResourceUpdatedNotificationParams
-			if json.Unmarshal(params.JSON(), &p) == nil {
+			if err == nil && json.Unmarshal(params.JSON(), &p) == nil {
 				p.URI = uri // the SDK finds the listens by it
 				_ = ss.NotifyResourceUpdated(s.life, &p)
 			}
 		})
 	})
 	if err != nil {
-		return wire.ToError(err)
+		return repair.Error("resources/subscribe", wire.ToError(err), client.revision)
 	}
 	sub.backend.Store(&backend)
 	kept, err := s.keep(ss, uri, sub, isNew)
