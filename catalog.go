@@ -17,13 +17,14 @@ import (
 // the exposed names. It never changes.
 type snapshot struct {
 	*state
-	entries  []*entry
-	search   []*entry
-	byName   map[string]*entry
-	byOrigin map[names.Origin]*entry // also has those that are replaced, and the search tools
-	servers  []gateway.Server        // the enabled MCP servers, sorted by name
-	prompts  []gateway.Prompt
-	index    func() *searchIndex // of entries; built at the first search
+	entries   []*entry
+	search    []*entry
+	byName    map[string]*entry
+	byOrigin  map[names.Origin]*entry // also has those that are replaced, and the search tools
+	servers   []gateway.Server        // the enabled MCP servers, sorted by name
+	prompts   []gateway.Prompt
+	index     func() *searchIndex         // of entries; built at the first search
+	byOwnName func() map[[2]string]*entry // by server and [entry.ownName]; built at the first use
 
 	toolNames, promptNames names.Allocator // as they stand after it
 	variant                string          // says which lists of a client's own it has; "" for none
@@ -121,7 +122,7 @@ func (tk *Toolkit) newSnapshot(st *state, servers []gateway.Server, last *snapsh
 		state: st, servers: servers, search: tk.search, byName: map[string]*entry{}, byOrigin: map[names.Origin]*entry{},
 		toolNames: last.toolNames, promptNames: last.promptNames, variant: variant,
 	}
-	s.index = sync.OnceValue(s.newSearchIndex)
+	s.index, s.byOwnName = sync.OnceValue(s.newSearchIndex), sync.OnceValue(s.indexOwnNames)
 	for _, e := range tk.search {
 		s.byOrigin[e.origin] = e
 	}
@@ -292,6 +293,10 @@ type exposure struct {
 	only   map[string]bool // nil for every tool
 	search bool            // the search tools are listed in place of the tools
 	always map[string]bool // the tools that are listed beside them
+
+	endpoints map[string]EndpointConfig // those that narrow this one further
+	patterns  []string                  // of an endpoint; nil for every tool
+	server    string                    // of an endpoint that serves one server alone, or ""
 }
 
 // everything is the exposure of a call from Go.
@@ -307,7 +312,58 @@ func setOf(list []string) map[string]bool {
 
 // reaches reports whether a caller can get at an entry, which may be nil, through the exposure.
 func (x *exposure) reaches(caller *Caller, e *entry) bool {
-	return e != nil && (x.only == nil || x.only[e.info.Name]) && e.allows(caller)
+	return e != nil && (x.only == nil || x.only[e.info.Name]) && e.allows(caller) && x.covers(e.original)
+}
+
+// covers reports whether a tool is part of the exposure's endpoint, if it has one.
+func (x *exposure) covers(tool *ToolInfo) bool {
+	return (x.server == "" || x.server == tool.Server) && (x.patterns == nil || slices.ContainsFunc(x.patterns, tool.matches))
+}
+
+// endpoint returns the part of the exposure that is served at /mcp/name, or nil if there is none.
+func (x *exposure) endpoint(st *state, name string) *exposure {
+	config, named := x.endpoints[name]
+	narrowed := &exposure{only: x.only, patterns: config.Tools, search: config.Search}
+	if config.Search {
+		narrowed.always = setOf(config.AlwaysShow)
+	}
+	switch {
+	case named && config.Tools != nil:
+	case st.config.hasServer(name):
+		narrowed.server = name
+	default:
+		return nil
+	}
+	return narrowed
+}
+
+// usesOwnNames reports whether tools have the names that their server gives them. A search gives the toolkit's.
+func (x *exposure) usesOwnNames() bool { return x.server != "" && !x.search }
+
+// nameOf returns what the exposure calls an entry.
+func (x *exposure) nameOf(e *entry) string {
+	if x.usesOwnNames() {
+		return e.ownName()
+	}
+	return e.info.Name
+}
+
+// ownName returns the name that the tool's server gives it, unless it has been renamed on purpose.
+func (e *entry) ownName() string {
+	if e.info.Name != e.original.Name {
+		return e.info.Name
+	}
+	return e.info.OriginalName
+}
+
+func (s *snapshot) indexOwnNames() map[[2]string]*entry {
+	index := map[[2]string]*entry{}
+	for _, e := range s.entries {
+		if key := [2]string{e.info.Server, e.ownName()}; index[key] == nil {
+			index[key] = e
+		}
+	}
+	return index
 }
 
 // find returns the named tool if the caller may call it, listed or not, and otherwise nil.
@@ -317,7 +373,11 @@ func (s *snapshot) find(caller *Caller, x *exposure, name string) *entry {
 			return e
 		}
 	}
-	if e := s.byName[name]; x.reaches(caller, e) {
+	e := s.byName[name]
+	if x.usesOwnNames() {
+		e = s.byOwnName()[[2]string{x.server, name}]
+	}
+	if x.reaches(caller, e) {
 		return e
 	}
 	return nil
@@ -329,7 +389,7 @@ func (s *snapshot) listed(caller *Caller, x *exposure) (listed []*entry) {
 		listed = s.searchEntriesFor(caller, x)
 	}
 	for _, e := range s.entries {
-		if (!x.search || x.always[e.info.Name]) && s.find(caller, x, e.info.Name) == e {
+		if (!x.search || x.always[e.info.Name]) && s.find(caller, x, x.nameOf(e)) == e {
 			listed = append(listed, e)
 		}
 	}

@@ -212,6 +212,8 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 		return c.Auth.check()
 	case m.Name == "overrides":
 		return cmp.Or(c.readArgumentValues(f, m.Value), c.checkOverrides())
+	case m.Name == "audit":
+		return c.Audit.check()
 	case m.Name == "rules":
 		return c.addRules(f, rules)
 	}

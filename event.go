@@ -247,6 +247,13 @@ type AuditConfig struct {
 	MaxBytes  int  `json:"maxBytes"`
 }
 
+func (c *AuditConfig) check() error {
+	if c != nil && (c.File == "" || c.MaxBytes < 0) {
+		return errors.New(`audit: it needs a "file", and no "maxBytes" below 0`)
+	}
+	return nil
+}
+
 const defaultAuditBytes = 4096
 
 // An audit is an audit section, ready for use.
@@ -262,11 +269,8 @@ type audit struct {
 
 // openAudit returns nil for no section. It keeps the file of previous if the path is the same.
 func openAudit(c *AuditConfig, previous *audit) (*audit, error) {
-	switch {
-	case c == nil:
-		return nil, nil
-	case c.File == "" || c.MaxBytes < 0:
-		return nil, errors.New(`audit: it needs a "file", and no "maxBytes" below 0`)
+	if err := c.check(); c == nil || err != nil {
+		return nil, err
 	}
 	a := &audit{AuditConfig: c, refusedTokens: rate.NewLimiter(10, 1000)}
 	if previous != nil && previous.File == c.File {

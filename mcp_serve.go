@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 	"weak"
 
@@ -17,6 +19,8 @@ import (
 
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/ask/seal"
+	"github.com/toolmux/toolmux/internal/configfile"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
@@ -37,6 +41,11 @@ type MCPServeConfig struct {
 	Search     bool     `json:"search"`
 	AlwaysShow []string `json:"alwaysShow"`
 
+	// Endpoints serves parts of the toolkit, each at /mcp/NAME. Each server, OpenAPI document and
+	// agent is also served alone at /mcp/SERVER, with its own names. An endpoint only narrows:
+	// Tools, the caller's rights and the rules still hold.
+	Endpoints map[string]EndpointConfig `json:"endpoints"`
+
 	// Stateless keeps no sessions, so that replicas need no sticky routing. Clients
 	// older than 2026-07-28 then get no questions, list changes or cancellation.
 	Stateless bool `json:"stateless"`
@@ -54,6 +63,39 @@ type MCPServeConfig struct {
 	OnCall func(CallEvent) `json:"-"`
 }
 
+// An EndpointConfig is a part of a toolkit with a path of its own.
+type EndpointConfig struct {
+	// Tools holds patterns as in [Caller]. It is nil only in an entry that has a server's
+	// name, and sets the rest for that server's endpoint.
+	Tools []string `json:"tools"`
+
+	// Search and AlwaysShow are as in [MCPServeConfig], and are not inherited from it.
+	Search     bool     `json:"search"`
+	AlwaysShow []string `json:"alwaysShow"`
+}
+
+// checkEndpoints returns an error for an endpoint that could not be served. c may be nil.
+func (c *MCPServeConfig) checkEndpoints(config *Config) error {
+	endpoints := cmp.Or(c, &MCPServeConfig{}).Endpoints
+	for _, name := range slices.Sorted(maps.Keys(endpoints)) {
+		switch {
+		case httpx.Endpoint("/mcp/"+name) != name || strings.Trim(name, ".") == "":
+			return fmt.Errorf("mcpServer.endpoints: the name %q can't be one step of a path", name)
+		case endpoints[name].Tools == nil && !config.hasServer(name):
+			return fmt.Errorf(`mcpServer.endpoints.%s: it needs "tools", since there is no server of that name`, name)
+		}
+	}
+	return nil
+}
+
+// hasServer reports whether an MCP server, an OpenAPI document or an agent has that name.
+func (c *Config) hasServer(name string) bool {
+	_, isServer := c.MCPServers[name]
+	_, isDocument := c.OpenAPI[name]
+	_, isAgent := c.Agents[name]
+	return isServer || isDocument || isAgent
+}
+
 // A CallEvent describes a finished call.
 type CallEvent struct {
 	Name     string
@@ -66,7 +108,7 @@ type CallEvent struct {
 // transports. It answers tools/list and tools/call itself, so tools added to it
 // with the SDK's AddTool are not served. A nil cfg means the defaults.
 func BuildMCPServer(tools []Tool, cfg *MCPServeConfig) *mcp.Server {
-	return toolkitOf(tools).newGateway(cfg, nil).Server.SDK
+	return toolkitOf(tools).newGateway(cfg, nil, "").Server.SDK
 }
 
 // ExposedMCPTools returns the tools that [BuildMCPServer] would list.
@@ -86,7 +128,7 @@ func toolkitOf(tools []Tool) *Toolkit {
 // resources and prompts too, until the toolkit is closed. A nil cfg means the
 // config's mcpServer section, or the defaults.
 func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
-	g := tk.newGateway(cfg, nil)
+	g := tk.newGateway(cfg, nil, "")
 	// The SDK's server has no Close, so the toolkit must not be what keeps it alive.
 	ref := weak.Make(g)
 	ifAlive := func(method func(*gateway.Gateway)) func() {
@@ -111,10 +153,23 @@ func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
 //
 // The client uses the instances of the MCP servers that the load has started: see [LoadOptions.AwaitClient].
 func (tk *Toolkit) ServeStdio(ctx context.Context, cfg *MCPServeConfig) error {
+	return tk.serveStdio(ctx, cfg, "")
+}
+
+// ServeStdioEndpoint is [Toolkit.ServeStdio] for one of the config's endpoints, or one server
+// alone: what is at /mcp/name over HTTP.
+func (tk *Toolkit) ServeStdioEndpoint(ctx context.Context, name string) error {
+	if st := tk.state.Load(); st.exposure.endpoint(st, name) == nil {
+		return fmt.Errorf("there is no endpoint %q in mcpServer.endpoints, and no server of that name", name)
+	}
+	return tk.serveStdio(ctx, nil, name)
+}
+
+func (tk *Toolkit) serveStdio(ctx context.Context, cfg *MCPServeConfig, endpoint string) error {
 	if tk.closed() {
 		return ErrClosed
 	}
-	g := tk.newGateway(cfg, nil)
+	g := tk.newGateway(cfg, nil, endpoint)
 	defer g.Close()
 	unwatch := tk.watch(&watcher{changed: g.Changed, changedFor: g.ChangedFor, drain: g.Server.AwaitPipe, close: g.Close})
 	defer unwatch()
@@ -130,7 +185,7 @@ func (tk *Toolkit) mcpServeConfig(cfg *MCPServeConfig) *MCPServeConfig {
 }
 
 func (c *MCPServeConfig) exposure() *exposure {
-	x := &exposure{search: c.Search, always: setOf(c.AlwaysShow)}
+	x := &exposure{search: c.Search, always: setOf(c.AlwaysShow), endpoints: configfile.Clone(c.Endpoints)}
 	if c.Tools != nil {
 		x.only = setOf(c.Tools)
 	}
@@ -138,24 +193,35 @@ func (c *MCPServeConfig) exposure() *exposure {
 }
 
 // newGateway returns a gateway whose exposure is cfg's or, for a nil cfg, follows the
-// toolkit's config. It uses the StateKey only with a ledger, without which an answer
-// would work once in each process.
-func (tk *Toolkit) newGateway(cfg *MCPServeConfig, ledger Ledger) *gateway.Gateway {
-	host := &gatewayHost{tk: tk}
+// toolkit's config. It serves one endpoint of that, or for "" the whole. It uses the StateKey
+// only with a ledger, without which an answer would work once in each process.
+func (tk *Toolkit) newGateway(cfg *MCPServeConfig, ledger Ledger, endpoint string) *gateway.Gateway {
+	return tk.newHost(cfg, endpoint).newGateway(tk.mcpServeConfig(cfg), ledger)
+}
+
+func (tk *Toolkit) newHost(cfg *MCPServeConfig, endpoint string) *gatewayHost {
+	host := &gatewayHost{tk: tk, endpoint: endpoint}
 	if cfg != nil {
 		host.fixed = cfg.exposure()
 	}
-	cfg = tk.mcpServeConfig(cfg)
-	opts := gateway.Options{Name: cmp.Or(cfg.Name, "toolmux"), Version: cmp.Or(cfg.Version, libraryVersion()), Box: seal.New("", nil), Log: tk.log}
+	return host
+}
+
+func (h *gatewayHost) newGateway(cfg *MCPServeConfig, ledger Ledger) *gateway.Gateway {
+	opts := gateway.Options{Name: cmp.Or(cfg.Name, "toolmux"), Version: cmp.Or(cfg.Version, libraryVersion()), Box: seal.New("", nil), Log: h.tk.log}
 	if ledger != nil {
-		opts.Box = seal.New(cfg.StateKey, ledger.Spend)
+		key := cfg.StateKey
+		if key != "" && h.endpoint != "" { // at another endpoint, the same name may be another tool
+			key += "/" + h.endpoint
+		}
+		opts.Box = seal.New(key, ledger.Spend)
 	}
 	if onCall := cfg.OnCall; onCall != nil {
 		opts.OnCall = func(tool, source string, took time.Duration, failed bool) {
 			onCall(CallEvent{tool, Source(source), took, failed})
 		}
 	}
-	return gateway.New(host, opts)
+	return gateway.New(h, opts)
 }
 
 func libraryVersion() string {
@@ -171,11 +237,22 @@ func libraryVersion() string {
 
 // A gatewayHost is a toolkit as a [gateway.Host].
 type gatewayHost struct {
-	tk    *Toolkit
-	fixed *exposure // nil follows the toolkit's config
+	tk       *Toolkit
+	fixed    *exposure // nil follows the toolkit's config
+	endpoint string    // "" for the whole of that
 }
 
-func (h *gatewayHost) exposure(s *state) *exposure { return cmp.Or(h.fixed, s.exposure) }
+func (h *gatewayHost) whole(s *state) *exposure { return cmp.Or(h.fixed, s.exposure) }
+
+// nothing is the exposure of an endpoint that a reload has removed.
+var nothing = &exposure{only: map[string]bool{}}
+
+func (h *gatewayHost) exposure(s *state) *exposure {
+	if h.endpoint == "" {
+		return h.whole(s)
+	}
+	return cmp.Or(h.whole(s).endpoint(s, h.endpoint), nothing)
+}
 
 func (h *gatewayHost) Caller(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name }
 
@@ -201,14 +278,21 @@ func (h *gatewayHost) contents(s *snapshot, caller Caller) gateway.Contents {
 	}
 	contents := gateway.Contents{HasServers: len(s.servers) > 0, Callers: s.callers}
 	for _, server := range s.servers {
-		if shown[server.Name] || x.only == nil && caller.mayUseOn(server.Name, "*") {
+		if shown[server.Name] || x.only == nil && caller.mayUseOn(server.Name, "*") && x.covers(&ToolInfo{Server: server.Name, OriginalName: "*"}) {
 			shown[server.Name], contents.Servers = true, append(contents.Servers, server)
 		}
 	}
 	contents.Prompts = slices.DeleteFunc(slices.Clone(s.prompts), func(p gateway.Prompt) bool { return !shown[p.Server.Name] })
+	if x.server != "" {
+		for i, p := range contents.Prompts {
+			contents.Prompts[i].Name = p.Definition.Text("name")
+		}
+	}
 	contents.Tools = func(yield func(rawjson.Object) bool) {
 		for _, e := range s.listed(&caller, x) {
-			if !yield(e.info.object()) {
+			info := e.info
+			info.Name = x.nameOf(e)
+			if !yield(info.object()) {
 				return
 			}
 		}

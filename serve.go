@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"path"
@@ -16,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/configfile"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/guard"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
@@ -167,7 +170,7 @@ func (s *Server) Wait() error {
 
 // ServeOptions configures [Toolkit.Serve] and [Toolkit.Handler].
 type ServeOptions struct {
-	// MCP is served at /mcp, and A2A at / with its card. Each defaults to its section
+	// MCP is served at /mcp and its endpoints, and A2A at / with its card. Each defaults to its section
 	// of the config, and is not mounted if there is none. With neither, MCP is served with
 	// its defaults. The section's choice of tools follows [Toolkit.Reload].
 	MCP *MCPServeConfig
@@ -199,7 +202,7 @@ const (
 
 // Handler returns the handler that [Toolkit.Serve] runs, for your own server. MCP is
 // at any path that ends in /mcp or, without A2A, at the exact pattern that a mux has
-// for the handler. It can't know where it listens, so it needs [ServeOptions.Auth] or
+// for the handler. Its endpoints are at paths that end in /mcp/NAME. It can't know where it listens, so it needs [ServeOptions.Auth] or
 // an auth section in the config. It lasts until the toolkit is closed.
 func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
 	routes, err := tk.newRoutes(context.Background(), opts)
@@ -234,11 +237,9 @@ func (tk *Toolkit) mayServe(opts ServeOptions) bool {
 // routes is what one server serves: MCP, A2A or both.
 type routes struct {
 	handler  http.Handler
-	mounted  bool             // in a host's own server
-	a2a      *a2aServer       // nil if not mounted
-	gateway  *gateway.Gateway // nil if MCP is not mounted
-	mcp      *inbound.HTTP
-	unwatch  func()
+	mounted  bool          // in a host's own server
+	a2a      *a2aServer    // nil if not mounted
+	mcp      *mcpRoutes    // nil if MCP is not mounted
 	requests guard.Traffic // those of MCP in a host's server, whose Shutdown is not ours to call
 	store    TaskStore     // opened for the ledger, or nil
 }
@@ -279,21 +280,13 @@ func (tk *Toolkit) newRoutes(ctx context.Context, opts ServeOptions) (s *routes,
 	if mcp.LedgerURL != "" && opts.Ledger == nil {
 		ledger, err = s.openLedger(ctx, mcp.LedgerURL)
 	}
-	err = cmp.Or(err, checkStateKey(mcp.StateKey, ledger))
+	err = cmp.Or(err, checkStateKey(mcp.StateKey, ledger), opts.MCP.checkEndpoints(config))
 	if err != nil {
 		s.close()
 		return nil, err
 	}
-	s.gateway = tk.newGateway(opts.MCP, ledger)
-	s.unwatch = tk.watch(&watcher{changed: s.gateway.Changed, changedFor: s.gateway.ChangedFor, close: func() {}})
-	s.gateway.Follow()
-	s.mcp = s.gateway.Server.HTTP(inbound.HTTPOptions{
-		Caller:          func(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name },
-		Owned:           opts.listens,
-		Stateless:       mcp.Stateless,
-		SessionTimeout:  cmp.Or(mcp.SessionTimeout, 30*time.Minute),
-		MaxIdleSessions: cmp.Or(mcp.MaxIdleSessions, 1000),
-	})
+	s.mcp = &mcpRoutes{host: tk.newHost(opts.MCP, ""), config: configfile.Clone(mcp), ledger: ledger, owned: opts.listens, first: tk.state.Load(), endpoints: map[string]*mcpRoute{}}
+	s.mcp.whole = s.mcp.open("")
 	return s, nil
 }
 
@@ -322,18 +315,38 @@ func checkStateKey(key string, ledger Ledger) error {
 }
 
 func (s *routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch {
-	case s.mcp != nil && (r.URL.Path == "/mcp" || r.URL.Path == "/mcp/" || s.mounted && s.isMountPoint(r)):
+	switch mcp := s.mcpFor(r); {
+	case mcp != nil:
 		if s.mounted {
 			s.requests.Enter()
 			defer s.requests.Leave()
 		}
-		s.mcp.ServeHTTP(w, r)
+		mcp.ServeHTTP(w, r)
 	case s.a2a != nil:
 		s.a2a.ServeHTTP(w, r)
 	default:
 		http.Error(w, "not found; MCP is at /mcp", http.StatusNotFound)
 	}
+}
+
+// mcpFor returns the handler of a request that is for MCP, and otherwise nil.
+func (s *routes) mcpFor(r *http.Request) http.Handler {
+	if s.mcp == nil {
+		return nil
+	}
+	if r.URL.Path == "/mcp" || r.URL.Path == "/mcp/" {
+		return s.mcp.whole.http
+	}
+	name := httpx.Endpoint(r.URL.Path)
+	// A host may have mounted the whole at a path that only looks like an endpoint's.
+	isWhole := s.mounted && s.isMountPoint(r) && (name == "" || !strings.HasSuffix(r.Pattern, "}") && !s.mcp.hasHad(name))
+	switch {
+	case isWhole:
+		return s.mcp.whole.http
+	case name != "" && (s.mounted || strings.TrimSuffix(r.URL.Path, "/") == "/mcp/"+name):
+		return s.mcp.endpoint(r.Context(), name)
+	}
+	return nil
 }
 
 // isMountPoint reports whether a host's mux means r for MCP.
@@ -355,7 +368,7 @@ func (s *routes) afterCalls(tk *Toolkit, stop func(context.Context) error) func(
 // drain ends the standing streams, and waits for requests and A2A's tasks until ctx ends.
 func (s *routes) drain(ctx context.Context) (err error) {
 	if s.mcp != nil {
-		s.mcp.Drain()
+		s.mcp.drain()
 	}
 	if s.a2a != nil {
 		err = s.a2a.shutdown(ctx)
@@ -367,11 +380,98 @@ func (s *routes) close() {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
 	_ = s.drain(ended)
-	if s.gateway != nil {
-		s.unwatch()
-		s.gateway.Close()
+	if s.mcp != nil {
+		s.mcp.close()
 	}
 	if s.store != nil {
 		_ = s.store.Close()
+	}
+}
+
+// mcpRoutes is MCP at /mcp and at the endpoints below it. Each has a gateway and sessions
+// of its own, so a session stays at the endpoint where it began.
+type mcpRoutes struct {
+	host   *gatewayHost // of the whole
+	config *MCPServeConfig
+	ledger Ledger
+	owned  bool
+	first  *state // the toolkit's when serving began
+	whole  *mcpRoute
+
+	mu        sync.Mutex
+	endpoints map[string]*mcpRoute // each is opened at its first request
+	draining  bool
+}
+
+type mcpRoute struct {
+	gateway *gateway.Gateway
+	http    *inbound.HTTP
+	unwatch func()
+}
+
+func (m *mcpRoutes) open(endpoint string) *mcpRoute {
+	host := &gatewayHost{tk: m.host.tk, fixed: m.host.fixed, endpoint: endpoint}
+	g := host.newGateway(m.config, m.ledger)
+	unwatch := host.tk.watch(&watcher{changed: g.Changed, changedFor: g.ChangedFor, close: func() {}})
+	g.Follow()
+	return &mcpRoute{gateway: g, unwatch: unwatch, http: g.Server.HTTP(inbound.HTTPOptions{
+		Caller:          host.Caller,
+		Owned:           m.owned,
+		Stateless:       m.config.Stateless,
+		SessionTimeout:  cmp.Or(m.config.SessionTimeout, 30*time.Minute),
+		MaxIdleSessions: cmp.Or(m.config.MaxIdleSessions, 1000),
+	})}
+}
+
+var noEndpoint = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	http.Error(w, "there is no endpoint or server of that name", http.StatusNotFound)
+})
+
+// endpoint returns the handler of an endpoint. A caller does not learn of a server that it has no rights to.
+func (m *mcpRoutes) endpoint(ctx context.Context, name string) http.Handler {
+	st, caller := m.host.tk.state.Load(), &recordFrom(ctx).call.Caller
+	x := m.host.whole(st).endpoint(st, name)
+	if x == nil || x.server != "" && !caller.unrestricted() && !reachServer(caller.Tools, name) {
+		return noEndpoint
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.endpoints[name] == nil {
+		if m.draining {
+			return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				http.Error(w, "the server is stopping", http.StatusServiceUnavailable)
+			})
+		}
+		m.endpoints[name] = m.open(name)
+	}
+	return m.endpoints[name].http
+}
+
+// hasHad reports whether there is an endpoint of that name, or was. Its path then never leads to the whole.
+func (m *mcpRoutes) hasHad(name string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := m.host.tk.state.Load()
+	return m.endpoints[name] != nil || m.host.whole(m.first).endpoint(m.first, name) != nil || m.host.whole(now).endpoint(now, name) != nil
+}
+
+// stopOpening returns all the routes that there will be.
+func (m *mcpRoutes) stopOpening() []*mcpRoute {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.draining = true
+	return slices.AppendSeq([]*mcpRoute{m.whole}, maps.Values(m.endpoints))
+}
+
+func (m *mcpRoutes) drain() {
+	for _, route := range m.stopOpening() {
+		route.http.Drain()
+	}
+}
+
+func (m *mcpRoutes) close() {
+	for _, route := range m.stopOpening() {
+		route.unwatch()
+		route.gateway.Close()
 	}
 }

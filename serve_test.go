@@ -497,3 +497,116 @@ func nextReply(r *bufio.Reader) (reply json.RawMessage) {
 		}
 	}
 }
+
+func ExampleEndpointConfig() {
+	ctx := context.Background()
+	nothing := func(context.Context, struct{}) (string, error) { return "", nil }
+	tk, _ := toolmux.New(ctx, toolmux.Options{Tools: []toolmux.Tool{toolmux.NativeTool("read", "", nothing), toolmux.NativeTool("write", "", nothing)}})
+	defer tk.Close()
+	server, _ := tk.Serve(ctx, "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{
+		Endpoints: map[string]toolmux.EndpointConfig{"safe": {Tools: []string{"read"}}},
+	}})
+
+	client, _ := toolmux.LoadMCP(ctx, map[string]toolmux.ServerConfig{"safe": {URL: server.URL() + "/mcp/safe"}}, nil)
+	defer client.Close()
+	for _, tool := range client.Tools() {
+		fmt.Println(tool.Info().OriginalName)
+	}
+	// Output: read
+}
+
+func dialEndpoint(t *testing.T, url, era, user string) *mcp.ClientSession {
+	t.Helper()
+	transport := &asUser{user: user}
+	t.Cleanup(transport.CloseIdleConnections)
+	return connectMCP(t, &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: &http.Client{Transport: transport}, MaxRetries: -1}, era, nil)
+}
+
+func TestEndpointsOnlyNarrow(t *testing.T) {
+	t.Parallel()
+	config := authConfig(t, `{"overrides": {"a/pid": {"name": "which"}}, "rules": [{"tools": ["a/echo"], "arguments": {"text": ["bad"]}, "action": "deny"}],
+		"mcpServer": {"tools": ["own", "a_echo", "which", "a_get_x", "b_echo", "b_pid"],
+			"endpoints": {"dev": {"tools": ["own", "*/echo", "a/env"]}, "find": {"tools": ["b/pid"], "search": true}}}}`)
+	config.MCPServers["a"] = toolmux.ServerConfig{URL: mcptest.Options{Name: "a", Only: []string{"echo", "env", "pid"}, Extra: []string{"get.x"}}.Serve(t)}
+	config.MCPServers["b"] = toolmux.ServerConfig{URL: mcptest.Options{Name: "b", Only: []string{"echo", "pid"}}.Serve(t)}
+	tk, ctx := kittest.Open(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{toolSaying("own", "")}}), t.Context()
+	url := check.Must(tk.Serve(ctx, "127.0.0.1:0", toolmux.ServeOptions{Auth: userIs}))(t).URL()
+	for _, era := range bothEras {
+		dev := dialEndpoint(t, url+"/mcp/dev", era, "al")
+		check.Same(t, listMCP(t, dev), "[own a_echo b_echo]")
+		check.Holds(t, callMCP(ctx, dev, "b_pid", nil), "unknown tool")
+		check.Same(t, listMCP(t, dialEndpoint(t, url+"/mcp/dev/", era, "bo b/*")), "[b_echo]")
+
+		a := dialEndpoint(t, url+"/mcp/a", era, "al")
+		check.Same(t, listMCP(t, a), "[echo get.x which]")
+		check.Same(t, callMCP(ctx, a, "get.x", nil), "get.x")
+		check.Holds(t, callMCP(ctx, a, "echo", textArgs{"bad"}), "denied by rule 1")
+		for _, name := range []string{"env", "pid", "b_echo", "own"} {
+			check.Holds(t, callMCP(ctx, a, name, nil), "unknown tool")
+		}
+		check.Same(t, a.InitializeResult().Instructions, "Use a well.")
+		check.Same(t, check.Must(a.GetPrompt(ctx, &mcp.GetPromptParams{Name: "greet"}))(t).Messages[0].Content.(*mcp.TextContent).Text, "a greets ")
+		check.Same(t, check.Must(a.ReadResource(ctx, &mcp.ReadResourceParams{URI: "test://readme"}))(t).Contents[0].Text, "a test://readme")
+
+		find := dialEndpoint(t, url+"/mcp/find", era, "al")
+		check.Holds(t, listMCP(t, find), "[search_tools call_")
+		check.Holds(t, callMCP(ctx, find, "search_tools", map[string]any{"query": "pid"}), "b_pid")
+		check.Holds(t, callMCP(ctx, find, "call_tool", map[string]any{"name": "b_echo"}), "unknown tool")
+	}
+
+	post := func(path, user, body string, headers ...string) (string, http.Header) {
+		return sendHTTP(t, "POST", url+path, strings.NewReader(body), append(headers, "User: "+user)...)
+	}
+	_, header := post("/mcp/dev", "al", initializeRequest)
+	for path, want := range map[string]string{"/mcp/dev": "200 ", "/mcp": "404 session not found", "/mcp/a": "404 session not found"} {
+		got, _ := post(path, "al", `{"jsonrpc":"2.0","id":2,"method":"tools/list"}`, "Mcp-Session-Id: "+header.Get("Mcp-Session-Id"))
+		check.Holds(t, got, want)
+	}
+	delete(config.MCPServer.Endpoints, "dev")
+	check.Same(t, tk.Reload(ctx, config), "<nil>")
+	for _, path := range []string{"/mcp/dev", "/mcp/nothing", "/mcp/a", "/mcp/b/more", "/x/mcp/b"} {
+		got, _ := post(path, "bo b/*", initializeRequest)
+		check.Holds(t, got, "404 ")
+	}
+	config.MCPServer.Endpoints["c"] = toolmux.EndpointConfig{Search: true}
+	check.Holds(t, tk.Reload(ctx, config), `endpoints.c: it needs "tools"`)
+}
+
+func TestEndpointsOfAMountedHandler(t *testing.T) {
+	t.Parallel()
+	config := authConfig(t, `{"mcpServer": {"endpoints": {"dev": {"tools": ["echo"]}}}}`)
+	tk := kittest.Open(t, toolmux.Options{Config: config, Tools: []toolmux.Tool{echoTool, boomTool}})
+	handler, mux := check.Must(tk.Handler(toolmux.ServeOptions{Auth: toolmux.NoAuth}))(t), http.NewServeMux()
+	for _, pattern := range []string{"/tools/", "/mcp/v1", "/mcp/dev", "/any/mcp/{name}"} {
+		mux.Handle(pattern, handler)
+	}
+	site := httptest.NewServer(mux)
+	t.Cleanup(site.Close)
+	for path, want := range map[string]string{"/tools/mcp": "[echo boom]", "/mcp/v1": "[echo boom]", "/tools/mcp/dev": "[echo]", "/mcp/dev": "[echo]", "/any/mcp/dev": "[echo]"} {
+		check.Same(t, listMCP(t, dialEndpoint(t, site.URL+path, mcptest.New, "")), want)
+	}
+	config.MCPServer.Endpoints = nil
+	check.Same(t, tk.Reload(t.Context(), config), "<nil>")
+	for _, path := range []string{"/mcp/dev", "/any/mcp/other"} {
+		got, _ := sendHTTP(t, "POST", site.URL+path, strings.NewReader(initializeRequest))
+		check.Holds(t, got, "404 ")
+	}
+}
+
+func TestEachEndpointIsAnOAuthResource(t *testing.T) {
+	issuer := newAuthIssuer(t)
+	site := issuer.site(t, `, "resource": "https://example.com/tools/mcp"`)
+	get := func(path, authorization string) string {
+		response := site.open(path, authorization)
+		defer response.Body.Close()
+		body, _ := io.ReadAll(response.Body)
+		return fmt.Sprint(response.StatusCode, " ", response.Header.Get("WWW-Authenticate"), string(body))
+	}
+	check.Holds(t, get("/mcp/dev", ""), "401 ", `"https://example.com/.well-known/oauth-protected-resource/tools/mcp/dev"`)
+	check.Holds(t, get("/.well-known/oauth-protected-resource/tools/mcp/dev", ""), `"resource":"https://example.com/tools/mcp/dev"`)
+	check.Holds(t, get("/mcp/dev", issuer.bearer(nil)), "200 ")
+	bound := issuer.bearer(map[string]any{"aud": "gateway/dev"})
+	for _, c := range [][2]string{{"/mcp/dev", "200 "}, {"/mcp/ops", "401 "}, {"/mcp", "401 "}} {
+		check.Holds(t, get(c[0], bound), c[1])
+	}
+}

@@ -50,7 +50,14 @@ func (a *app) check(ctx context.Context, _ []string) error {
 		return err
 	}
 	report := checkReport{Servers: map[string]checkedServer{}, Errors: a.checkSections(ctx, config)}
-	report.Warnings = config.Warnings
+	warnings, err := checkShaping(ctx, config)
+	if err != nil {
+		report.Errors = append(report.Errors, err.Error())
+	}
+	for _, warning := range warnings {
+		a.warn(warning)
+	}
+	report.Warnings, err = append(config.Warnings, warnings...), nil
 	rows, faults := [][]cell{header("SERVER", "TYPE", "TIMEOUT", "FOLDER", "TOOLS", "STATUS")}, len(report.Errors)
 	for _, name := range slices.Sorted(maps.Keys(config.MCPServers)) {
 		server := config.MCPServers[name]
@@ -234,4 +241,29 @@ func (a *app) checkSections(ctx context.Context, config *toolmux.Config) (faults
 		}
 	}
 	return faults
+}
+
+// checkShaping checks the rules, overrides, endpoints and audit log against what can be known
+// with nothing started: the servers' names, and the tools that come from the config itself.
+func checkShaping(ctx context.Context, config *toolmux.Config) (warnings []string, err error) {
+	offline := &toolmux.Config{
+		MCPServers: map[string]toolmux.ServerConfig{}, Skills: config.Skills, Builtins: config.Builtins, HTTP: config.HTTP,
+		Auth: config.Auth, MCPServer: config.MCPServer, Rules: config.Rules, Overrides: config.Overrides,
+	}
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(config.MCPServers)), slices.Collect(maps.Keys(config.OpenAPI)), slices.Collect(maps.Keys(config.Agents))) {
+		offline.MCPServers[name] = toolmux.ServerConfig{Disabled: true}
+	}
+	if audit := config.Audit; audit != nil {
+		if _, err := os.Stat(filepath.Dir(audit.File)); err != nil { // no error: the file may be meant for another machine
+			warnings = append(warnings, fmt.Sprintf("audit: the folder of %s is not there", audit.File))
+		}
+	}
+	if len(config.Rules) == 0 && len(config.Overrides) == 0 && (config.MCPServer == nil || len(config.MCPServer.Endpoints) == 0) {
+		return warnings, nil
+	}
+	tk, err := toolmux.New(ctx, toolmux.Options{Config: offline})
+	if err != nil {
+		return warnings, err
+	}
+	return append(warnings, tk.Warnings()...), tk.Close()
 }

@@ -73,6 +73,7 @@ func (g *gateway) read() (*toolmux.Config, error) {
 
 // follow reloads on a hangup, and once changed files have come to rest.
 func (g *gateway) follow(ctx context.Context, hangups <-chan os.Signal) {
+	warned := false
 	for ticks, stale := time.Tick(watchInterval), false; ; {
 		select {
 		case <-ctx.Done():
@@ -80,12 +81,13 @@ func (g *gateway) follow(ctx context.Context, hangups <-chan os.Signal) {
 		case <-hangups:
 			g.watched.changed()
 		case <-ticks:
+			warned = warned || g.logWarnings()
 			if changed := g.watched.changed(); changed || !stale {
 				stale = stale || changed
 				continue
 			}
 		}
-		stale = false
+		stale, warned = false, false
 		err := g.reload(ctx)
 		g.refused.Store(errorText(err))
 		if err == nil {
@@ -94,6 +96,20 @@ func (g *gateway) follow(ctx context.Context, hangups <-chan os.Signal) {
 			g.log.Error("not reloaded; the last good config stays in force", "error", err)
 		}
 	}
+}
+
+// logWarnings logs the rules and overrides that have no effect. That takes the servers'
+// tools, so it reports false while one is still connecting.
+func (g *gateway) logWarnings() bool {
+	for _, status := range g.tk.MCPStatus() {
+		if status.State == toolmux.StateConnecting && status.Err == nil {
+			return false
+		}
+	}
+	for _, warning := range g.tk.Warnings() {
+		g.log.Warn(warning)
+	}
+	return true
 }
 
 func (g *gateway) reload(ctx context.Context) error {
@@ -126,7 +142,7 @@ func (g *gateway) reload(ctx context.Context) error {
 // fixedAtStart returns the settings that a reload does not reach.
 func fixedAtStart(config *toolmux.Config) []any {
 	mcp := *cmp.Or(config.MCPServer, &toolmux.MCPServeConfig{})
-	mcp.Tools, mcp.Search, mcp.AlwaysShow = nil, false, nil
+	mcp.Tools, mcp.Search, mcp.AlwaysShow, mcp.Endpoints = nil, false, nil, nil
 	return []any{mcp, config.A2A}
 }
 

@@ -35,6 +35,7 @@ terminal closes, it lets running calls finish; a second signal ends it at once.`
 	flags := cmd.Flags()
 	flags.StringVar(&g.addr, "addr", "127.0.0.1:8080", "the `address` to listen on; beyond loopback, the config needs \"auth\"")
 	flags.BoolVar(&g.stdio, "stdio", false, "serve one client on stdin and stdout")
+	flags.StringVar(&g.endpoint, "endpoint", "", "with --stdio, serve only the endpoint or the server of this `name`")
 	flags.StringVar(&g.admin, "admin", "", "an `address` for the status page, /metrics, /healthz and /readyz")
 	flags.StringSliceVar(&g.opts.AllowedHosts, "allowed-host", nil, "a `name` that clients reach this server by; can repeat")
 	flags.StringSliceVar(&g.opts.AllowedOrigins, "allowed-origin", nil, "the `origin` of web pages that may call it; can repeat")
@@ -50,6 +51,9 @@ terminal closes, it lets running calls finish; a second signal ends it at once.`
 		if !flags.Changed("log-calls") {
 			g.logCalls = g.admin != ""
 		}
+		if g.endpoint != "" && !g.stdio {
+			return errors.New("--endpoint needs --stdio; over HTTP, each endpoint is at /mcp/NAME")
+		}
 		if g.logFormat != "text" && g.logFormat != "json" {
 			return errors.New("--log-format must be text or json")
 		}
@@ -61,10 +65,10 @@ terminal closes, it lets running calls finish; a second signal ends it at once.`
 // A gateway is a run of the serve command.
 type gateway struct {
 	*app
-	addr, admin, certFile, keyFile, logFormat string
-	stdio, logCalls                           bool
-	grace                                     time.Duration
-	opts                                      toolmux.ServeOptions
+	addr, admin, certFile, keyFile, logFormat, endpoint string
+	stdio, logCalls                                     bool
+	grace                                               time.Duration
+	opts                                                toolmux.ServeOptions
 
 	log     *slog.Logger
 	tk      *toolmux.Toolkit
@@ -135,7 +139,13 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 	defer cancel()
 	following.Go(func() { g.follow(ctx, hangups) })
 	if g.stdio {
-		return g.await(ctx, func() error { return g.tk.ServeStdio(serving, nil) }, g.monitor.awaitIdle)
+		serve := func() error {
+			if g.endpoint != "" {
+				return g.tk.ServeStdioEndpoint(serving, g.endpoint)
+			}
+			return g.tk.ServeStdio(serving, nil)
+		}
+		return g.await(ctx, serve, g.monitor.awaitIdle)
 	}
 	return g.await(ctx, server.Wait, server.Shutdown)
 }

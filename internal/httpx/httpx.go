@@ -149,3 +149,13 @@ func NewTransport() *http.Transport {
 		IdleConnTimeout:     90 * time.Second,
 	}
 }
+
+// Endpoint returns NAME for a path that ends in /mcp/NAME, and "" for any other.
+func Endpoint(path string) string {
+	path = strings.TrimSuffix(path, "/")
+	i := strings.LastIndexByte(path, '/') + 1
+	if !strings.HasSuffix(path[:i], "/mcp/") {
+		return ""
+	}
+	return path[i:]
+}

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
+
+	"github.com/toolmux/toolmux/internal/httpx"
 )
 
 const (
@@ -131,10 +133,18 @@ func (g *Gate[C]) Identify(r *http.Request) (C, error) {
 	if g.oidc == nil {
 		return nobody, g.refuse(r, http.StatusUnauthorized, "invalid_token", "the token is not valid")
 	}
+	// An issuer may bind a token to the URL of one endpoint. It is then good there alone.
+	endpoint := httpx.Endpoint(r.URL.Path)
+	if endpoint != "" {
+		hash = sha256.Sum256([]byte(token + "\n" + endpoint))
+	}
 	if caller, ok := g.recall(hash); ok {
 		return caller, nil
 	}
 	verified, err := g.issuer.Verify(r.Context(), token, g.oidc.Audience)
+	if err != nil && endpoint != "" && !errors.Is(err, errUnavailable) {
+		verified, err = g.issuer.Verify(r.Context(), token, strings.TrimSuffix(g.oidc.Audience, "/")+"/"+url.PathEscape(endpoint))
+	}
 	switch {
 	case errors.Is(err, errSlash) || errors.Is(err, errOtherName):
 		g.log.Error("checking a token", "error", err)
@@ -196,6 +206,10 @@ func (g *Gate[C]) refuse(r *http.Request, status int, code, message string) erro
 // resource returns the URL that clients know this server by.
 func (g *Gate[C]) resource(r *http.Request, path string) *url.URL {
 	if u, err := url.Parse(g.oidc.Resource); err == nil && u.Host != "" {
+		// The resource itself may look like an endpoint, if a host has mounted it at such a path.
+		if endpoint := httpx.Endpoint(path); endpoint != "" && endpoint != httpx.Endpoint(u.Path) {
+			u.Path, u.RawPath = strings.TrimSuffix(u.Path, "/")+"/"+endpoint, ""
+		}
 		return u
 	}
 	u := &url.URL{Scheme: "http", Host: r.Host, Path: path}
