@@ -18,6 +18,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/sys/atomicfile"
+	"github.com/toolmux/toolmux/internal/sys/cmdline"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
@@ -125,7 +126,7 @@ func ReadLock(path string) (Lock, error) {
 		err = errors.New("it has no version")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("lock file %s is damaged; restore it, or delete it and run `toolmux lock`: %w", path, err)
+		return nil, fmt.Errorf("lock file %s is damaged; restore it, or delete it and run %s: %w", path, cmdline.Hint("lock"), err)
 	}
 	maps.DeleteFunc(file.Servers, func(_ string, s *Record) bool { return s == nil })
 	nameless := func(item rawjson.Object) bool { return item.Text("name") == "" }

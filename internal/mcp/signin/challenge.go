@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
+
+	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
 
 var (
@@ -90,9 +92,5 @@ func (a *Account) Needed(cause error) error {
 }
 
 func (c *Config) loginCommand() string {
-	name := c.Server
-	if strings.ContainsFunc(name, func(r rune) bool { return r > '~' || r <= ' ' || strings.ContainsRune("!\"#$&'()*;<>?[\\]^`{|}~", r) }) {
-		name = "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
-	}
-	return "`toolmux login " + name + "`"
+	return cmdline.Hint("login", c.Server)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
 
 // A Listing is what an instance offers at one moment. It never changes.
@@ -80,7 +81,7 @@ func (l *Listing) tool(name string) ([]paramHeader, error) {
 	case ok:
 		return headers, nil
 	case slices.Contains(l.Withheld, name):
-		return nil, fmt.Errorf("tool %q differs from the lock file, and did not run; review the change with `toolmux lock`", name)
+		return nil, fmt.Errorf("tool %q differs from the lock file, and did not run; review the change with %s", name, cmdline.Hint("lock --check --diff"))
 	}
 	return nil, fmt.Errorf("it no longer offers the tool %q", name)
 }
@@ -113,7 +114,7 @@ func (s *Server) publish(from *conn, edit func(*Listing)) {
 	s.listing.Store(after)
 	s.mu.Unlock()
 	if len(after.Withheld) > 0 && !slices.Equal(before.Withheld, after.Withheld) {
-		s.cfg.Logger.Log(s.ctx, s.cfg.StateLevel, "MCP server: tools that differ from the lock file are withheld until `toolmux lock` is run", "server", s.cfg.Name, "tools", after.Withheld)
+		s.cfg.Logger.Log(s.ctx, s.cfg.StateLevel, "MCP server: tools that differ from the lock file are withheld until "+cmdline.Hint("lock")+" is run", "server", s.cfg.Name, "tools", after.Withheld)
 	}
 	if len(after.Unmatched) > 0 && !slices.Equal(before.Unmatched, after.Unmatched) {
 		s.cfg.Logger.Log(s.ctx, s.cfg.StateLevel, "MCP server: entries of its tool filter match no tool", "server", s.cfg.Name, "entries", after.Unmatched)
