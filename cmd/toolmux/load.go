@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/a2acompat"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
@@ -62,8 +61,7 @@ func (a *app) load(ctx context.Context, config *toolmux.Config, asks bool) (*too
 		opts.WaitFor = a.input.ask
 	}
 	defer a.showProgress(&opts)()
-	opts.A2ACompat = a2acompat.V03
-	return toolmux.New(ctx, opts)
+	return a.newToolkit(ctx, opts, a.warn)
 }
 
 // loadFor loads the servers that may have a tool. If they all start and none has it, the name may be

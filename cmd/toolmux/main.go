@@ -15,6 +15,7 @@ import (
 
 	_ "github.com/jackc/pgx/v5/stdlib" // the driver for a postgres:// store
 	"github.com/spf13/cobra"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/sys/cmdline"
@@ -39,6 +40,8 @@ type app struct {
 	verbose  bool
 	json     bool
 	started  bool // the command line has been accepted
+
+	tracing *sdktrace.TracerProvider // nil unless it is on
 }
 
 func newApp() *app {
@@ -70,6 +73,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root.AddCommand(a.importCommand())
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
+	a.flushSpans()
 	_, misused := errors.AsType[usageError](err)
 	switch {
 	case err == nil:

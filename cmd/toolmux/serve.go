@@ -17,7 +17,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/a2acompat"
 )
 
 func (a *app) serveCommand() *cobra.Command {
@@ -170,8 +169,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		g.monitor.tools = map[string]*toolStats{}
 		opts.Middleware = []toolmux.Middleware{g.monitor.middleware}
 	}
-	opts.A2ACompat = a2acompat.V03
-	g.tk, err = toolmux.New(ctx, opts)
+	g.tk, err = g.newToolkit(ctx, opts, func(text string) { g.log.Warn(text) })
 	return err
 }
 

@@ -53,7 +53,7 @@ func eachSnippet(t *testing.T, language string, f func(page string, line int, co
 func TestGoSnippetsCompile(t *testing.T) {
 	known := strings.Fields(`context crypto/tls database/sql encoding/json errors fmt log log/slog net/http os strings time
 		github.com/modelcontextprotocol/go-sdk/mcp github.com/toolmux/toolmux
-		github.com/toolmux/toolmux/a2acompat`)
+		github.com/toolmux/toolmux/a2acompat github.com/toolmux/toolmux/otel`)
 	overlay, dir := map[string]string{}, t.TempDir()
 	args := []string{"build", "-overlay", filepath.Join(dir, "overlay.json")}
 	eachSnippet(t, "go", func(page string, line int, code string) {
