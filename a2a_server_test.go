@@ -733,7 +733,10 @@ func BenchmarkA2ASend(b *testing.B) {
 					body := a2aSendRPC(`"parts":[{"text":"` + text + `"}]`)
 					defer http.DefaultClient.CloseIdleConnections()
 					for b.Loop() {
-						resp := check.Must(http.Post(url, "application/json", strings.NewReader(body)))(b)
+						resp, err := http.Post(url, "application/json", strings.NewReader(body))
+						if err != nil {
+							b.Fatal(err)
+						}
 						check.Equal(b, check.Must(io.Copy(io.Discard, resp.Body))(b) > int64(size), true)
 						resp.Body.Close()
 					}

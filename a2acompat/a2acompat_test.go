@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -31,7 +32,10 @@ func fetch(t *testing.T, method, url, body string) []byte {
 	req := check.Must(http.NewRequest(method, url, strings.NewReader(body)))(t)
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("Authorization", "Bearer ann")
-	resp := check.Must(http.DefaultClient.Do(req))(t)
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	return check.Must(io.ReadAll(resp.Body))(t)
 }
@@ -107,8 +111,11 @@ func Example() {
 	})
 	server, _ := tk.Serve(ctx, "127.0.0.1:0", toolmux.ServeOptions{A2A: &toolmux.A2AConfig{Client: &toolmux.Client{Model: model}}})
 
-	resp, _ := http.Post(server.URL(), "application/json", strings.NewReader(`{"jsonrpc": "2.0", "id": 1, "method": "message/send",
+	resp, err := http.Post(server.URL(), "application/json", strings.NewReader(`{"jsonrpc": "2.0", "id": 1, "method": "message/send",
 		"params": {"message": {"kind": "message", "messageId": "1", "role": "user", "parts": [{"kind": "text", "text": "Hi"}]}}}`))
+	if err != nil {
+		log.Fatal(err)
+	}
 	defer resp.Body.Close()
 	var reply struct {
 		Result struct {

@@ -290,7 +290,10 @@ func BenchmarkSmallCall(b *testing.B) {
 			for b.Loop() {
 				req, _ := http.NewRequest(http.MethodPost, url+"/mcp", strings.NewReader(body))
 				req.Header = header
-				resp := check.Must(http.DefaultClient.Do(req))(b)
+				resp, err := http.DefaultClient.Do(req)
+				if err != nil {
+					b.Fatal(err)
+				}
 				_, _ = io.Copy(io.Discard, resp.Body)
 				resp.Body.Close()
 				check.Equal(b, resp.StatusCode, http.StatusOK)

@@ -80,7 +80,7 @@ func invoke[Result any](ctx context.Context, l *link, r request, use func(*Resul
 		}
 		var result Result
 		if err := l.version.Unmarshal(data, &result); err != nil {
-			return fmt.Errorf("the agent's result is not of A2A %s: %.500v", l.version.Number(), err)
+			return fmt.Errorf("the agent's result is not of A2A %s: %.500s", l.version.Number(), err.Error())
 		}
 		if !use(&result) {
 			break
