@@ -133,6 +133,8 @@
 // [A2AConfig] serves that loop as an agent. For a loop of your own, [ToOpenAI],
 // [ToAnthropic] and [ToGemini] give the tools in each provider's form.
 //
+// Two packages are opt-in, for their size: a2acompat adds A2A 0.3, and otel adds tracing.
+//
 // # Lifetimes
 //
 // The context of [New] or [LoadMCP] bounds the load, not the servers. Close stops
