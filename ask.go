@@ -19,6 +19,7 @@ type Request struct {
 	Message string          `json:"message"`
 	Schema  json.RawMessage `json:"schema,omitempty"` // a flat object schema for the answer's Content
 	URL     string          `json:"url,omitempty"`    // the page to open, for RequestAuthorization
+	Server  string          `json:"server,omitempty"` // the MCP server that asks, if one does; [Ask] ignores it
 }
 
 // A RequestKind says what a [Request] is for.
@@ -188,7 +189,7 @@ func (f WaitFor) waiter() ask.WaitFunc {
 }
 
 func publicRequest(r ask.Request) Request {
-	return Request{RequestKind(r.Kind), r.Message, r.Schema, r.URL}
+	return Request{RequestKind(r.Kind), r.Message, r.Schema, r.URL, r.Server}
 }
 
 func (r Request) internal() ask.Request {

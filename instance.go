@@ -247,7 +247,7 @@ func (tk *Toolkit) listOwn(ctx context.Context, client ask.MCPClient) {
 			continue
 		}
 		listing.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, loadWait)
+			ctx, cancel := context.WithTimeout(ctx, tk.opts.Load.loadWait())
 			defer cancel()
 			if err := server.List(ctx, client); err != nil && ctx.Err() == nil {
 				tk.log.Warn("a caller's list lacks a server", "caller", CallerFrom(ctx).Name, "error", err)
@@ -261,19 +261,32 @@ func (tk *Toolkit) listOwn(ctx context.Context, client ask.MCPClient) {
 func (tk *Toolkit) listedFor(ctx context.Context) *snapshot {
 	client := recordFrom(ctx).client.MCP
 	tk.listOwn(ctx, client)
+	tk.refreshTools(ctx, client)()
 	return tk.snapshotFor(ctx, client)
 }
 
-// lookUpOwn looks for a tool on the servers that a client has yet to list through its own
-// instances. If the one that the name points to can't start, it returns a tool that says why,
+// refreshTools reads the tools again from the caller's servers that don't announce their changes, where that is due.
+func (tk *Toolkit) refreshTools(ctx context.Context, client ask.MCPClient) (wait func()) {
+	caller := &recordFrom(ctx).call.Caller
+	servers := slices.DeleteFunc(tk.state.Load().servers(), func(s *fleet.Server) bool { return !caller.mayUseSome(s.Name) })
+	return fleet.Refresh(ctx, client, "tools/list", false, servers...)
+}
+
+// lookUpOwn looks for a tool on the servers that may have added it unannounced, or that a client
+// has yet to list through its own instances. If the one that the name points to can't start, it returns a tool that says why,
 // or that has the caller sign in.
 func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, name string, pick func(*snapshot) *entry) *entry {
 	var excuse *entry
+	var likely []*fleet.Server
 	for _, m := range tk.state.Load().mounts {
 		server, ok := m.source.(*mcpSource)
 		naming := m.naming()
 		tool, pointsHere := strings.CutPrefix(name, naming.Stem())
-		if !ok || !pointsHere || !server.Personal() || !recordFrom(ctx).call.Caller.mayUseOn(m.name, tool) {
+		if !ok || !pointsHere || !recordFrom(ctx).call.Caller.mayUseOn(m.name, tool) {
+			continue
+		}
+		likely = append(likely, server.Server)
+		if !server.Personal() {
 			continue
 		}
 		if err := server.Connect(ctx, client); err != nil && excuse == nil {
@@ -291,6 +304,7 @@ func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, name str
 			excuse = tk.newEntry(failing, names.Origin{Kind: m.kind, Server: m.name}, name)
 		}
 	}
+	fleet.Refresh(ctx, client, "tools/list", true, likely...)()
 	if e := pick(tk.snapshotFor(ctx, client)); e != nil {
 		return e
 	}

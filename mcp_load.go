@@ -3,13 +3,18 @@ package toolmux
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,6 +32,14 @@ type LoadOptions struct {
 	Logger     *slog.Logger
 	Retry      bool // keep trying a server that is down at the start
 	Background bool // return at once, and let servers join as they connect
+
+	// LoadWait is how long a gateway's early requests wait for a source that loads in the
+	// Background. The default is 5 s, and a negative value means not at all.
+	LoadWait time.Duration
+	// CacheDir is a private folder for each server's last lists and instructions. With them the
+	// load does not wait for that server: they are listed while it starts, and calls wait for it.
+	// A lock file takes their place. The default is to keep none.
+	CacheDir string
 
 	// AwaitClient is for a toolkit that loads in the Background and then calls [Toolkit.ServeStdio].
 	// Servers start at once, and their handshakes wait up to 2 s for the client's, so that they
@@ -52,6 +65,33 @@ type LoadOptions struct {
 	MaxPages       int // of one list; default 1,000
 
 	freshSignIn bool
+}
+
+func (o *LoadOptions) loadWait() time.Duration { return cmp.Or(o.LoadWait, 5*time.Second) }
+
+// cacheFor returns the cache of a server's lists, or nil if they may depend on more than its settings.
+func (o *LoadOptions) cacheFor(name string, config *ServerConfig) *fleet.Cache {
+	if o.CacheDir == "" || config.Server != nil || config.HTTPClient != nil {
+		return nil
+	}
+	settings, secrets := []any{name, config}, config.secrets()
+	if config.Command != "" {
+		dir, _ := filepath.Abs(config.Dir) // its arguments may be relative paths
+		settings = append(settings, dir)
+	}
+	for _, variable := range config.InheritEnv {
+		settings = append(settings, os.Getenv(variable))
+	}
+	for i, arg := range config.Args { // one may be a key, or a URL with a password
+		_, value, _ := strings.Cut(arg, "=")
+		secrets.Add("arg", strconv.Itoa(i), arg)
+		secrets.Add("value", strconv.Itoa(i), value)
+	}
+	text, err := json.Marshal(settings)
+	if err != nil {
+		return nil
+	}
+	return &fleet.Cache{Dir: o.CacheDir, Key: sha256.Sum256(text), Secrets: secrets, Wait: o.loadWait()}
 }
 
 // An MCPSource is a set of MCP servers. It is safe for concurrent use.
@@ -128,7 +168,7 @@ func (tk *Toolkit) openMCP(name string, config *ServerConfig, locked *fleet.Reco
 		Values:      func(ctx context.Context) *percaller.Values { return callerValues(ctx, opts) },
 		SettingsFor: func(ctx context.Context) (fleet.Settings, error) { return tk.settingsFor(ctx, name, config) },
 		Prefix:      *cmp.Or(config.Prefix, &name), Filter: config.Tools, SignIn: tk.signIn(&link, config.OAuth), Origin: tk.originOf, Locked: locked,
-		ClientVersion: libraryVersion(), Logger: opts.Logger, StateLevel: slog.LevelWarn,
+		Cache: opts.cacheFor(name, config), ClientVersion: libraryVersion(), Logger: opts.Logger, StateLevel: slog.LevelWarn,
 		OnState: func() { s.report(true) },
 		OnListing: func() {
 			tk.changed()
@@ -248,7 +288,7 @@ func RecordLock(ctx context.Context, servers map[string]ServerConfig, opts *Load
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	once.LockFile, once.Background, once.Retry = "", false, false
+	once.LockFile, once.CacheDir, once.Background, once.Retry = "", "", false, false
 	source, err := LoadMCP(ctx, servers, &once)
 	if err != nil {
 		return nil, nil, nil, err

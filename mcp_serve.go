@@ -175,7 +175,12 @@ func (tk *Toolkit) serveStdio(ctx context.Context, cfg *MCPServeConfig, endpoint
 	defer unwatch()
 	g.Follow()
 	limit := cmp.Or(tk.mcpServeConfig(cfg).MaxRequestBytes, defaultMaxRequestBytes)
-	meet := func(client *inbound.Request) { tk.sole.Meet(CallerFrom(ctx).Name, client) }
+	meet := func(client *inbound.Request) {
+		tk.sole.Meet(CallerFrom(ctx).Name, client)
+		for _, server := range tk.state.Load().servers() {
+			server.RecallForSole()
+		}
+	}
 	return g.Server.ServePipe(ctx, os.Stdin, os.Stdout, int(limit), meet)
 }
 

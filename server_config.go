@@ -72,6 +72,7 @@ type ServerConfig struct {
 	Disabled        bool
 	Timeout         time.Duration // for connect and list together; default 30 s
 	CallTimeout     time.Duration // a call's longest silence; default 5 minutes, or Timeout if longer
+	MaxCallTime     time.Duration `json:"maxCallTime"` // a call's longest time in all, whatever progress it reports; default none
 	IdleTimeout     time.Duration // ends an instance that has had no call; default 30 minutes for a caller's, and none for a session's or the load's
 	Prefix          *string       // replaces the server's name in tool names; "" drops it
 	ProtocolVersion string        // default: the newest that the server speaks
@@ -100,7 +101,7 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 	timeout := cmp.Or(c.Timeout, DefaultServerTimeout)
 	link := upstream.Config{
 		SSE: c.SSE, Version: c.ProtocolVersion, Retry: opts.Retry,
-		Timeout: timeout, CallTimeout: cmp.Or(c.CallTimeout, max(defaultCallTimeout, timeout)),
+		Timeout: timeout, CallTimeout: cmp.Or(c.CallTimeout, max(defaultCallTimeout, timeout)), MaxCallTime: c.MaxCallTime,
 		MaxBytes: cmp.Or(c.MaxResultBytes, opts.MaxResultBytes, 64<<20),
 		MaxItems: cmp.Or(c.MaxTools, opts.MaxTools, 10_000),
 		MaxPages: cmp.Or(c.MaxPages, opts.MaxPages, 1000),
@@ -116,7 +117,7 @@ func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
 		return link, errors.New("it has both a command and a url")
 	case (c.URL != "" || c.Server != nil) && c.Sandbox.spec() != nil:
 		return link, errors.New("only a local server can have a sandbox, and this one has a url or runs in this process")
-	case min(link.Timeout, link.CallTimeout, c.IdleTimeout) < 0 || min(link.MaxBytes, link.MaxItems, link.MaxPages, c.MaxInstances) < 0:
+	case min(link.Timeout, link.CallTimeout, c.MaxCallTime, c.IdleTimeout) < 0 || min(link.MaxBytes, link.MaxItems, link.MaxPages, c.MaxInstances) < 0:
 		return link, errors.New("a timeout or a limit is negative")
 	}
 	if err := c.checkInstance(); err != nil {

@@ -172,16 +172,13 @@ func (tk *Toolkit) sourcesOf(config *Config) (all []sourceSpec, err error) {
 	return all, nil
 }
 
-// loadWait is how long others wait for a source that is loading in the background.
-const loadWait = 5 * time.Second
-
 // A mount is a source in a toolkit.
 type mount struct {
 	sourceSpec
 	source      source
 	replacement bool          // it has taken the place of a source with other settings
 	initial     bool          // it came with the toolkit's first config
-	waitOver    atomic.Bool   // it has loaded once, or has had loadWait
+	waitOver    atomic.Bool   // it has loaded once, or has had its LoadWait
 	settled     chan struct{} // closed once waitOver is set and the snapshot has been outdated
 }
 
@@ -237,7 +234,7 @@ func (tk *Toolkit) startAll(mounts []*mount, before *state) {
 	}
 }
 
-// settle ends the wait for a new source when it has loaded, or after loadWait.
+// settle ends the wait for a new source when it has loaded, or after LoadWait.
 func (tk *Toolkit) settle(m *mount) {
 	loaded := m.source.loaded()
 	finish := func() {
@@ -252,7 +249,7 @@ func (tk *Toolkit) settle(m *mount) {
 		tk.running.Go(func() {
 			select {
 			case <-loaded:
-			case <-time.After(loadWait):
+			case <-time.After(tk.opts.Load.loadWait()):
 			}
 			finish()
 		})
@@ -385,6 +382,7 @@ func (s *readSource) close(time.Duration) {
 // which may be nil. They run without its call path.
 func (tk *Toolkit) unboundTools() (tools []Tool) {
 	if tk != nil {
+		tk.refreshTools(context.Background(), nil)
 		for _, e := range tk.snapshot().entries {
 			tools = append(tools, e.tool.named(e.info.Name))
 		}

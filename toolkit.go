@@ -177,7 +177,10 @@ func newToolkit(opts Options) *Toolkit {
 
 // Tools returns the tools in a stable order. Executing one goes through the
 // middleware, as [Toolkit.Execute] does.
-func (tk *Toolkit) Tools() []Tool { return asTools(tk.snapshot().entries) }
+func (tk *Toolkit) Tools() []Tool {
+	tk.refreshTools(context.Background(), nil) // for the next look, since this one can't wait
+	return asTools(tk.snapshot().entries)
+}
 
 // ToolsFor returns the tools that the context's [Caller] may use, as its own instances of the
 // MCP servers list them. It starts those of the servers whose settings differ by caller.

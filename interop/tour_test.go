@@ -29,7 +29,7 @@ func TestTheGatewayChangesNothing(t *testing.T) {
 	gateways := map[string]func(*testing.T) target{
 		"HTTP": func(t *testing.T) target { return target{URL: support.Gateway(t, desktopConfig) + "/mcp"} },
 		"stdio": func(t *testing.T) target {
-			return target{Command: support.Command(t), Args: []string{"serve", "--stdio", "--config", desktopConfig}}
+			return target{Command: support.Command(t), Args: []string{"serve", "--stdio", "--cache-dir=", "--config", desktopConfig}}
 		},
 	}
 	for _, c := range []struct {
@@ -109,6 +109,18 @@ func dropRemovedFields(v visit) {
 	}
 }
 
+// dropServerName drops the key by which the gateway says that a question is this server's.
+func dropServerName(events []object, server string) {
+	for _, event := range events {
+		if meta, _ := event["_meta"].(object); meta["toolmux/server"] == server {
+			delete(meta, "toolmux/server")
+			if len(meta) == 0 {
+				delete(event, "_meta")
+			}
+		}
+	}
+}
+
 // gatewaySteps joins the servers' steps, with tools and prompts under the gateway's names.
 func gatewaySteps(tour map[string][]step) (all []step) {
 	for _, server := range slices.Sorted(maps.Keys(tour)) {
@@ -144,6 +156,7 @@ func compare(t *testing.T, tour map[string][]step, direct map[string]visit, thro
 			if field := lists[s.Method]; field != "" && !want.failed() && !got.failed() {
 				narrow(server, field, want.Result, got.Result)
 			}
+			dropServerName(got.Events, server)
 			if diff := cmp.Diff(want.withoutEnvelope(), got.withoutEnvelope(), cmpopts.EquateEmpty()); diff != "" {
 				t.Errorf("%s: %s %v (-directly +through the gateway):\n%s", server, s.Method, s.Params, diff)
 			}

@@ -27,6 +27,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		main()
 	}
+	os.Setenv("TOOLMUX_CACHE_DIR", "") // no test touches the user's own
 	os.Exit(m.Run())
 }
 

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -43,6 +44,8 @@ terminal closes, it lets running calls finish; a second signal ends it at once.`
 	flags.BoolVar(&g.logCalls, "log-calls", false, "log a line for each call (default true with --admin)")
 	flags.StringVar(&g.logFormat, "log-format", "text", "the `format` of log lines: text or json")
 	flags.DurationVar(&g.grace, "shutdown-timeout", 30*time.Second, "how long running calls get to finish")
+	flags.DurationVar(&g.loadWait, "load-wait", 5*time.Second, "how long a client's first requests wait for a server whose lists are not cached")
+	flags.StringVar(&g.cacheDir, "cache-dir", defaultCacheDir(), "the `folder` for the servers' last lists; \"\" keeps none")
 	cmd.MarkFlagsMutuallyExclusive("addr", "stdio")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	_ = cmd.RegisterFlagCompletionFunc("log-format", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
@@ -61,12 +64,26 @@ terminal closes, it lets running calls finish; a second signal ends it at once.`
 	return cmd
 }
 
+// defaultCacheDir returns "" for a user who has no cache folder, or has set the variable to nothing.
+func defaultCacheDir() string {
+	if dir, set := os.LookupEnv("TOOLMUX_CACHE_DIR"); set {
+		return dir
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(dir, "toolmux", "lists")
+}
+
 // A gateway is a run of the serve command.
 type gateway struct {
 	*app
 	addr, admin, certFile, keyFile, logFormat, endpoint string
 	stdio, logCalls                                     bool
 	grace                                               time.Duration
+	loadWait                                            time.Duration
+	cacheDir                                            string
 	opts                                                toolmux.ServeOptions
 
 	log     *slog.Logger
@@ -164,6 +181,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	}
 	opts := toolmux.Options{Config: g.config, Logger: g.log, Load: toolmux.LoadOptions{
 		Retry: true, Background: true, AwaitClient: g.stdio, OnStatus: g.announce, LockFile: g.lock,
+		CacheDir: g.cacheDir, LoadWait: cmp.Or(g.loadWait, -1),
 	}}
 	if g.admin != "" || g.logCalls || g.stdio { // on stdio, for awaitIdle
 		g.monitor.tools = map[string]*toolStats{}

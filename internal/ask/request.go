@@ -19,6 +19,7 @@ type Request struct {
 	Message string          `json:"message"`
 	Schema  json.RawMessage `json:"schema,omitempty"`
 	URL     string          `json:"url,omitempty"`
+	Server  string          `json:"server,omitempty"`
 }
 
 // The kinds of request.
@@ -42,8 +43,22 @@ const (
 	Cancel  = "cancel"
 )
 
-// metaKind carries a request's kind in an elicitation's _meta.
-const metaKind = "toolmux/kind"
+// These keys of an elicitation's _meta carry the request's kind, and the MCP server that has made it.
+const (
+	metaKind   = "toolmux/kind"
+	metaServer = "toolmux/server"
+)
+
+// FromServer returns the params of a server's request. Those of an elicitation then name that
+// server, whatever it has claimed, since the client can tell the person only of the gateway.
+func FromServer(server, method string, params json.RawMessage) json.RawMessage {
+	o, err := rawjson.ParseObject(params)
+	if err != nil || method != wire.Elicit {
+		return params
+	}
+	meta := o.Object("_meta").Without(metaServer).With(metaServer, rawjson.Quote(server))
+	return o.Without("_meta").With("_meta", meta.JSON()).JSON()
+}
 
 // Params returns r as the params of an MCP elicitation. Stored answers are filed under
 // a hash of these bytes, so they must not change.
@@ -69,7 +84,7 @@ func (r Request) Params() json.RawMessage {
 // RequestOf reads the params of an MCP elicitation.
 func RequestOf(params json.RawMessage) Request {
 	o, _ := rawjson.ParseObject(params)
-	r := Request{Kind: Input, Message: o.Text("message"), Schema: o.Get("requestedSchema"), URL: o.Text("url")}
+	r := Request{Kind: Input, Message: o.Text("message"), Schema: o.Get("requestedSchema"), URL: o.Text("url"), Server: o.Object("_meta").Text(metaServer)}
 	if r.URL != "" {
 		r.Kind = Authorization
 	}

@@ -29,7 +29,7 @@ func Start(env []string, program string, args ...string) (*Process, error) {
 	}
 	os.Remove(log.Name())
 	cmd := exec.Command(program, args...)
-	cmd.Env, cmd.Stderr, cmd.SysProcAttr = append(os.Environ(), env...), log, endWithParent()
+	cmd.Env, cmd.Stderr, cmd.SysProcAttr = append(append(os.Environ(), "TOOLMUX_CACHE_DIR="), env...), log, endWithParent()
 	in, err := cmd.StdinPipe()
 	var out io.Reader
 	if err == nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -50,6 +51,11 @@ func (s *Server) forward(ctx context.Context, client *ask.Client, r Request) (ra
 			return nil, fmt.Errorf("invalid Meta: %w", err)
 		}
 	}
+	if wait := call.Ask; wait != nil {
+		call.Ask = func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+			return wait(ctx, method, ask.FromServer(s.Name, method, params))
+		}
+	}
 	var unanswered error
 	if client.Kind() == ask.Nobody {
 		call.Unattended = true
@@ -80,13 +86,24 @@ func (s *Server) forward(ctx context.Context, client *ask.Client, r Request) (ra
 	case err != nil:
 		return nil, in.explain(err)
 	case string(resultType) == wire.InputRequired:
-		pause := client.Pause(result.Object("inputRequests"), s.origin(client, &r), result.Get("requestState"))
+		pause := client.Pause(s.nameIn(result.Object("inputRequests")), s.origin(client, &r), result.Get("requestState"))
 		pause.Relayed = true
 		return nil, pause
 	case resultType != nil && string(resultType) != `"complete"`:
 		return nil, fmt.Errorf("server %q gave a result of the type %.100s, which toolmux can't carry", s.Name, resultType)
 	}
 	return withoutHop(result), nil
+}
+
+// nameIn returns MCP's inputRequests with the server named in each.
+func (s *Server) nameIn(requests rawjson.Object) rawjson.Object {
+	named := slices.Clone(requests)
+	for i, m := range requests {
+		if request, err := rawjson.ParseObject(m.Value); err == nil {
+			named[i].Value = request.With("params", ask.FromServer(s.Name, request.Text("method"), request.Get("params"))).JSON()
+		}
+	}
+	return named
 }
 
 // A subscriber is who has subscribed through an instance, and so whom its replacement is for.

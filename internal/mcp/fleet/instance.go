@@ -24,6 +24,7 @@ type instance struct {
 	owner      *Server
 	key        key
 	clientName string
+	atLoad     bool            // no request has asked for it
 	account    *signin.Account // its caller's own, or nil
 	unwatch    func()          // stops its timer, and its watch of the session
 
@@ -187,7 +188,7 @@ func (in *instance) idle() bool {
 
 // add starts an instance that has a slot, and gives it one user. atLoad says that no request has asked for it.
 func (s *Server) add(k key, settings *Settings, peer ask.MCPClient, atLoad bool) *instance {
-	in := &instance{owner: s, key: k, users: 1}
+	in := &instance{owner: s, key: k, users: 1, atLoad: atLoad}
 	if peer != nil && (k.session != nil || k.client != "") {
 		in.clientName = peer.ClientName()
 	}
@@ -197,6 +198,15 @@ func (s *Server) add(k key, settings *Settings, peer ask.MCPClient, atLoad bool)
 	link.Known, link.Replaces = s.listingWithout(k), s.previous[k]
 	link.Retry, link.OnDemand = link.Retry && (atLoad || k == key{}), !atLoad
 	link.Logger, link.StateLevel, link.OnState = s.cfg.Logger, s.cfg.StateLevel, s.cfg.OnState
+	if atLoad {
+		link.OnState = func() {
+			s.noteUnstored()
+			s.cfg.OnState()
+		}
+	}
+	if atLoad && s.recalled {
+		link.Delay = headStart
+	}
 	link.OnListing = func(before, after *upstream.Listing) { s.listingChanged(in, before, after) }
 	if k != (key{}) {
 		link.Logger, link.StateLevel, link.OnState = s.cfg.Logger.With("caller", k.caller), slog.LevelWarn, s.noteState

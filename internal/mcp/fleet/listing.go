@@ -66,6 +66,43 @@ func (s *Server) Connect(ctx context.Context, peer ask.MCPClient) error {
 	return in.explain(in.Connect(ctx))
 }
 
+// Refresh has servers read the list of a method again, where it may be out of date for the caller
+// of ctx and a client. It returns a function that waits briefly for them. With missed, the client
+// has looked for an entry that the list lacks.
+func Refresh(ctx context.Context, peer ask.MCPClient, method string, missed bool, servers ...*Server) (wait func()) {
+	var waits []func(context.Context)
+	for _, s := range servers {
+		in := s.listerFor(ctx, peer)
+		if in == nil {
+			continue
+		}
+		if wait := in.Refresh(method, missed); wait != nil {
+			waits = append(waits, wait)
+		} else if missed && in.atLoad && s.recalled {
+			waits = append(waits, func(ctx context.Context) { s.awaitStart(ctx, in) })
+		}
+	}
+	return func() {
+		for _, wait := range waits {
+			wait(ctx)
+		}
+	}
+}
+
+// listerFor returns the running instance whose lists a client sees, or nil.
+func (s *Server) listerFor(ctx context.Context, peer ask.MCPClient) *instance {
+	k, err := s.keyOf(ctx, peer)
+	if err != nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if in := s.instances[k]; in != nil || k.caller != "" && s.used {
+		return in
+	}
+	return s.instances[key{}]
+}
+
 // A ListChange says that the lists of one instance have changed.
 type ListChange struct {
 	Caller                    string
@@ -87,8 +124,9 @@ func (s *Server) listingChanged(in *instance, before, after *upstream.Listing) {
 			s.varies.Store(true)
 		}
 		s.live.Store(latest)
-		if !s.used {
+		if !s.used || in.atLoad && !in.Called() { // a request that waits for the start has put nothing into it
 			s.pristine.Store(latest)
+			s.noteUnstored()
 		}
 	}
 	s.mu.Unlock()

@@ -38,6 +38,7 @@ type Record struct {
 	Capabilities rawjson.Object   `json:"capabilities,omitempty"`
 	Tools        []rawjson.Object `json:"tools"`
 	Prompts      []rawjson.Object `json:"prompts,omitempty"`
+	Resources    []rawjson.Object `json:"resources,omitempty"` // only a cache has these
 	Templates    []rawjson.Object `json:"resourceTemplates,omitempty"`
 }
 
@@ -68,7 +69,7 @@ func (s *Record) listing(secrets *httpx.Secrets) *upstream.Listing {
 	}
 	return &upstream.Listing{
 		Instructions: show.Replace(rawjson.Unquote(s.Instructions)), Capabilities: s.Capabilities,
-		Selection: upstream.Selection{Tools: restore(s.Tools)}, Prompts: restore(s.Prompts), Templates: restore(s.Templates),
+		Selection: upstream.Selection{Tools: restore(s.Tools)}, Prompts: restore(s.Prompts), Resources: restore(s.Resources), Templates: restore(s.Templates),
 	}
 }
 

@@ -58,6 +58,7 @@ type Config struct {
 	Filter map[string]bool // of tools
 	SignIn *signin.Config  // nil never signs in
 	Locked *Record         // nil without a lock file
+	Cache  *Cache          // nil keeps no lists; a locked or personal server keeps none either
 
 	ClientVersion string
 	Logger        *slog.Logger
@@ -79,7 +80,10 @@ type Server struct {
 	closeClient func()
 	approved    map[string]rawjson.Object // by the lock file; nil approves all
 	lazy        bool                      // the lock file lists the tools, so the primary can wait for its first call
-	soleFirst   func() bool               // whether the stdio client was known before the primary needed to
+	recalled    bool                      // the cache lists the tools, so nobody has to wait for the primary's start
+	created     time.Time
+	unstored    chan struct{} // holds a token if the cache may be out of date
+	soleFirst   func() bool   // whether the stdio client was known before the primary needed to
 
 	started, loaded chan struct{}
 	life            context.Context // ends when it takes no more requests
@@ -108,8 +112,11 @@ const Idle upstream.State = "idle"
 
 // New returns a server that has not started. It takes over from old, which may be nil.
 func New(cfg Config, old *Server) *Server {
+	if cfg.Locked != nil || cfg.Personal {
+		cfg.Cache = nil
+	}
 	s := &Server{
-		Name: cfg.Name, cfg: cfg, old: old,
+		Name: cfg.Name, cfg: cfg, old: old, created: time.Now(), unstored: make(chan struct{}, 1),
 		started: make(chan struct{}), loaded: make(chan struct{}), slots: make(chan struct{}, cfg.MaxInstances),
 		instances: map[key]*instance{}, ending: map[*instance]bool{}, opening: map[key]chan struct{}{}, previous: map[key]*upstream.Server{},
 	}
@@ -121,6 +128,9 @@ func New(cfg Config, old *Server) *Server {
 	} else {
 		s.pool, known = upstream.NewPool(old.pool), *old.pristine.Load()
 	}
+	if recalled := s.recall(); recalled != nil {
+		s.recalled, known = true, *recalled
+	}
 	if cfg.Locked != nil {
 		locked := cfg.Locked.listing(cfg.Secrets)
 		s.approved = byName(locked.Tools)
@@ -131,12 +141,17 @@ func New(cfg Config, old *Server) *Server {
 	if cfg.Personal {
 		known = upstream.Listing{}
 	}
-	known.Selection = s.selectTools(known.Tools)
-	known.Unmatched = nil // these tools have been filtered before
-	s.live.Store(s.pool.NewListing(known))
+	s.live.Store(s.newListing(known))
 	s.pristine.Store(s.live.Load())
 	s.prepareRemote()
 	return s
+}
+
+// newListing returns a listing of what was known before the server has spoken.
+func (s *Server) newListing(known upstream.Listing) *upstream.Listing {
+	known.Selection = s.selectTools(known.Tools)
+	known.Unmatched = nil // these tools have been filtered before
+	return s.pool.NewListing(known)
 }
 
 func (s *Server) prepareRemote() {
@@ -158,13 +173,20 @@ func (s *Server) Start() {
 		s.tasks.Go(func() {
 			<-primary.Loaded()
 			s.rest(primary)
-			close(s.loaded)
+			if !s.recalled {
+				close(s.loaded)
+			}
+			if s.cfg.Cache != nil {
+				s.keepCached(primary)
+			}
 		})
 	}
 	close(s.started)
 	s.mu.Unlock()
 	if primary == nil {
 		s.noteState()
+	}
+	if primary == nil || s.recalled {
 		close(s.loaded)
 	}
 }
@@ -196,7 +218,7 @@ func (s *Server) inherit() {
 	}
 }
 
-// Loaded is closed once the primary's first attempt to connect is over, or is put off.
+// Loaded is closed once the primary's first attempt to connect is over, or need not be waited for.
 func (s *Server) Loaded() <-chan struct{} { return s.loaded }
 
 // Personal reports whether each caller has to list the server through an instance of its own.

@@ -33,6 +33,9 @@ func (v *view) prompt(name string) (Prompt, error) {
 func (g *Gateway) getPrompt(ctx context.Context, r *request) (rawjson.Object, error) {
 	p, err := g.view(ctx, r.Request).prompt(r.Params.Text("name"))
 	if err != nil {
+		p, err = g.freshView(ctx, r.Request, "prompts/list").prompt(r.Params.Text("name"))
+	}
+	if err != nil {
 		return nil, err
 	}
 	result, err := g.relay(ctx, r, p.Server, p.Name, "name", p.Definition.Get("name"))
@@ -62,6 +65,9 @@ func tryResource(v *view, uri string, try func(*Server, resources.Place) error) 
 
 func (g *Gateway) readResource(ctx context.Context, r *request) (result rawjson.Object, err error) {
 	v, uri := g.view(ctx, r.Request), r.Params.Text("uri")
+	if v.resources().Find(uri) == nil {
+		v = g.freshView(ctx, r.Request, "resources/list")
+	}
 	err = tryResource(v, uri, func(server *Server, place resources.Place) (err error) {
 		result, err = g.relay(ctx, r, server.Server, place.URI, "uri", rawjson.Quote(place.URI))
 		result = result.With("contents", place.ExposeAll(result.Get("contents")))

@@ -132,7 +132,7 @@ func list(field string, encode func(v *view, newEra bool) json.RawMessage) metho
 		if r.Params.Text("cursor") != "" {
 			return nil, badParams("unknown cursor: each list is one page")
 		}
-		return cacheable(rawjson.Object{{Name: field, Value: encode(g.view(ctx, r.Request), r.NewEra)}}, r.NewEra), nil
+		return cacheable(rawjson.Object{{Name: field, Value: encode(g.freshView(ctx, r.Request, r.Method), r.NewEra)}}, r.NewEra), nil
 	}
 }
 

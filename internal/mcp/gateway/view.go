@@ -73,6 +73,17 @@ func (g *Gateway) view(ctx context.Context, client ask.MCPClient) *view {
 	return g.currentView(ctx, client)
 }
 
+// freshView is view, with the list of a method read again from the servers that don't announce its changes.
+func (g *Gateway) freshView(ctx context.Context, client ask.MCPClient, method string) *view {
+	shown := g.view(ctx, client).contents().Servers
+	servers := make([]*fleet.Server, len(shown))
+	for i := range shown {
+		servers[i] = shown[i].Server
+	}
+	fleet.Refresh(ctx, client, method, false, servers...)()
+	return g.currentView(ctx, client)
+}
+
 func (g *Gateway) currentView(ctx context.Context, client ask.MCPClient) *view {
 	sight, cache := g.host.Look(ctx, client), &g.views
 	cache.mu.Lock()

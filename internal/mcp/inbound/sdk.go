@@ -52,6 +52,7 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 		defer cancel()
 		defer context.AfterFunc(s.life, cancel)()
 		if listen, ok := req.(*mcp.SubscriptionsListenRequest); ok {
+			ctx = s.subscribeAhead(ctx, listen)
 			defer s.listenFor(ctx, listen)()
 		} else if session := s.sessionOf(ctx, ss); session != nil {
 			defer session.hold(cancel)()
@@ -61,6 +62,11 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 		}
 		if s.backend.Handles(method) {
 			return s.answerSDK(ctx, ss, method, req)
+		}
+		if p, ok := req.GetParams().(*mcp.SetLoggingLevelParams); ok && p != nil { //nolint:staticcheck // clients still use it
+			if err := wire.CheckLogLevel(string(p.Level)); err != nil {
+				return nil, err
+			}
 		}
 		result, err := next(ctx, method, req)
 		if err != nil {

@@ -251,6 +251,11 @@ func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object,
 		}
 	}()
 	r.fill()
+	if r.NewEra && r.logLevel != "" {
+		if err := wire.CheckLogLevel(r.logLevel); err != nil {
+			return nil, err
+		}
+	}
 	result, err := s.backend.Handle(ctx, r)
 	if err == nil {
 		result, err = repair.Result(r.Method, result, r.revision)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/repair"
@@ -24,7 +25,43 @@ type subscription struct {
 	updates latest
 }
 
+// subscribedKey marks the context of a listen whose subscriptions have been made.
+type subscribedKey struct{}
+
+// subscribeAhead makes the subscriptions of a listen, and takes those that fail out of it. The
+// SDK would fail the whole listen for one. It acknowledges the rest, and ends them with the listen.
+func (s *Server) subscribeAhead(ctx context.Context, listen *mcp.SubscriptionsListenRequest) context.Context {
+	const atOnce = 32
+	if listen.Params == nil || listen.Params.Notifications == nil || !listen.GetID().IsValid() {
+		return ctx
+	}
+	wanted := listen.Params.Notifications
+	uris := wanted.ResourceSubscriptions[:min(len(wanted.ResourceSubscriptions), maxSubscriptions)]
+	failures := make([]error, len(uris))
+	var all errgroup.Group
+	all.SetLimit(atOnce)
+	for i, uri := range uris {
+		all.Go(func() error {
+			failures[i] = s.subscribe(ctx, &mcp.SubscribeRequest{Session: listen.Session, Params: &mcp.SubscribeParams{URI: uri, Meta: listen.Params.GetMeta()}})
+			return failures[i]
+		})
+	}
+	if err := all.Wait(); err != nil {
+		s.log.Debug("a listen leaves out a resource", "error", err)
+	}
+	wanted.ResourceSubscriptions = nil
+	for i, uri := range uris {
+		if failures[i] == nil {
+			wanted.ResourceSubscriptions = append(wanted.ResourceSubscriptions, uri)
+		}
+	}
+	return context.WithValue(ctx, subscribedKey{}, true)
+}
+
 func (s *Server) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error {
+	if ctx.Value(subscribedKey{}) != nil {
+		return nil
+	}
 	ss, uri, sub := req.Session, req.Params.URI, &subscription{listens: 1}
 	isNew := req.ProtocolVersion() >= wire.NewVersion && req.Params.Meta[mcp.MetaKeyProtocolVersion] != nil
 	sess := s.sessionOf(ctx, ss)

@@ -82,9 +82,11 @@ func findNode() (string, error) {
 	return node, nil
 }
 
-// Command builds the toolmux command and returns its path.
+// Command builds the toolmux command and returns its path. Where it inherits the
+// test's environment, it caches no lists, so that no run depends on an earlier one.
 func Command(t testing.TB) string {
 	t.Helper()
+	os.Setenv("TOOLMUX_CACHE_DIR", "")
 	return build(t, filepath.Dir(Dir()), "./cmd/toolmux")
 }
 
