@@ -144,7 +144,7 @@ func TestListsOfAnInstanceAreItsOwn(t *testing.T) {
 		check.Same(t, listMCP(t, own), "[s_grow]")
 		check.Eventually(t, func() bool { // the stream of changes opens in the background
 			callMCP(t.Context(), own, "s_grow", textArgs{fmt.Sprint("anns", time.Now().UnixNano())})
-			return heard.Load()
+			return heard.Load() && len(listMCP(t, own)) > 1 // the notice may be a late one of the change above
 		})
 		grown := slices.Min(listMCP(t, own))
 		check.Same(t, "s_"+callMCP(t.Context(), own, grown, nil), grown)
