@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
 const initialize = `{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-03-26","capabilities":{"elicitation":{}},"clientInfo":{"name":"c","version":"1"}}}`
@@ -93,4 +95,27 @@ func FuzzPipe(f *testing.F) {
 			}
 		})
 	})
+}
+
+// @ai-sdk/mcp gives server/discover a second, and then falls back to the old era.
+func TestPipeTakesAHandshakeAfterADiscovery(t *testing.T) {
+	const discover = `{"jsonrpc":"2.0","id":"d","method":"server/discover","params":{"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}`
+	for _, pause := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			server, _ := newPipeServer()
+			in, send := io.Pipe()
+			go func() {
+				defer send.Close()
+				for i, line := range []string{discover, initialize, call(1, "echo"), strings.Replace(initialize, `"id":0`, `"id":2`, 1)} {
+					_, _ = io.WriteString(send, line+"\n")
+					if pause || i > 0 {
+						synctest.Wait()
+					}
+				}
+			}()
+			var out strings.Builder
+			check.Equal(t, server.ServePipe(t.Context(), in, &out, 1000, nil), nil)
+			check.Holds(t, &out, `"id":"d","result"`, `"id":0,"result"`, `"protocolVersion":"2025-03-26"`, `"capabilities":{"elicitation":{}}`, `"id":2,"error"`)
+		})
+	}
 }

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"iter"
 	"math"
@@ -63,22 +64,38 @@ func isEscaped(text []byte, i int) bool {
 // outsideStrings yields the start and the end of each stretch of value between its strings.
 func outsideStrings(value []byte) iter.Seq2[int, int] {
 	return func(yield func(start, end int) bool) {
-		start, inString := 0, false
-		for i := 0; ; i++ {
-			next := bytes.IndexByte(value[i:], '"')
-			if next < 0 {
-				yield(start, len(value))
+		for start := 0; start < len(value); {
+			length := bytes.IndexByte(value[start:], '"')
+			if length < 0 {
+				length = len(value) - start
+			}
+			if !yield(start, start+length) {
 				return
 			}
-			i += next
-			switch {
-			case !inString && !yield(start, i):
-				return
-			case !isEscaped(value, i):
-				start, inString = i+1, !inString
-			}
+			start = closingQuote(value, start+length+1) + 1
 		}
 	}
+}
+
+// closingQuote returns where the string that has begun before i ends. JSON inside a string
+// has an escaped quote every few bytes, so this passes over those eight bytes at a time.
+func closingQuote(value []byte, i int) int {
+	for ; i < len(value); i++ {
+		for i >= 2 && i+8 < len(value) && matching(value[i:], '"')&(^matching(value[i-1:], '\\')|matching(value[i-2:], '\\')) == 0 {
+			i += 8
+		}
+		if value[i] == '"' && !isEscaped(value, i) {
+			break
+		}
+	}
+	return i
+}
+
+// matching returns a word with the top bit set in each of its bytes where text has c.
+func matching(text []byte, c byte) uint64 {
+	const ones, low = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f
+	differences := binary.LittleEndian.Uint64(text) ^ ones*uint64(c)
+	return ^(differences&low + low | differences | low)
 }
 
 // maxDepth is the deepest nesting of a value that we send. The Go client ends its session
