@@ -35,6 +35,8 @@ type Folder struct {
 	fsys fs.FS
 	file string // SKILL.md's path in fsys
 	from string // and for a person
+
+	records recordCache
 }
 
 // A Loader collects skills. Of two with one name, the later gets a prefix.
