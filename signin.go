@@ -72,7 +72,7 @@ func (c *ServerConfig) checkOAuth() error {
 var ErrSignInNeeded = signin.ErrNeeded
 
 // ErrTokenRefused is in the error of a call, and of a server's status, when the server
-// has refused its token and no better one could be had.
+// has refused its token, or its Authorization header, and no better one could be had.
 var ErrTokenRefused = signin.ErrRefused
 
 // Login signs in to a remote server anew, and stores the token in opts.Tokens or opts.TokenDir.

@@ -610,6 +610,24 @@ func TestOnlyInvalidGrantSignsOut(t *testing.T) {
 	}
 }
 
+func TestARefusedTokenShowsInTheStatus(t *testing.T) {
+	t.Parallel()
+	for _, server := range []toolmux.ServerConfig{
+		{Headers: map[string]string{"Authorization": "Bearer fixed"}},
+		{OAuth: &toolmux.OAuthConfig{ClientCredentials: true, ClientID: "ci", ClientSecret: "client-secret"}},
+	} {
+		site := newLoginSite(t)
+		site.with(func() { site.tokens["fixed"] = "read" })
+		server.URL = site.url + "/mcp"
+		tk := kittest.Load(t, kittest.Servers{"s": server}, toolmux.LoadOptions{})
+		site.with(func() { site.routes["/mcp"] = replyOf(http.StatusUnauthorized, "text/plain", "") })
+		if err := check.Must(tk.Execute(t.Context(), "s_echo", nil))(t).Err(); !errors.Is(err, toolmux.ErrTokenRefused) {
+			t.Errorf("the call's error is %v", err)
+		}
+		check.Eventually(t, func() bool { return errors.Is(tk.MCPStatus()["s"].Err, toolmux.ErrTokenRefused) })
+	}
+}
+
 func TestClientSecretGoesToOneIssuer(t *testing.T) {
 	t.Parallel()
 	site, other, opts := newLoginSite(t), newLoginSite(t), toolmux.LoadOptions{TokenDir: t.TempDir()}

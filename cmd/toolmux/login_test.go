@@ -72,4 +72,7 @@ func TestLogin(t *testing.T) {
 	wantText(t, get(t, string(page)), "200")
 	wantText(t, login.exits(0).stdout.String()+login.stderr.String(), "Signed in to far.", string(page))
 	wantText(t, run("call", "far_echo", `{"text": "let in"}`).exits(0).stdout.String(), "let in")
+
+	wantText(t, run("logout", "far").exits(0).stdout.String(), "Signed out of far.")
+	run("tools").exits(0).says("needs-auth")
 }

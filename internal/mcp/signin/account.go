@@ -22,7 +22,7 @@ type Account struct {
 	cfg       Config
 	grant     atomic.Pointer[grant]
 	subject   atomic.Pointer[string] // the caller's own token, for an exchange
-	nextCheck atomic.Int64           // when to read the store again, in Unix nanoseconds
+	nextCheck atomic.Int64           // when to read the store again, in Unix nanoseconds, or checkNow
 	first     atomic.Pointer[string] // the sign-in that the store had when it was first read
 	opened    atomic.Bool            // a person has been sent to a page
 
@@ -44,8 +44,10 @@ const (
 	refreshTimeout = time.Minute     // with the wait for another process's refresh
 	refreshGrace   = 10 * time.Second
 	closeWait      = 250 * time.Millisecond
-	checkInterval  = time.Second // for a sign-in or a sign-out elsewhere
+	checkInterval  = time.Second      // for a sign-in or a sign-out elsewhere
+	troublePause   = 30 * time.Second // in its place, while the store fails
 	checkTimeout   = 2 * time.Second
+	checkNow       = 0
 	pollInterval   = 500 * time.Millisecond
 )
 
@@ -107,19 +109,22 @@ func (a *Account) locked(ctx context.Context, f func() error) error {
 
 // reload takes up what another process has stored.
 func (a *Account) reload() error {
-	defer func() { a.nextCheck.Store(time.Now().Add(checkInterval).UnixNano()) }()
+	pause := troublePause
+	defer func() { a.nextCheck.Store(time.Now().Add(pause).UnixNano()) }()
 	if !a.cfg.needsPerson() { // its tokens are not stored
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(a.life, checkTimeout)
 	defer cancel()
 	if err := a.save(ctx); err != nil {
+		pause = retryPause
 		return nil //nolint:nilerr // the token in memory is the newer one
 	}
 	g, err := a.cfg.load(ctx)
 	if err != nil {
 		return err
 	}
+	pause = checkInterval
 	if a.fresh {
 		g.AccessToken, g.RefreshToken = "", ""
 	}
@@ -190,14 +195,14 @@ func (a *Account) Require(ctx context.Context) error {
 }
 
 // Recheck makes the next request read the store, where a token has just come or gone.
-func (a *Account) Recheck() { a.nextCheck.Store(1) }
+func (a *Account) Recheck() { a.nextCheck.Store(checkNow) }
 
 // Token returns the access token, or "". It renews one that is about to expire.
 func (a *Account) Token(ctx context.Context) string {
-	next := a.nextCheck.Load()
-	// A routine look at the store can be left out while another request has the turn.
-	check := time.Now().UnixNano() > next && (next <= 1 || len(a.turn) == 0)
-	if g := a.grant.Load(); !check && !a.due(g) && (g.AccessToken != "" || !a.cfg.Exchange) {
+	g, next := a.grant.Load(), a.nextCheck.Load()
+	// The routine look at the store is for a sign-out, and can be left out while another request has the turn.
+	check := next == checkNow || g.AccessToken != "" && len(a.turn) == 0 && time.Now().UnixNano() > next
+	if !check && !a.due(g) && (g.AccessToken != "" || !a.cfg.Exchange) {
 		return g.AccessToken
 	}
 	_ = a.locked(ctx, func() error { // if the old token is refused, Meet says why

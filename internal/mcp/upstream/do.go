@@ -123,7 +123,7 @@ func (v *visit) deliver(ctx context.Context, call *Call, params rawjson.Object) 
 			if err == nil {
 				continue
 			}
-			if errors.Is(err, signin.ErrNeeded) && challenge.Status == http.StatusUnauthorized {
+			if (errors.Is(err, signin.ErrNeeded) || errors.Is(err, signin.ErrRefused)) && challenge.Status == http.StatusUnauthorized {
 				// Listing shows whether the whole server wants a sign-in, or just this tool.
 				c.refresh(toolList)
 				if !c.awaitRefreshFor(ctx, windDown, toolList) && c.lost.Err() != nil && try < maxTries {

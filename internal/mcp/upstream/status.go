@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/sse"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
@@ -20,6 +22,7 @@ import (
 type statusError struct {
 	code       int
 	text       string
+	refused    bool          // it is a 401 to a request with a configured token
 	retryAfter time.Duration // 0 unless the server is busy, and says for how long
 
 	// These are set if the body is a JSON-RPC response.
@@ -30,7 +33,7 @@ type statusError struct {
 
 // newStatusError describes a response, given the start of its body and the token of its request.
 func (c *conn) newStatusError(resp *http.Response, body []byte, token string) *statusError {
-	e := &statusError{code: resp.StatusCode}
+	e := &statusError{code: resp.StatusCode, refused: resp.StatusCode == http.StatusUnauthorized && c.cfg.Header.Get("Authorization") != ""}
 	if e.code == http.StatusTooManyRequests || e.code == http.StatusServiceUnavailable {
 		e.retryAfter, _ = httpx.RetryAfter(resp.Header)
 	}
@@ -61,6 +64,9 @@ func (c *conn) newStatusError(resp *http.Response, body []byte, token string) *s
 	}
 	return e
 }
+
+// Is makes the refusal of a configured token match that of a sign-in's.
+func (e *statusError) Is(target error) bool { return e.refused && errors.Is(signin.ErrRefused, target) }
 
 func (e *statusError) Error() string {
 	text := strings.TrimSuffix(fmt.Sprintf("HTTP %d %s: %s", e.code, http.StatusText(e.code), e.text), ": ")
