@@ -25,6 +25,8 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
+	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
 
 // MCPServeConfig configures the MCP server that a toolkit is served as.
@@ -141,6 +143,10 @@ func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
 	unwatch := tk.watch(&watcher{
 		changed: ifAlive((*gateway.Gateway).Changed), close: ifAlive((*gateway.Gateway).Close),
 		changedFor: func(change fleet.ListChange) { ifAlive(func(g *gateway.Gateway) { g.ChangedFor(change) })() },
+		clients: func() (clients []inbound.Client) {
+			ifAlive(func(g *gateway.Gateway) { clients = g.Server.Clients() })()
+			return clients
+		},
 	})
 	runtime.AddCleanup(g, func(unwatch func()) { unwatch() }, unwatch)
 	g.Follow()
@@ -171,7 +177,7 @@ func (tk *Toolkit) serveStdio(ctx context.Context, cfg *MCPServeConfig, endpoint
 	}
 	g := tk.newGateway(cfg, nil, endpoint)
 	defer g.Close()
-	unwatch := tk.watch(&watcher{changed: g.Changed, changedFor: g.ChangedFor, drain: g.Server.AwaitPipe, close: g.Close})
+	unwatch := tk.watch(&watcher{clients: g.Server.Clients, changed: g.Changed, changedFor: g.ChangedFor, drain: g.Server.AwaitPipe, close: g.Close})
 	defer unwatch()
 	g.Follow()
 	limit := cmp.Or(tk.mcpServeConfig(cfg).MaxRequestBytes, defaultMaxRequestBytes)
@@ -182,6 +188,30 @@ func (tk *Toolkit) serveStdio(ctx context.Context, cfg *MCPServeConfig, endpoint
 		}
 	}
 	return g.Server.ServePipe(ctx, os.Stdin, os.Stdout, int(limit), meet)
+}
+
+// A ConnectedClient is an MCP client that a toolkit is served to.
+type ConnectedClient struct {
+	Name            string // as the client gives it
+	Caller          string // the Name of its [Caller]
+	ProtocolVersion string
+	// Session is false for a client of the new era over HTTP. Such a client never says that it
+	// leaves, so it counts while it listens for changes, and for 30 minutes after it has connected or asked for a list.
+	Session bool
+	Since   time.Time
+}
+
+// Clients returns the MCP clients of everything that serves the toolkit, the newest first.
+func (tk *Toolkit) Clients() (clients []ConnectedClient) {
+	for _, w := range tk.watching() {
+		if w.clients != nil {
+			for _, c := range w.clients() {
+				clients = append(clients, ConnectedClient(c))
+			}
+		}
+	}
+	slices.SortFunc(clients, func(a, b ConnectedClient) int { return b.Since.Compare(a.Since) })
+	return clients
 }
 
 // mcpServeConfig returns cfg, or else the config's section, or else the defaults.
@@ -305,6 +335,77 @@ func (h *gatewayHost) contents(s *snapshot, caller Caller) gateway.Contents {
 	return contents
 }
 
+func (h *gatewayHost) Outages(ctx context.Context) (sentences []string) {
+	s, caller := h.tk.state.Load(), CallerFrom(ctx)
+	for _, m := range s.mounts {
+		if outage := m.outage(); outage != "" && h.exposure(s).mayKnowOf(&caller, m) {
+			sentences = append(sentences, "The "+outage+".")
+		}
+	}
+	const most = 10
+	if len(sentences) > most {
+		sentences = append(sentences[:most], fmt.Sprintf("So it is with %d more servers.", len(sentences)-most))
+	}
+	return sentences
+}
+
+// outage says what keeps a server from working, or returns "". It leaves out the cause, which may hold the server's stderr.
+func (m *mount) outage() string {
+	if m.kind != kindMCP && m.kind != kindOpenAPI && m.kind != kindAgents {
+		return ""
+	}
+	switch status := m.source.status(); {
+	case status.State == StateNeedsAuth:
+		return fmt.Sprintf("server %q needs a sign-in before its tools work: run %s where the gateway runs", m.name, cmdline.Hint("login", m.name))
+	case status.Err != nil:
+		return fmt.Sprintf("server %q has failed, so its tools are unavailable for now; the gateway's log says why", m.name)
+	}
+	return ""
+}
+
+// mayKnowOf reports whether a caller could use some tool of a source, whatever tools that has.
+func (x *exposure) mayKnowOf(caller *Caller, m *mount) bool {
+	var candidates []string // names of tools, and patterns that stand for some
+	naming := m.naming()
+	for name := range x.only {
+		if tool, ok := strings.CutPrefix(name, naming.Stem()); ok && m.prefix != "" {
+			candidates = append(candidates, tool)
+		}
+	}
+	if x.only == nil {
+		for _, pattern := range slices.Concat([]string{"*"}, caller.Tools, x.patterns) {
+			candidates = append(candidates, pattern[strings.LastIndexByte(pattern, '/')+1:])
+		}
+	}
+	return slices.ContainsFunc(candidates, func(tool string) bool {
+		return caller.mayUseOn(m.name, tool) && x.covers(&ToolInfo{Server: m.name, OriginalName: tool})
+	})
+}
+
+// whyUnknown returns what to add to the error for a tool that a caller lacks: that its server
+// is out of service, or which of the caller's tools may be meant. It may be "".
+func (s *snapshot) whyUnknown(caller *Caller, x *exposure, name string) string {
+	for _, m := range s.mounts {
+		naming := m.naming()
+		if pointsHere := x.server != "" || m.prefix != "" && strings.HasPrefix(name, naming.Stem()); pointsHere && x.mayKnowOf(caller, m) {
+			if outage := m.outage(); outage != "" {
+				return "; the " + outage
+			}
+		}
+	}
+	near := names.Suggest(name, func(yield func(string) bool) {
+		for _, e := range s.entries {
+			if x.reaches(caller, e) && !yield(x.nameOf(e)) {
+				return
+			}
+		}
+	})
+	if near == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", near)
+}
+
 func (h *gatewayHost) AwaitLoad(ctx context.Context) {
 	h.tk.state.Load().await(ctx, func(m *mount) bool { return m.initial })
 }
@@ -337,9 +438,14 @@ func (h *gatewayHost) CallTool(ctx context.Context, client *ask.Client, tool str
 	from := record{call: Call{Caller: CallerFrom(ctx)}, client: *client, args: args}
 	e, x, err := h.find(ctx, client.MCP, tool)
 	if err != nil {
+		why := ""
+		if s := h.tk.snapshotFor(ctx, client.MCP); errors.Is(err, ErrToolNotFound) {
+			why = s.whyUnknown(&from.call.Caller, h.exposure(s.state), tool)
+			err = fmt.Errorf("%w%s", err, why)
+		}
 		err = h.tk.reportRefusal(ctx, &from, ToolInfo{Name: tool}, args, err)
 		if errors.Is(err, ErrToolNotFound) {
-			err = gateway.ErrUnknownTool
+			err = gateway.UnknownToolError(fmt.Sprintf("unknown tool %q%s", tool, why))
 		}
 		return gateway.Result{}, err
 	}

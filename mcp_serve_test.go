@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -382,4 +383,70 @@ func TestRateLimitCoversReadsAndPrompts(t *testing.T) {
 func TestMissingResourceHasTheCodeOfItsEra(t *testing.T) {
 	url := serveToolkit(t, kittest.Open(t, toolmux.Options{}), toolmux.ServeOptions{}).URL()
 	check.Holds(t, postMCP(t, url, mcptest.Old, "resources/read", "", `"uri":"a:b"`, ""), `"code":-32002`, `"uri":"a:b"`)
+}
+
+func TestGatewayNamesServersThatAreOut(t *testing.T) {
+	locked := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	defer locked.Close()
+	tk := kittest.Load(t, kittest.Servers{
+		"up": kittest.Stdio(mcptest.Options{}), "db": kittest.Stdio(mcptest.Options{Needs: "missing"}), "my crm": {URL: locked.URL},
+	}, toolmux.LoadOptions{})
+	const failed, signIn = `server "db" has failed`, `server "my crm" needs a sign-in`
+	for _, c := range []struct {
+		tools, exposed []string
+		want           string // whether it learns of db, of the crm, and of up_echo
+	}{
+		{[]string{"*"}, nil, "[true true true]"},
+		{[]string{"db/read_*"}, nil, "[true false false]"},
+		{[]string{"up/*"}, nil, "[false false true]"},
+		{[]string{"*"}, []string{"up_echo", "db_read"}, "[true false true]"},
+	} {
+		url := serveToolkit(t, tk, toolmux.ServeOptions{
+			MCP:  &toolmux.MCPServeConfig{Tools: c.exposed},
+			Auth: func(*http.Request) (toolmux.Caller, error) { return toolmux.Caller{Name: "ann", Tools: c.tools}, nil },
+		}).URL()
+		for _, era := range bothEras {
+			session := dialMCP(t, url, era, "", nil)
+			says := func(tool, part string) bool {
+				_, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool})
+				if strings.Contains(fmt.Sprint(err), "the database is missing") {
+					t.Errorf("a server's stderr has reached a client: %v", err)
+				}
+				return strings.Contains(fmt.Sprint(err), part)
+			}
+			suggested, instructions := says("up_ecoh", `did you mean "up_echo"?`), session.InitializeResult().Instructions
+			check.Same(t, []bool{says("db_read", failed), says("my_crm_find", signIn), suggested}, c.want)
+			check.Same(t, []bool{strings.Contains(instructions, failed), strings.Contains(instructions, signIn), suggested}, c.want)
+		}
+	}
+
+	url := serveToolkit(t, tk, toolmux.ServeOptions{}).URL()
+	for endpoint, want := range map[string]string{"db": "[true false]", "up": "[false false]"} {
+		session := connectMCP(t, &mcp.StreamableClientTransport{Endpoint: url + "/mcp/" + endpoint, MaxRetries: -1}, mcptest.Old, nil)
+		said := session.InitializeResult().Instructions + callMCP(t.Context(), session, "read", nil)
+		check.Same(t, []bool{strings.Count(said, failed) == 2, strings.Contains(said, "crm")}, want)
+	}
+}
+
+func TestClientsListsBothEras(t *testing.T) {
+	tk := kittest.Open(t, toolmux.Options{})
+	url := serveToolkit(t, tk, toolmux.ServeOptions{
+		Auth: func(*http.Request) (toolmux.Caller, error) {
+			return toolmux.Caller{Name: "ann", Tools: []string{"*"}}, nil
+		},
+	}).URL()
+	old := dialMCP(t, url, mcptest.Old, "", nil)
+	for range 2 {
+		postMCP(t, url, mcptest.New, "tools/list", "", "", `"io.modelcontextprotocol/clientInfo":{"name":"editor","version":"1"}`)
+	}
+	var seen []string
+	for _, c := range tk.Clients() {
+		seen = append(seen, fmt.Sprint(c.Name == "editor", " ", c.Caller, " ", c.ProtocolVersion, " ", c.Session))
+	}
+	check.Same(t, slices.Sorted(slices.Values(seen)), "[false ann 2025-11-25 true true ann 2026-07-28 false]")
+	old.Close()
+	check.Eventually(t, func() bool { return len(tk.Clients()) == 1 })
 }

@@ -177,7 +177,7 @@ func (s *snapshot) findItem(caller *Caller, x *exposure, name string) (searchIte
 			}
 		}
 	}
-	return searchItem{}, fmt.Errorf("%w: %.200q; search_tools gives the names", ErrToolNotFound, name)
+	return searchItem{}, fmt.Errorf("%w: %.200q%s", ErrToolNotFound, name, cmp.Or(s.whyUnknown(caller, x, name), "; search_tools gives the names"))
 }
 
 func (item searchItem) hit() search.Hit {

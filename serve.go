@@ -412,7 +412,7 @@ type mcpRoute struct {
 func (m *mcpRoutes) open(endpoint string) *mcpRoute {
 	host := &gatewayHost{tk: m.host.tk, fixed: m.host.fixed, endpoint: endpoint}
 	g := host.newGateway(m.config, m.ledger)
-	unwatch := host.tk.watch(&watcher{changed: g.Changed, changedFor: g.ChangedFor, close: func() {}})
+	unwatch := host.tk.watch(&watcher{clients: g.Server.Clients, changed: g.Changed, changedFor: g.ChangedFor, close: func() {}})
 	g.Follow()
 	return &mcpRoute{gateway: g, unwatch: unwatch, http: g.Server.HTTP(inbound.HTTPOptions{
 		Caller:          host.Caller,

@@ -23,6 +23,7 @@ import (
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx/guard"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
+	"github.com/toolmux/toolmux/internal/mcp/inbound"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
 
@@ -128,6 +129,7 @@ type state struct {
 
 // A watcher is something that serves a toolkit, and so follows it.
 type watcher struct {
+	clients    func() []inbound.Client     // may be nil
 	changed    func()                      // must not block; may be nil
 	changedFor func(fleet.ListChange)      // likewise, for the lists of one instance
 	drain      func(context.Context) error // ends streams, and waits until requests are answered; may be nil

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -40,12 +41,13 @@ func (g *gateway) serveAdmin() (stop func(), err error) {
 	if g.opts.TLS != nil && !addr.IP.IsLoopback() {
 		scheme, listener = "https://", tls.NewListener(listener, g.opts.TLS)
 	}
+	g.adminURL = scheme + listener.Addr().String()
 	go func() { _ = server.Serve(listener) }()
-	g.log.Info("admin", "url", scheme+listener.Addr().String())
+	g.log.Info("admin", "url", g.adminURL)
 	return func() { _ = server.Close() }, nil
 }
 
-// adminHandler returns the admin routes. Beyond loopback, all but the probes are behind the config's auth.
+// adminHandler returns the admin routes. The page is behind the config's auth, and beyond loopback so are the metrics.
 func (g *gateway) adminHandler(loopback bool) (http.Handler, error) {
 	if !loopback && g.config.Auth == nil {
 		return nil, errors.New(`an address beyond loopback needs an "auth" section in the config`)
@@ -55,15 +57,21 @@ func (g *gateway) adminHandler(loopback bool) (http.Handler, error) {
 	private := http.NewServeMux()
 	private.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	private.HandleFunc("GET /{$}", g.page)
+	private.HandleFunc("GET /status", g.serveReport)
 
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", g.ready)
 	opts := toolmux.ServeOptions{AllowedHosts: g.opts.AllowedHosts}
+	guard := func() (http.Handler, error) {
+		guarded, err := g.tk.Guard(forAdmins(private), toolmux.ServeOptions{AllowedHosts: opts.AllowedHosts})
+		return basicAsBearer(guarded), err
+	}
 	if loopback {
-		mux.Handle("/", private)
-	} else if guarded, err := g.tk.Guard(forAdmins(private), opts); err == nil {
-		mux.Handle("/", basicAsBearer(guarded))
+		mux.Handle("/metrics", private)
+		mux.Handle("/", g.onceThereIsAuth(guard, private))
+	} else if guarded, err := guard(); err == nil {
+		mux.Handle("/", guarded)
 	} else {
 		return nil, err
 	}
@@ -71,6 +79,26 @@ func (g *gateway) adminHandler(loopback bool) (http.Handler, error) {
 		return toolmux.Caller{Name: "anyone", Tools: []string{"*"}}, nil
 	}
 	return g.tk.Guard(mux, opts)
+}
+
+// onceThereIsAuth serves open until the config has an auth section, which a reload may bring, and from then on what guard returns.
+func (g *gateway) onceThereIsAuth(guard func() (http.Handler, error), open http.Handler) http.Handler {
+	var guarded atomic.Pointer[http.Handler]
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !g.hasAuth.Load() {
+			open.ServeHTTP(w, r)
+			return
+		}
+		if guarded.Load() == nil {
+			handler, err := guard()
+			if err != nil {
+				http.Error(w, "the auth section is not in force; see the log", http.StatusServiceUnavailable)
+				return
+			}
+			guarded.Store(&handler)
+		}
+		(*guarded.Load()).ServeHTTP(w, r)
+	})
 }
 
 // A collector describes nothing in advance, since its series come and go.

@@ -70,7 +70,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(a.serveCommand(), a.toolsCommand(), a.callCommand(), a.checkCommand(), a.runCommand(), a.loginCommand(), a.logoutCommand(), a.lockCommand())
-	root.AddCommand(a.importCommand())
+	root.AddCommand(a.importCommand(), a.statusCommand())
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	a.flushSpans()

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -23,24 +22,16 @@ const (
 	otherTools = "(other)"
 )
 
-type outcome int
-
-const (
-	succeeded outcome = iota
-	failed
-	pending
-	canceled
-)
-
-var outcomeNames = [...]string{"ok", "error", "pending", "canceled"}
+var outcomes = [...]toolmux.Outcome{toolmux.OutcomeOK, toolmux.OutcomeError, toolmux.OutcomeDenied, toolmux.OutcomePending, toolmux.OutcomeCanceled}
 
 // bounds are the upper ends of the latency buckets, in seconds.
 var bounds = [...]float64{.001, .005, .025, .1, .25, 1, 2.5, 10, 30, 120}
 
-// A monitor counts and logs calls. Its counts feed both Prometheus and the page.
+// A monitor counts, logs and remembers calls. Its counts feed both Prometheus and the page.
 type monitor struct {
 	log      slog.Handler // nil logs no calls
 	inFlight atomic.Int64
+	history  history
 
 	mu    sync.RWMutex
 	tools map[string]*toolStats
@@ -54,61 +45,46 @@ type toolStats struct {
 }
 
 type tally struct {
-	outcomes       [len(outcomeNames)]uint64
+	outcomes       [len(outcomes)]uint64
 	buckets        [len(bounds) + 1]uint64
 	calls          uint64
 	total, slowest time.Duration
 }
 
-// middleware is the monitor as a toolmux.Middleware.
-func (m *monitor) middleware(next toolmux.CallFunc) toolmux.CallFunc {
+func (t *tally) failures() uint64 {
+	return t.outcomes[slices.Index(outcomes[:], toolmux.OutcomeError)] + t.outcomes[slices.Index(outcomes[:], toolmux.OutcomeDenied)]
+}
+
+// countRunning is a toolmux.Middleware, since an event comes only at the end of a call.
+func (m *monitor) countRunning(next toolmux.CallFunc) toolmux.CallFunc {
 	return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
-		start := time.Now()
 		m.inFlight.Add(1)
-		result, err := next(ctx, call)
-		m.inFlight.Add(-1)
-		took, end := time.Since(start), outcomeOf(ctx, result, err)
-		m.statsOf(&call.Tool).add(end, took)
-		if m.log != nil {
-			caller := call.Caller.Name
-			if strings.HasPrefix(caller, "anonymous#") { // the rest derives from a credential
-				caller = "anonymous"
-			}
-			// A record made by hand spares the logger's walk of the stack.
-			record := slog.NewRecord(start.Add(took), slog.LevelInfo, "call", 0)
-			record.AddAttrs(slog.String("caller", caller), slog.String("tool", call.Tool.Name),
-				slog.Float64("ms", float64(took.Microseconds())/1000), slog.String("outcome", outcomeNames[end]))
-			_ = m.log.Handle(ctx, record)
-		}
-		return result, err
+		defer m.inFlight.Add(-1)
+		return next(ctx, call)
 	}
 }
 
-// awaitIdle returns once no call has run for a moment, which lets the last reply go out.
-func (m *monitor) awaitIdle(ctx context.Context) error {
-	for ticks := time.Tick(50 * time.Millisecond); ; {
-		idle := m.inFlight.Load() == 0
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-ticks:
-		}
-		if idle && m.inFlight.Load() == 0 {
-			return nil
+// onEvent is the toolkit's OnEvent.
+func (m *monitor) onEvent(ctx context.Context, e toolmux.Event) {
+	switch e.Method {
+	case "tools/call", "resources/read", "prompts/get":
+		m.history.add(&e)
+	case "auth":
+		if strings.HasPrefix(e.Target, "/mcp") { // a browser always comes to the page without a token first
+			m.history.add(&e)
 		}
 	}
-}
-
-func outcomeOf(ctx context.Context, result *toolmux.Result, err error) outcome {
-	switch {
-	case err == nil && !result.IsError():
-		return succeeded
-	case ctx.Err() != nil:
-		return canceled
-	case errors.Is(err, toolmux.ErrPending) || err == nil && errors.Is(result.Err(), toolmux.ErrPending):
-		return pending
+	if e.Method != "tools/call" || e.Call.Tool.Source == "" { // only a tool of the catalog may become a label
+		return
 	}
-	return failed
+	m.statsOf(&e.Call.Tool).add(e.Outcome, e.Duration)
+	if m.log != nil {
+		// A record made by hand spares the logger's walk of the stack.
+		record := slog.NewRecord(e.Time.Add(e.Duration), slog.LevelInfo, "call", 0)
+		record.AddAttrs(slog.String("caller", callerName(e.Call.Caller.Name)), slog.String("tool", e.Call.Tool.Name),
+			slog.Float64("ms", float64(e.Duration.Microseconds())/1000), slog.String("outcome", string(e.Outcome)))
+		_ = m.log.Handle(ctx, record)
+	}
 }
 
 func (m *monitor) statsOf(tool *toolmux.ToolInfo) *toolStats {
@@ -130,11 +106,11 @@ func (m *monitor) statsOf(tool *toolmux.ToolInfo) *toolStats {
 	return m.tools[name]
 }
 
-func (s *toolStats) add(end outcome, took time.Duration) {
+func (s *toolStats) add(end toolmux.Outcome, took time.Duration) {
 	bucket, _ := slices.BinarySearch(bounds[:], took.Seconds())
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.outcomes[end]++
+	s.outcomes[slices.Index(outcomes[:], end)]++
 	s.buckets[bucket]++
 	s.calls++
 	s.total += took
@@ -166,7 +142,7 @@ func (g *gateway) collect(out chan<- prometheus.Metric) {
 	durations := describe("call_duration_seconds", "How long tool calls took.", "tool", "server")
 	g.monitor.each(func(tool, server string, t tally) {
 		for end, n := range t.outcomes {
-			out <- prometheus.MustNewConstMetric(calls, prometheus.CounterValue, float64(n), tool, server, outcomeNames[end])
+			out <- prometheus.MustNewConstMetric(calls, prometheus.CounterValue, float64(n), tool, server, string(outcomes[end]))
 		}
 		buckets, below := make(map[float64]uint64, len(bounds)), uint64(0)
 		for i, bound := range bounds {
@@ -179,11 +155,14 @@ func (g *gateway) collect(out chan<- prometheus.Metric) {
 	gauge(describe("tools", "Tools in the catalog."), int64(len(g.tk.Tools())))
 	states := describe("server_state", "1 for the state that a server is in.", "server", "kind", "state")
 	withheld := describe("tools_withheld", "Tools that differ from the lock file.", "server")
+	instances := describe("server_instances", "The processes or sessions that a server has running.", "server")
+	gauge(describe("clients", "MCP clients that are connected."), int64(len(g.tk.Clients())))
 	for kind, statuses := range g.statuses() {
 		for name, status := range statuses {
 			gauge(states, 1, name, kind, string(status.State))
 			if kind == "mcp" {
 				gauge(withheld, int64(len(status.Withheld)), name)
+				gauge(instances, int64(status.Instances), name)
 			}
 		}
 	}

@@ -1,20 +1,40 @@
 package main
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
-func succeed(context.Context, *toolmux.Call) (*toolmux.Result, error) { return &toolmux.Result{}, nil }
+func callEvent(tool string, outcome toolmux.Outcome) toolmux.Event {
+	return toolmux.Event{Method: "tools/call", Outcome: outcome, Time: time.Now(), Call: toolmux.Call{Tool: toolmux.ToolInfo{Name: tool, Source: toolmux.SourceMCP}}}
+}
+
+func TestHistoryIsBoundedAndKeepsFailures(t *testing.T) {
+	h := &history{content: true}
+	failure := callEvent("failed", toolmux.OutcomeError)
+	failure.Err, failure.Call.Args = errors.New(strings.Repeat("é", 1<<20)), make([]byte, 1<<20)
+	h.add(&failure)
+	for i := range 3 * keptCalls {
+		e := callEvent(fmt.Sprint(i), toolmux.OutcomeOK)
+		e.Time = failure.Time.Add(time.Duration(i + 1))
+		h.add(&e)
+	}
+	calls := h.newestFirst()
+	last := calls[len(calls)-1]
+	check.Same(t, []any{len(calls), calls[0].Name, calls[keptCalls-1].Name, last.Name, len(last.Error), len(last.Arguments)}, "[201 599 400 failed 8195 8195]")
+}
 
 func TestMonitorBoundsItsLabels(t *testing.T) {
 	m := &monitor{tools: map[string]*toolStats{}}
 	for i := range maxSeries + 50 {
-		_, _ = m.middleware(succeed)(t.Context(), &toolmux.Call{Tool: toolmux.ToolInfo{Name: fmt.Sprint("tool", i)}})
+		m.onEvent(t.Context(), callEvent(fmt.Sprint("tool", i), toolmux.OutcomeOK))
 	}
 	if len(m.tools) != maxSeries+1 || m.tools[otherTools].calls != 50 {
 		t.Errorf("there are %d series", len(m.tools))
@@ -28,9 +48,9 @@ func BenchmarkMonitor(b *testing.B) {
 			if format != "none" {
 				m.log = logHandler(newLogBuffer(io.Discard), format, false)
 			}
-			run, call := m.middleware(succeed), &toolmux.Call{Tool: toolmux.ToolInfo{Name: "files_read"}, Caller: toolmux.Caller{Name: "ci"}}
+			e := callEvent("files_read", toolmux.OutcomeOK)
 			for b.Loop() {
-				_, _ = run(b.Context(), call)
+				m.onEvent(b.Context(), e)
 			}
 		})
 	}

@@ -129,7 +129,10 @@ func (g *gateway) reload(ctx context.Context) error {
 	if config.NoMCPServer != g.config.NoMCPServer {
 		return errors.New(`turning "mcpServer" on or off takes a restart`)
 	}
+	had := g.hasAuth.Load()
+	g.hasAuth.Store(had || config.Auth != nil) // first, so that the page is never open while callers need tokens
 	if err := g.tk.Reload(ctx, config); err != nil {
+		g.hasAuth.Store(had)
 		return err
 	}
 	if !reflect.DeepEqual(fixedAtStart(config), fixedAtStart(g.config)) {

@@ -33,10 +33,11 @@ terminal closes, it lets running calls finish; a second signal ends it at once.`
 		Args: noArgs,
 	}, g.run)
 	flags := cmd.Flags()
-	flags.StringVar(&g.addr, "addr", "127.0.0.1:8080", "the `address` to listen on; beyond loopback, the config needs \"auth\"")
+	flags.StringVar(&g.addr, "addr", cmp.Or(os.Getenv("TOOLMUX_ADDR"), "127.0.0.1:8080"), "the `address` to listen on, also $TOOLMUX_ADDR; beyond loopback, the config needs \"auth\"")
 	flags.BoolVar(&g.stdio, "stdio", false, "serve one client on stdin and stdout")
 	flags.StringVar(&g.endpoint, "endpoint", "", "with --stdio, serve only the endpoint or the server of this `name`")
 	flags.StringVar(&g.admin, "admin", "", "an `address` for the status page, /metrics, /healthz and /readyz")
+	flags.BoolVar(&g.monitor.history.content, "admin-content", false, "show the arguments and results of recent calls on the status page")
 	flags.StringSliceVar(&g.opts.AllowedHosts, "allowed-host", nil, "a `name` that clients reach this server by; can repeat")
 	flags.StringSliceVar(&g.opts.AllowedOrigins, "allowed-origin", nil, "the `origin` of web pages that may call it; can repeat")
 	flags.StringVar(&g.certFile, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
@@ -55,6 +56,9 @@ terminal closes, it lets running calls finish; a second signal ends it at once.`
 		}
 		if g.endpoint != "" && !g.stdio {
 			return errors.New("--endpoint needs --stdio; over HTTP, each endpoint is at /mcp/NAME")
+		}
+		if g.monitor.history.content && g.admin == "" {
+			return errors.New("--admin-content needs --admin")
 		}
 		if g.logFormat != "text" && g.logFormat != "json" {
 			return errors.New("--log-format must be text or json")
@@ -86,19 +90,21 @@ type gateway struct {
 	cacheDir                                            string
 	opts                                                toolmux.ServeOptions
 
-	log     *slog.Logger
-	tk      *toolmux.Toolkit
-	monitor monitor
-	since   time.Time
-	url     string
-	cert    atomic.Pointer[tls.Certificate]
-	config  *toolmux.Config // in force
-	locked  bool            // a lock file is in force
-	watched watchList
+	log      *slog.Logger
+	tk       *toolmux.Toolkit
+	monitor  monitor
+	since    time.Time
+	url      string
+	adminURL string
+	cert     atomic.Pointer[tls.Certificate]
+	config   *toolmux.Config // in force
+	locked   bool            // a lock file is in force
+	watched  watchList
 
 	pastErrors       sync.Map     // a pastError for each server that has had one
 	refused          atomic.Value // why the last reload failed, as a string
 	announced        sync.Map     // what was last logged of each server
+	hasAuth          atomic.Bool  // the config has an auth section, or is about to
 	loaded, stopping atomic.Bool
 }
 
@@ -147,6 +153,7 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 		}
 		defer closeAdmin()
 	}
+	defer g.serveStatus(ctx)()
 	g.log.Info("serving", "url", g.url)
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -161,7 +168,7 @@ func (g *gateway) run(ctx context.Context, _ []string) error {
 			}
 			return g.tk.ServeStdio(serving, nil)
 		}
-		return g.await(ctx, serve, g.monitor.awaitIdle)
+		return g.await(ctx, serve, g.tk.Shutdown)
 	}
 	return g.await(ctx, server.Wait, server.Shutdown)
 }
@@ -172,6 +179,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	g.hasAuth.Store(g.config.Auth != nil)
 	g.locked = g.watched[g.lock] != nil
 	if g.config.NoMCPServer && (g.stdio || g.config.A2A == nil) {
 		return errors.New(`the config says "mcpServer": false, which leaves nothing to serve`)
@@ -183,9 +191,9 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		Retry: true, Background: true, AwaitClient: g.stdio, OnStatus: g.announce, LockFile: g.lock,
 		CacheDir: g.cacheDir, LoadWait: cmp.Or(g.loadWait, -1),
 	}}
-	if g.admin != "" || g.logCalls || g.stdio { // on stdio, for awaitIdle
+	if g.admin != "" || g.logCalls {
 		g.monitor.tools = map[string]*toolStats{}
-		opts.Middleware = []toolmux.Middleware{g.monitor.middleware}
+		opts.Middleware, opts.OnEvent = []toolmux.Middleware{g.monitor.countRunning}, g.monitor.onEvent
 	}
 	g.tk, err = g.newToolkit(ctx, opts, func(text string) { g.log.Warn(text) })
 	return err

@@ -101,7 +101,7 @@ func TestServeReloads(t *testing.T) {
 	write(t, path, `{"a": `)
 	p.says(`not reloaded.*mcp.json:1:7`)
 	wantText(t, get(t, admin+"/metrics"), "toolmux_config_reload_ok 0")
-	wantText(t, get(t, admin), "The last edit was refused", "mcp.json:1:7")
+	wantText(t, get(t, admin, "Authorization", "Bearer first"), "The last edit was refused", "mcp.json:1:7")
 	write(t, path, object{"a": steady})
 	p.says(`not reloaded.*section is gone`)
 	wantText(t, get(t, url), "401")
@@ -166,7 +166,7 @@ func TestServeMonitoring(t *testing.T) {
 	stuck := server(mcptest.Options{Hang: []string{"tools/list"}})
 	config := object{
 		"s":    server(mcptest.Options{RawTools: []string{`{"name":"odd","description":"<script>alert(1)</script>"}`}}),
-		"auth": object{"callers": object{"ci": object{"token": "swordfish", "tools": []string{"s/*"}}}},
+		"auth": object{"callers": object{"ci": object{"token": "swordfish", "tools": []string{"s/*"}}, "boss": object{"token": "marlin", "tools": []string{"*"}}}},
 	}
 	extra := configFile(t, object{"stuck": stuck})
 	p, url := serve(t, configFile(t, config), "-c", extra, "--admin", "127.0.0.1:0", "--log-format", "json")
@@ -185,20 +185,44 @@ func TestServeMonitoring(t *testing.T) {
 	if err := json.Unmarshal([]byte(p.says(`.*s_fail.*`)), &line); err != nil || line["caller"] != "ci" || line["outcome"] != "error" || line["ms"] == nil {
 		t.Errorf("the log line is %v, %v", line, err)
 	}
-	metrics, page := get(t, admin+"/metrics"), get(t, admin)
+	metrics, page := get(t, admin+"/metrics"), get(t, admin, "Authorization", "Bearer marlin")
+	wantText(t, get(t, admin), "401")
+	wantText(t, get(t, admin+"/status", "Authorization", "Bearer swordfish"), "403")
+	wantText(t, metrics, `toolmux_server_instances{server="s"} 2`, "toolmux_clients 1")
+	status := command(t, "status", "--admin", admin)
+	status.Env = append(status.Env, "TOOLMUX_TOKEN=marlin")
+	wantText(t, status.exits(0).stdout.String(), url, "FAILED CALL", "made_up", "s_fail")
+	command(t, "status", "--admin", admin).exits(1).says("set TOOLMUX_TOKEN")
+	if strings.Contains(metrics+p.stderr.String(), "made_up") {
+		t.Error("a name that a caller has made up is in the metrics or the log")
+	}
 	wantText(t, metrics, `toolmux_calls_total{outcome="ok",server="s",tool="s_echo"} 2`, `toolmux_calls_total{outcome="error",server="s",tool="s_fail"} 1`,
 		`toolmux_call_duration_seconds_bucket{server="s",tool="s_echo",le="120"} 2`, `toolmux_server_state{kind="mcp",server="s",state="connected"} 1`, "go_goroutines")
 	wantText(t, page, "s_echo", "&lt;script&gt;")
-	for _, unwanted := range []string{"private", "swordfish", "made_up", "<script>"} {
+	for _, unwanted := range []string{"private", "swordfish", "<script>"} {
 		if strings.Contains(metrics+page+p.stderr.String(), unwanted) {
 			t.Errorf("%q is in the metrics, the page or the log", unwanted)
 		}
 	}
-	if filtered := get(t, admin+"/?q=ALERT+odd"); !strings.Contains(filtered, "s_odd") || strings.Contains(filtered, "s_echo") {
+	if filtered := get(t, admin+"/?q=ALERT+odd&outcome=failed&call=unknown+TOOL", "Authorization", "Bearer marlin"); !strings.Contains(filtered, "s_odd") ||
+		!strings.Contains(filtered, "made_up") || strings.Contains(filtered, "s_fail") || strings.Contains(filtered, "s_echo") {
 		t.Errorf("the filter gave %s", filtered)
 	}
 	wantText(t, get(t, admin, "Host", "example.com"), "403")
 	wantText(t, get(t, admin+"/metrics", "Origin", "https://example.com"), "403")
+}
+
+func TestPageClosesWhenAReloadBringsAuth(t *testing.T) {
+	t.Parallel()
+	config := configFile(t, object{"s": server(mcptest.Options{})})
+	p, url := serve(t, config, "--admin", "127.0.0.1:0", "--admin-content")
+	admin := p.says(`admin url=(\S+)`)
+	connectAs(t, url, "").call("s_echo", object{"text": "private"})
+	wantText(t, get(t, admin), "<dt>Arguments</dt>", "<dt>Result</dt>", "private")
+	write(t, config, `{"auth": {"callers": {"boss": {"token": "all", "tools": ["*"]}}}}`)
+	p.says("msg=reloaded")
+	wantText(t, get(t, admin), "401")
+	wantText(t, get(t, admin, "Authorization", "Bearer all"), "private")
 }
 
 // The handler for an address beyond loopback is served on loopback here.

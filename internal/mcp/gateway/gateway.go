@@ -6,9 +6,9 @@ package gateway
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -31,16 +31,20 @@ type Host interface {
 	ListOwn(ctx context.Context, client ask.MCPClient)
 	// AwaitLoad lets an early request wait, briefly, for what is loading in the background.
 	AwaitLoad(ctx context.Context)
+	// Outages returns a sentence for each server that the caller may know of and that is out of service.
+	Outages(ctx context.Context) []string
 	// InputSchema returns the schema of a tool that the client may use, or nil.
 	InputSchema(ctx context.Context, client ask.MCPClient, tool string) json.RawMessage
-	// CallTool runs a tool on well-formed JSON. Its error is [ErrUnknownTool], or ends the request.
+	// CallTool runs a tool on well-formed JSON. Its error is an [UnknownToolError], or ends the request.
 	CallTool(ctx context.Context, client *ask.Client, tool string, args json.RawMessage) (Result, error)
 	// Track calls send, which reads a resource or gets a prompt for the client, unless it refuses the request.
 	Track(ctx context.Context, client *ask.Client, method, target string, args json.RawMessage, send func() (rawjson.Object, error)) (rawjson.Object, error)
 }
 
-// ErrUnknownTool says that the caller has no tool of that name.
-var ErrUnknownTool = errors.New("unknown tool")
+// An UnknownToolError says that the caller has no tool of that name. Its text is for the client.
+type UnknownToolError string
+
+func (e UnknownToolError) Error() string { return string(e) }
 
 // A Result is the outcome of a tool's call.
 type Result struct {
@@ -87,7 +91,11 @@ func (g *Gateway) Close() {
 func (g *Gateway) Describe(ctx context.Context) (instructions string, beyondTools bool) {
 	g.host.AwaitLoad(ctx)
 	v := g.currentView(ctx, nil)
-	return v.instructions(), v.contents().HasServers
+	instructions = v.instructions()
+	if outages := g.host.Outages(ctx); outages != nil { // first, since clients cut long instructions
+		instructions = strings.TrimSpace(strings.Join(outages, "\n") + "\n\n" + instructions)
+	}
+	return instructions, v.contents().HasServers
 }
 
 // InputSchema implements [inbound.Backend].
@@ -132,6 +140,7 @@ func list(field string, encode func(v *view, newEra bool) json.RawMessage) metho
 		if r.Params.Text("cursor") != "" {
 			return nil, badParams("unknown cursor: each list is one page")
 		}
+		g.Server.Note(ctx, r.Request)
 		return cacheable(rawjson.Object{{Name: field, Value: encode(g.freshView(ctx, r.Request, r.Method), r.NewEra)}}, r.NewEra), nil
 	}
 }

@@ -13,8 +13,8 @@ import (
 func (g *Gateway) callTool(ctx context.Context, r *request) (rawjson.Object, error) {
 	name, start := r.Params.Text("name"), time.Now()
 	result, err := g.host.CallTool(ctx, &r.client, name, r.Params.Get("arguments"))
-	if errors.Is(err, ErrUnknownTool) {
-		return nil, badParams("unknown tool %q", name)
+	if unknown, ok := errors.AsType[UnknownToolError](err); ok {
+		return nil, badParams("%s", unknown)
 	}
 	if pause, ok := errors.AsType[*ask.Pause](result.Err); ok && r.NewEra {
 		err = canAnswer(r, pause)

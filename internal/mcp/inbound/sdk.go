@@ -77,6 +77,9 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 			result.Instructions, result.Capabilities = s.describe(ctx)
 			s.begin(ctx, ss, result.ProtocolVersion)
 		case *mcp.DiscoverResult:
+			if discover, ok := req.(*mcp.ServerRequest[*mcp.DiscoverParams]); ok {
+				noteSDK(ctx, s, discover)()
+			}
 			result.Instructions, result.Capabilities = s.describe(ctx)
 		}
 		if p, ok := req.GetParams().(*mcp.SetLoggingLevelParams); ok { //nolint:staticcheck // clients still use it

@@ -62,6 +62,7 @@ type Server struct {
 	send       mcp.MethodHandler // the SDK's way to send any message to a session
 	requests   sync.Map          // the contexts of the HTTP requests inside the SDK, by ticket
 	validTexts validTexts
+	roster     roster
 	pipe       atomic.Pointer[pipe] // the one that ServePipe serves, or nil
 
 	life  context.Context // ends at Close

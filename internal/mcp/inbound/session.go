@@ -77,7 +77,9 @@ func (s *Server) begin(ctx context.Context, ss *mcp.ServerSession, version strin
 		}
 		sess.capabilities = o.JSON()
 	}
+	client := Client{Name: sess.clientName, Caller: s.backend.Caller(ctx), ProtocolVersion: version}
 	sess.mu.Unlock()
+	s.roster.add(client, sess)
 	s.mu.Lock()
 	s.sessions[ss] = sess
 	s.mu.Unlock()

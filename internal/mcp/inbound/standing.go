@@ -160,7 +160,11 @@ func (s *Server) listenFor(ctx context.Context, req *mcp.SubscriptionsListenRequ
 	}
 	id, _ := json.Marshal(req.GetID().Raw()) // a string or a number
 	l.params = rawjson.Object{{Name: "_meta", Value: rawjson.Object{{Name: mcp.MetaKeySubscriptionID, Value: id}}.JSON()}}
-	return s.listen(s.backend.Caller(ctx), l)
+	leave, stopListening := noteSDK(ctx, s, req), s.listen(s.backend.Caller(ctx), l)
+	return func() {
+		stopListening()
+		leave()
+	}
 }
 
 // AnnounceTo tells the clients of one caller that a list has changed, or only one session
