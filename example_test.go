@@ -313,6 +313,26 @@ func ExampleLoadMCP() {
 	// demo_echo hello <nil>
 }
 
+func ExampleLoadOptions_cacheDir() {
+	dir, err := os.MkdirTemp("", "lists") // a real program would use a folder in os.UserCacheDir
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	servers := map[string]toolmux.ServerConfig{"demo": {Command: mcptest.Command(), Args: mcptest.Options{Only: []string{"echo"}}.Args()}}
+	for range 2 { // the second load does not wait for the server
+		source, err := toolmux.LoadMCP(context.Background(), servers, &toolmux.LoadOptions{CacheDir: dir})
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(source.Tools()[0].Info().Name)
+		source.Close()
+	}
+	// Output:
+	// demo_echo
+	// demo_echo
+}
+
 func ExampleRecordLock() {
 	ctx := context.Background()
 	dir, _ := os.MkdirTemp("", "example")

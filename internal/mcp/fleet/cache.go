@@ -36,7 +36,7 @@ const (
 	maxCacheFile  = 256 << 20
 	storeInterval = time.Second
 	// headStart lets a client have its lists before the starting servers take up the processors.
-	headStart = 100 * time.Millisecond
+	headStart = 250 * time.Millisecond
 )
 
 // cacheFile matches the files that a cache may delete. Its folder may hold others.
