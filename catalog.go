@@ -8,8 +8,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/names"
 )
 
@@ -37,6 +39,7 @@ type entry struct {
 	tool     *funcTool
 	info     ToolInfo
 	original *ToolInfo    // info before any transform or override; patterns match this
+	appOnly  bool         // it is for an app's page, and must stay from models
 	origin   names.Origin // the same in each snapshot
 	replaces names.Origin // of the configured tool that this one stands in for, if any
 
@@ -55,7 +58,7 @@ const (
 
 func (tk *Toolkit) newEntry(tool *funcTool, origin names.Origin, name string) *entry {
 	e := &entry{tk: tk, tool: tool, info: tool.info, origin: origin, rules: new(atomic.Pointer[toolRules])}
-	e.info.Name, e.original = name, &e.info
+	e.info.Name, e.original, e.appOnly = name, &e.info, !wire.VisibleTo(e.info.Meta, "model")
 	e.hasRenamedArgs = sync.OnceValue(func() bool { return toolschema.Renames(e.info.InputSchema) })
 	return e
 }
@@ -293,6 +296,7 @@ type exposure struct {
 	only   map[string]bool // nil for every tool
 	search bool            // the search tools are listed in place of the tools
 	always map[string]bool // the tools that are listed beside them
+	apps   bool            // the client shows pages, and keeps their tools from its model
 
 	endpoints map[string]EndpointConfig // those that narrow this one further
 	patterns  []string                  // of an endpoint; nil for every tool
@@ -312,7 +316,21 @@ func setOf(list []string) map[string]bool {
 
 // reaches reports whether a caller can get at an entry, which may be nil, through the exposure.
 func (x *exposure) reaches(caller *Caller, e *entry) bool {
-	return e != nil && (x.only == nil || x.only[e.info.Name]) && e.allows(caller) && x.covers(e.original)
+	return e != nil && (x.apps || !e.appOnly) && (x.only == nil || x.only[e.info.Name]) && e.allows(caller) && x.covers(e.original)
+}
+
+// to returns the exposure as it is for an MCP client, which may be nil.
+func (x *exposure) to(client ask.MCPClient) *exposure {
+	if !showsPages(client) {
+		return x
+	}
+	withApps := *x
+	withApps.apps = true
+	return &withApps
+}
+
+func showsPages(client ask.MCPClient) bool {
+	return client != nil && wire.HasExtension(client.Capabilities(), wire.Apps)
 }
 
 // covers reports whether a tool is part of the exposure's endpoint, if it has one.

@@ -18,6 +18,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
@@ -229,6 +231,7 @@ func (s *mcpSource) toolsIn(listing *upstream.Listing) []*funcTool {
 	tools := make([]*funcTool, len(definitions))
 	for i, definition := range definitions {
 		info, originalName := mcpToolInfo(s.Name, definition), definition.Get("name")
+		taskSupport := info.taskSupport()
 		tools[i] = &funcTool{info: info, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
 			rec := recordFrom(ctx)
 			if err := rec.checkObject(args); err != nil { // they go into the message as they are
@@ -239,7 +242,7 @@ func (s *mcpSource) toolsIn(listing *upstream.Listing) []*funcTool {
 				client.Fallback = waitFor
 			}
 			fields, err := s.Forward(ctx, &client, fleet.Request{
-				Method: "tools/call", Target: info.OriginalName, Meta: rec.call.Meta,
+				Method: "tools/call", Target: info.OriginalName, TaskSupport: taskSupport, Meta: rec.call.Meta,
 				Params: rawjson.Object{{Name: "name", Value: originalName}, {Name: "arguments", Value: args}},
 			})
 			if err != nil {
@@ -249,6 +252,52 @@ func (s *mcpSource) toolsIn(listing *upstream.Listing) []*funcTool {
 		}}
 	}
 	return tools
+}
+
+// Resources returns the resources of the MCP servers, as an MCP client of the context's [Caller] would list them.
+func (tk *Toolkit) Resources(ctx context.Context) ([]*mcp.Resource, error) {
+	list, err := request[mcp.ListResourcesResult](ctx, tk, "resources/list", nil)
+	return list.Resources, err
+}
+
+// ResourceTemplates is [Toolkit.Resources] for templates.
+func (tk *Toolkit) ResourceTemplates(ctx context.Context) ([]*mcp.ResourceTemplate, error) {
+	list, err := request[mcp.ListResourceTemplatesResult](ctx, tk, "resources/templates/list", nil)
+	return list.ResourceTemplates, err
+}
+
+// ReadResource reads a resource by a URI from [Toolkit.Resources], a template or a tool's result.
+func (tk *Toolkit) ReadResource(ctx context.Context, uri string) ([]*mcp.ResourceContents, error) {
+	result, err := request[mcp.ReadResourceResult](ctx, tk, "resources/read", &mcp.ReadResourceParams{URI: uri})
+	return result.Contents, err
+}
+
+// Prompts is [Toolkit.Resources] for prompts, which are named as tools are.
+func (tk *Toolkit) Prompts(ctx context.Context) ([]*mcp.Prompt, error) {
+	list, err := request[mcp.ListPromptsResult](ctx, tk, "prompts/list", nil)
+	return list.Prompts, err
+}
+
+// GetPrompt returns the messages of one of [Toolkit.Prompts].
+func (tk *Toolkit) GetPrompt(ctx context.Context, name string, args map[string]string) ([]*mcp.PromptMessage, error) {
+	result, err := request[mcp.GetPromptResult](ctx, tk, "prompts/get", &mcp.GetPromptParams{Name: name, Arguments: args})
+	return result.Messages, err
+}
+
+// request makes an MCP request of the toolkit from Go, on the way that a client's takes.
+func request[Out any](ctx context.Context, tk *Toolkit, method string, in any) (out Out, err error) {
+	if tk.closed() {
+		return out, ErrClosed
+	}
+	data, _ := json.Marshal(in) // it holds only strings
+	params, _ := rawjson.ParseObject(data)
+	client := recordFrom(ctx).client
+	client.Fallback = tk.opts.Load.WaitFor.waiter()
+	result, err := tk.gateway().Do(ctx, client, method, params)
+	if err == nil {
+		err = json.Unmarshal(result.JSON(), &out)
+	}
+	return out, cmp.Or(err, ctx.Err())
 }
 
 // A Lock is a record of the tools that servers offered when they were last reviewed.

@@ -25,6 +25,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
@@ -49,7 +50,7 @@ type MCPServeConfig struct {
 	Endpoints map[string]EndpointConfig `json:"endpoints"`
 
 	// Stateless keeps no sessions, so that replicas need no sticky routing. Clients
-	// older than 2026-07-28 then get no questions, list changes or cancellation.
+	// older than 2026-07-28 then get no questions, list changes or cancellation, and no client gets tasks.
 	Stateless bool `json:"stateless"`
 	// StateKey seals the state that a client holds between a question and its answer.
 	// Replicas share it, with a [Ledger]. The default is random.
@@ -243,7 +244,7 @@ func (tk *Toolkit) newHost(cfg *MCPServeConfig, endpoint string) *gatewayHost {
 }
 
 func (h *gatewayHost) newGateway(cfg *MCPServeConfig, ledger Ledger) *gateway.Gateway {
-	opts := gateway.Options{Name: cmp.Or(cfg.Name, "toolmux"), Version: cmp.Or(cfg.Version, libraryVersion()), Box: seal.New("", nil), Log: h.tk.log}
+	opts := gateway.Options{Name: cmp.Or(cfg.Name, "toolmux"), Version: cmp.Or(cfg.Version, libraryVersion()), Box: seal.New("", nil), NoTasks: cfg.Stateless, Log: h.tk.log}
 	if ledger != nil {
 		key := cfg.StateKey
 		if key != "" && h.endpoint != "" { // at another endpoint, the same name may be another tool
@@ -299,13 +300,17 @@ func (h *gatewayHost) Look(ctx context.Context, client ask.MCPClient) gateway.Si
 	if !caller.unrestricted() {
 		key = fmt.Sprintf("%q%s", caller.Tools, key)
 	}
-	return gateway.Sight{Version: s.state, Key: key, Contents: func() gateway.Contents { return h.contents(s, caller) }}
+	if showsPages(client) {
+		key = "apps " + key
+	}
+	x := h.exposure(s.state).to(client)
+	return gateway.Sight{Version: s.state, Key: key, Contents: func() gateway.Contents { return contents(s, caller, x) }}
 }
 
 // contents shows a caller the resources, prompts and instructions of the MCP servers that
 // it may use a tool of, or is granted whole.
-func (h *gatewayHost) contents(s *snapshot, caller Caller) gateway.Contents {
-	x, shown := h.exposure(s.state), map[string]bool{}
+func contents(s *snapshot, caller Caller, x *exposure) gateway.Contents {
+	shown := map[string]bool{}
 	for _, e := range s.entries {
 		if (e.info.Source == SourceMCP || e.replaces.Kind == kindMCP) && x.reaches(&caller, e) {
 			shown[e.info.Server] = true
@@ -323,11 +328,14 @@ func (h *gatewayHost) contents(s *snapshot, caller Caller) gateway.Contents {
 			contents.Prompts[i].Name = p.Definition.Text("name")
 		}
 	}
-	contents.Tools = func(yield func(rawjson.Object) bool) {
+	if x.apps {
+		contents.AppTools = appTools(s, &caller, x)
+	}
+	contents.Tools = func(yield func(string, rawjson.Object) bool) {
 		for _, e := range s.listed(&caller, x) {
 			info := e.info
 			info.Name = x.nameOf(e)
-			if !yield(info.object()) {
+			if !yield(info.Server, info.object()) {
 				return
 			}
 		}
@@ -406,6 +414,20 @@ func (s *snapshot) whyUnknown(caller *Caller, x *exposure, name string) string {
 	return fmt.Sprintf("; did you mean %q?", near)
 }
 
+// appTools returns the tools that pages may call, of the servers that have pages.
+func appTools(s *snapshot, caller *Caller, x *exposure) (tools []gateway.AppTool) {
+	hasPages := map[string]bool{}
+	for _, server := range s.servers {
+		hasPages[server.Name] = len(server.Pages()) > 0
+	}
+	for _, e := range s.entries {
+		if hasPages[e.info.Server] && x.reaches(caller, e) && wire.VisibleTo(e.info.Meta, "app") {
+			tools = append(tools, gateway.AppTool{Name: x.nameOf(e), Server: e.info.Server, OriginalName: e.info.OriginalName})
+		}
+	}
+	return tools
+}
+
 func (h *gatewayHost) AwaitLoad(ctx context.Context) {
 	h.tk.state.Load().await(ctx, func(m *mount) bool { return m.initial })
 }
@@ -416,7 +438,7 @@ func (h *gatewayHost) find(ctx context.Context, client ask.MCPClient, name strin
 	caller := &recordFrom(ctx).call.Caller
 	pick := func(s *snapshot) *entry {
 		x = h.exposure(s.state)
-		return s.find(caller, x, name)
+		return s.find(caller, x.to(client), name)
 	}
 	e, err = h.tk.lookUp(ctx, client, name, pick)
 	if errors.Is(err, ErrToolNotFound) {

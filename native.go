@@ -56,6 +56,15 @@ func Idempotent() ToolOption { return hint("idempotentHint") }
 // Title gives the tool a name for people to read.
 func Title(title string) ToolOption { return func(info *ToolInfo) { info.Title = title } }
 
+// AsTask says that the tool takes long. An MCP client that takes tasks gets one at once, and
+// fetches the result later. The messages of [ReportProgress] are the task's status. For any
+// other caller it is an ordinary tool.
+func AsTask() ToolOption {
+	return func(info *ToolInfo) {
+		info.definition = info.definition.With("execution", json.RawMessage(`{"taskSupport":"optional"}`))
+	}
+}
+
 func hint(name string) ToolOption {
 	return func(info *ToolInfo) {
 		annotations, _ := rawjson.ParseObject(info.Annotations)
@@ -81,10 +90,14 @@ func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, e
 	complete := func(_ context.Context, args json.RawMessage, _ bool) (json.RawMessage, error) {
 		return reader.WithDefaults(args)
 	}
+	long := info.taskSupport() != ""
 	return &funcTool{info: info, check: check, complete: complete, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
 		var in In
 		if err := reader.Read(args, &in); err != nil {
 			return nil, invalidArguments(err)
+		}
+		if long && recordFrom(ctx).client.BecomeTask != nil {
+			recordFrom(ctx).client.BecomeTask()
 		}
 		out, err := fn(ctx, in)
 		if err != nil {
@@ -144,3 +157,6 @@ func libraryTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, 
 	}
 	return tool
 }
+
+// taskSupport returns what the tool says of running as a task, or "".
+func (t *ToolInfo) taskSupport() string { return t.definition.Object("execution").Text("taskSupport") }

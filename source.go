@@ -383,7 +383,7 @@ func (s *readSource) close(time.Duration) {
 func (tk *Toolkit) unboundTools() (tools []Tool) {
 	if tk != nil {
 		tk.refreshTools(context.Background(), nil)
-		for _, e := range tk.snapshot().entries {
+		for _, e := range tk.snapshot().listed(&Caller{}, everything) {
 			tools = append(tools, e.tool.named(e.info.Name))
 		}
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx/guard"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
+	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 )
@@ -88,8 +89,9 @@ type Toolkit struct {
 	chain   CallFunc
 	search  []*entry // see [Toolkit.SearchTools]
 	rates   guard.Rates
-	sole    *fleet.Sole   // the client of ServeStdio
-	traffic guard.Traffic // the calls, reads and prompts in flight
+	sole    *fleet.Sole             // the client of ServeStdio
+	gateway func() *gateway.Gateway // for resources and prompts from Go; it has no clients, and so nothing to close
+	traffic guard.Traffic           // the calls, reads and prompts in flight
 
 	ownSignIns atomic.Bool            // it has had a server with a sign-in for each caller
 	servedAt   atomic.Pointer[string] // the URL of MCP at the last Serve
@@ -173,6 +175,9 @@ func newToolkit(opts Options) *Toolkit {
 	}
 	tk.life, tk.end = context.WithCancel(context.Background())
 	tk.chain, tk.search = tk.newChain(opts.Middleware), tk.newSearchEntries()
+	tk.gateway = sync.OnceValue(func() *gateway.Gateway {
+		return gateway.New(&gatewayHost{tk: tk, fixed: everything}, gateway.Options{Log: tk.log})
+	})
 	tk.state.Store(&state{config: &Config{}, exposure: everything})
 	return tk
 }
@@ -181,7 +186,7 @@ func newToolkit(opts Options) *Toolkit {
 // middleware, as [Toolkit.Execute] does.
 func (tk *Toolkit) Tools() []Tool {
 	tk.refreshTools(context.Background(), nil) // for the next look, since this one can't wait
-	return asTools(tk.snapshot().entries)
+	return asTools(tk.snapshot().listed(&Caller{}, everything))
 }
 
 // ToolsFor returns the tools that the context's [Caller] may use, as its own instances of the

@@ -40,6 +40,10 @@ type Client struct {
 	MCP      MCPClient                   // nil unless it is an MCP client
 	Observer Observer                    // may be nil
 
+	// BecomeTask says that the call will take long, so that a client that takes tasks gets one
+	// in place of the result. The call itself goes on as before. It is nil for other clients.
+	BecomeTask func()
+
 	// Journal is that of the outermost call, and Scope is this call's place in it: "" for
 	// the outermost, and a key of the journal for a nested one.
 	Journal *Journal

@@ -3,9 +3,13 @@ package ask
 import (
 	"context"
 	"encoding/json"
+	"errors"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
+
+// ErrCutOff is the error of a question whose way to the client has closed.
+var ErrCutOff = errors.New("there is nobody to ask: the client has left")
 
 // A Session is an MCP client between its requests: an old-era session, or a stdio
 // connection of either era. Two values are equal if they are the same session.

@@ -52,6 +52,11 @@ func TestNothingCrossesCallers(t *testing.T) {
 			var pair sync.WaitGroup
 			for n := range calls {
 				upstream, tool, ms := []string{"local", "remote"}[random.IntN(2)], tools[random.IntN(len(tools))], random.IntN(20)
+				if tool == "sleep" && era == mcptest.New { // a question that came back as this call's result would be cancelled with it
+					pair.Wait()
+					c.call(upstream, tool, fmt.Sprint(c.name, n), ms)
+					continue
+				}
 				pair.Go(func() { c.call(upstream, tool, fmt.Sprint(c.name, n), ms) })
 				if n%2 == 1 {
 					pair.Wait()

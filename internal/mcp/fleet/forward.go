@@ -21,6 +21,8 @@ type Request struct {
 	Target string // the tool, prompt or resource that it is about
 	Params rawjson.Object
 	Meta   json.RawMessage // may be nil
+
+	TaskSupport string // of an old-era tool: "required", "optional", or anything else for none
 }
 
 // personOnly is the capabilities of a client that is no MCP client, and so has only people to ask.
@@ -64,12 +66,10 @@ func (s *Server) forward(ctx context.Context, client *ask.Client, r Request) (ra
 			return nil, errors.New("there is nobody to ask")
 		}
 	}
+	var responses rawjson.Object
+	var state json.RawMessage
 	if client.Journal.Resumed() {
-		responses, state := client.Journal.Responses(s.origin(client, &r))
-		call.Params = call.Params.With("requestState", state)
-		if responses != nil {
-			call.Params = call.Params.With("inputResponses", responses.JSON())
-		}
+		responses, state = client.Journal.Responses(s.origin(client, &r))
 	}
 	in, err := s.acquire(ctx, client.MCP)
 	if err != nil {
@@ -79,7 +79,13 @@ func (s *Server) forward(ctx context.Context, client *ask.Client, r Request) (ra
 	if err := in.account.Require(ctx); err != nil {
 		return nil, fmt.Errorf("server %q: the call did not run: %w", s.Name, err)
 	}
-	result, err := in.Do(ctx, call)
+	var result rawjson.Object
+	if rawjson.IsObject(state) { // a server's own state is a string
+		result, err = in.resumeTask(ctx, call, client, state, responses)
+	} else {
+		call.Params = withAnswers(call.Params, state, responses)
+		result, err = in.call(ctx, call, client, &r)
+	}
 	switch resultType := result.Get("resultType"); {
 	case unanswered != nil && (err != nil || result.True("isError")):
 		return nil, unanswered
@@ -104,6 +110,17 @@ func (s *Server) nameIn(requests rawjson.Object) rawjson.Object {
 		}
 	}
 	return named
+}
+
+// withAnswers returns the params of a request that is made again. Both state and responses may be nil.
+func withAnswers(params rawjson.Object, state json.RawMessage, responses rawjson.Object) rawjson.Object {
+	if state != nil {
+		params = params.With("requestState", state)
+	}
+	if responses != nil {
+		params = params.With("inputResponses", responses.JSON())
+	}
+	return params
 }
 
 // A subscriber is who has subscribed through an instance, and so whom its replacement is for.
@@ -155,7 +172,7 @@ func (s *Server) origin(client *ask.Client, r *Request) string {
 // withoutHop removes from a result what speaks only of the hop that it came over.
 func withoutHop(result rawjson.Object) rawjson.Object {
 	meta := result.Object("_meta")
-	switch rest := meta.Without(mcp.MetaKeyServerInfo); {
+	switch rest := meta.Without(mcp.MetaKeyServerInfo, wire.RelatedTask); {
 	case len(rest) == len(meta):
 		return result.Without("resultType")
 	case len(rest) == 0:

@@ -109,6 +109,9 @@ func (s *Server) meeter(k key, peer ask.MCPClient) func(context.Context) (json.R
 		}
 		capabilities = all.JSON()
 	}
+	if k.session == nil && k.client == "" { // any of the caller's clients may show pages, and servers list those tools only if told so
+		capabilities = wire.WithExtension(capabilities, wire.Apps, wire.AppSettings)
+	}
 	return func(context.Context) (json.RawMessage, ask.Session) { return capabilities, session }
 }
 

@@ -31,9 +31,9 @@ func (v *view) prompt(name string) (Prompt, error) {
 }
 
 func (g *Gateway) getPrompt(ctx context.Context, r *request) (rawjson.Object, error) {
-	p, err := g.view(ctx, r.Request).prompt(r.Params.Text("name"))
+	p, err := g.view(ctx, r.client.MCP).prompt(r.Params.Text("name"))
 	if err != nil {
-		p, err = g.freshView(ctx, r.Request, "prompts/list").prompt(r.Params.Text("name"))
+		p, err = g.freshView(ctx, r.client.MCP, "prompts/list").prompt(r.Params.Text("name"))
 	}
 	if err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func (g *Gateway) relink(ctx context.Context, r *request, server string, result 
 	if server == "" || !resources.MayLink(result.Get(field)) {
 		return result
 	}
-	return result.With(field, g.currentView(ctx, r.Request).resources().Relink(server, result.Get(field)))
+	return result.With(field, g.currentView(ctx, r.client.MCP).resources().Relink(server, result.Get(field)))
 }
 
 // tryResource calls try with each server that may have a resource, until one does.
@@ -64,12 +64,15 @@ func tryResource(v *view, uri string, try func(*Server, resources.Place) error) 
 }
 
 func (g *Gateway) readResource(ctx context.Context, r *request) (result rawjson.Object, err error) {
-	v, uri := g.view(ctx, r.Request), r.Params.Text("uri")
+	v, uri := g.view(ctx, r.client.MCP), r.Params.Text("uri")
 	if v.resources().Find(uri) == nil {
-		v = g.freshView(ctx, r.Request, "resources/list")
+		v = g.freshView(ctx, r.client.MCP, "resources/list")
 	}
 	err = tryResource(v, uri, func(server *Server, place resources.Place) (err error) {
 		result, err = g.relay(ctx, r, server.Server, place.URI, "uri", rawjson.Quote(place.URI))
+		if err == nil {
+			g.notePage(ctx, r, place.Server, place.URI)
+		}
 		result = result.With("contents", place.ExposeAll(result.Get("contents")))
 		return err
 	})
@@ -91,7 +94,7 @@ func (g *Gateway) Subscribe(ctx context.Context, client *inbound.Request, uri st
 }
 
 func (g *Gateway) complete(ctx context.Context, r *request) (result rawjson.Object, err error) {
-	v, ref := g.view(ctx, r.Request), r.Params.Object("ref")
+	v, ref := g.view(ctx, r.client.MCP), r.Params.Object("ref")
 	completeOn := func(server *Server, field string, value json.RawMessage) (err error) {
 		if server.Listing.Capabilities.Get("completions") == nil { // the gateway has declared completions, and this server has none
 			result = rawjson.Object{{Name: "completion", Value: json.RawMessage(`{"values":[]}`)}}

@@ -58,6 +58,7 @@ type Result struct {
 type Options struct {
 	Name, Version string
 	Box           *seal.Box // seals the state that a client holds between a question and its answer
+	NoTasks       bool      // for replicas, since a task lives in one process
 	Log           *slog.Logger
 	OnCall        func(tool, source string, took time.Duration, failed bool) // may be nil
 }
@@ -71,6 +72,8 @@ type Gateway struct {
 	links     resources.Links
 	views     viewCache
 	announcer announcer
+	tasks     taskTable
+	viewers   viewers
 }
 
 // New returns a gateway. Tell it of the host's changes with [Gateway.Changed].
@@ -83,19 +86,20 @@ func New(host Host, opts Options) *Gateway {
 // Close cancels the calls in flight and ends every session. It may be called again.
 func (g *Gateway) Close() {
 	g.announcer.stop()
+	g.tasks.close()
 	g.Server.Close()
 }
 
 // Describe implements [inbound.Backend]. A session's capabilities are fixed at its
 // start, so they cover whatever a server that is not up yet may offer.
-func (g *Gateway) Describe(ctx context.Context) (instructions string, beyondTools bool) {
+func (g *Gateway) Describe(ctx context.Context) inbound.Description {
 	g.host.AwaitLoad(ctx)
 	v := g.currentView(ctx, nil)
-	instructions = v.instructions()
+	instructions := v.instructions()
 	if outages := g.host.Outages(ctx); outages != nil { // first, since clients cut long instructions
 		instructions = strings.TrimSpace(strings.Join(outages, "\n") + "\n\n" + instructions)
 	}
-	return instructions, v.contents().HasServers
+	return inbound.Description{Instructions: instructions, BeyondTools: v.contents().HasServers, Tasks: !g.opts.NoTasks}
 }
 
 // InputSchema implements [inbound.Backend].
@@ -110,6 +114,7 @@ func (g *Gateway) Caller(ctx context.Context) string { return g.host.Caller(ctx)
 type request struct {
 	*inbound.Request
 	client ask.Client
+	fromGo bool // Request has only its method and params
 }
 
 type method func(*Gateway, context.Context, *request) (rawjson.Object, error)
@@ -120,10 +125,15 @@ var methods = map[string]method{
 	"prompts/list":             list("prompts", (*view).prompts),
 	"resources/list":           list("resources", func(v *view, _ bool) json.RawMessage { return v.resources().Resources() }),
 	"resources/templates/list": list("resourceTemplates", func(v *view, _ bool) json.RawMessage { return v.resources().Templates() }),
-	"tools/call":               interactive((*Gateway).callTool),
+	"tools/call":               interactive((*Gateway).callOrTask),
 	"prompts/get":              interactive(tracked("name", (*Gateway).getPrompt)),
 	"resources/read":           interactive(tracked("uri", (*Gateway).readResource)),
 	"completion/complete":      interactive((*Gateway).complete),
+	"tasks/get":                onTask(inOldEra|inNewEra, (*Gateway).getTask),
+	"tasks/cancel":             onTask(inOldEra|inNewEra, (*Gateway).cancelTask),
+	"tasks/update":             onTask(inNewEra, (*Gateway).updateTask),
+	"tasks/result":             onTask(inOldEra, (*Gateway).awaitTask),
+	"tasks/list":               (*Gateway).listTasks,
 }
 
 // Handles implements [inbound.Backend].
@@ -131,7 +141,13 @@ func (g *Gateway) Handles(method string) bool { return methods[method] != nil }
 
 // Handle implements [inbound.Backend].
 func (g *Gateway) Handle(ctx context.Context, r *inbound.Request) (rawjson.Object, error) {
-	return methods[r.Method](g, ctx, &request{Request: r})
+	return methods[r.Method](g, ctx, &request{Request: r, client: ask.Client{MCP: r}})
+}
+
+// Do answers a request for resources or prompts that is made from Go.
+func (g *Gateway) Do(ctx context.Context, client ask.Client, name string, params rawjson.Object) (rawjson.Object, error) {
+	client.Journal, client.ComesBack = &ask.Journal{}, false
+	return methods[name](g, ctx, &request{Request: &inbound.Request{Method: name, Params: params}, client: client, fromGo: true})
 }
 
 // list returns the method that gives one of a view's lists, as that field of its result.
@@ -140,8 +156,10 @@ func list(field string, encode func(v *view, newEra bool) json.RawMessage) metho
 		if r.Params.Text("cursor") != "" {
 			return nil, badParams("unknown cursor: each list is one page")
 		}
-		g.Server.Note(ctx, r.Request)
-		return cacheable(rawjson.Object{{Name: field, Value: encode(g.freshView(ctx, r.Request, r.Method), r.NewEra)}}, r.NewEra), nil
+		if !r.fromGo {
+			g.Server.Note(ctx, r.Request)
+		}
+		return cacheable(rawjson.Object{{Name: field, Value: encode(g.freshView(ctx, r.client.MCP, r.Method), r.NewEra)}}, r.NewEra), nil
 	}
 }
 

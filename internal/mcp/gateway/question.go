@@ -20,6 +20,9 @@ import (
 // as the result, and sends the request again with the answers.
 func interactive(run method) method {
 	return func(g *Gateway, ctx context.Context, r *request) (rawjson.Object, error) {
+		if r.fromGo {
+			return run(g, ctx, r)
+		}
 		journal, err := g.resume(ctx, r)
 		if err != nil {
 			return nil, err

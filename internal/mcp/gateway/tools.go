@@ -11,12 +11,16 @@ import (
 )
 
 func (g *Gateway) callTool(ctx context.Context, r *request) (rawjson.Object, error) {
-	name, start := r.Params.Text("name"), time.Now()
+	start := time.Now()
+	name, err := g.exposedName(ctx, r)
+	if err != nil {
+		return nil, err
+	}
 	result, err := g.host.CallTool(ctx, &r.client, name, r.Params.Get("arguments"))
 	if unknown, ok := errors.AsType[UnknownToolError](err); ok {
 		return nil, badParams("%s", unknown)
 	}
-	if pause, ok := errors.AsType[*ask.Pause](result.Err); ok && r.NewEra {
+	if pause, ok := errors.AsType[*ask.Pause](result.Err); ok && r.client.ComesBack {
 		err = canAnswer(r, pause)
 		if err == nil {
 			return nil, pause // the call is not over, so OnCall waits

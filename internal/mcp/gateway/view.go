@@ -19,9 +19,10 @@ import (
 
 // Contents is what one caller sees of a toolkit at one moment.
 type Contents struct {
-	Tools   iter.Seq[rawjson.Object] // MCP's tool objects
-	Servers []Server                 // those whose resources and instructions it sees, sorted by name
-	Prompts []Prompt                 // of those servers
+	Tools    iter.Seq2[string, rawjson.Object] // MCP's tool objects, each after the name of its MCP server or ""
+	Servers  []Server                          // those whose resources and instructions it sees, sorted by name
+	Prompts  []Prompt                          // of those servers
+	AppTools []AppTool                         // empty for a client that shows no pages
 
 	HasServers bool // the toolkit has MCP servers, seen or not
 	Callers    any  // differs whenever any caller's rights may have changed
@@ -99,14 +100,21 @@ func (g *Gateway) currentView(ctx context.Context, client ask.MCPClient) *view {
 
 func (g *Gateway) newView(sight Sight) *view {
 	v := &view{private: sight.Key != "", contents: sync.OnceValue(sight.Contents)}
-	v.oldTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.OldTools, v.contents().Tools) })
-	v.newTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.NewTools, v.contents().Tools) })
+	tools := func(yield func(rawjson.Object) bool) {
+		for server, tool := range v.contents().Tools {
+			if !yield(g.withTaskSupport(v.withOwnPage(server, tool))) {
+				return
+			}
+		}
+	}
+	v.oldTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.OldTools, tools) })
+	v.newTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.NewTools, tools) })
 	v.promptList = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.Prompts, v.promptObjects) })
 	v.resources = sync.OnceValue(func() *resources.Index {
 		index := resources.NewIndex(&g.links)
 		for _, server := range v.contents().Servers {
 			if listing := server.Listing; listing.Capabilities.Get("resources") != nil {
-				index.Add(server.Name, g.readableSlice(repair.Resources, listing.Resources), g.readableSlice(repair.Templates, listing.Templates))
+				index.Add(server.Name, g.readableSlice(repair.Resources, listing.Resources), g.readableSlice(repair.Templates, listing.Templates), server.Pages()...)
 			}
 		}
 		return index

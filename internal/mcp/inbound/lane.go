@@ -66,6 +66,8 @@ func plainParams(r *Request) bool {
 			ok = plainString(m.Value)
 		case m.Name == "arguments":
 			ok = r.Method == "tools/call" || r.Method == "prompts/get" && decodes[map[string]string](m.Value)
+		case m.Name == "task": // the SDK would drop it
+			ok = r.Method == "tools/call"
 		case m.Name == "inputResponses":
 			ok = decodes[mcp.InputResponseMap](m.Value)
 		}

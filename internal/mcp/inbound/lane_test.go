@@ -36,7 +36,7 @@ type mirror struct {
 
 func (*mirror) Caller(context.Context) string { return "" }
 
-func (*mirror) Describe(context.Context) (string, bool) { return "", true }
+func (*mirror) Describe(context.Context) Description { return Description{BeyondTools: true} }
 
 func (*mirror) InputSchema(_ context.Context, _ *Request, tool string) json.RawMessage {
 	if tool == "regional" {

@@ -22,8 +22,25 @@ func (s *Server) newSDKServer() *mcp.Server {
 		UnsubscribeHandler: s.unsubscribe,
 		SetCacheable:       func(_ context.Context, _ mcp.Request, c *mcp.Cacheable) { c.CacheScope = "private" },
 	})
+	for _, method := range extensionMethods {
+		// The middleware answers them. This only has the SDK take their params.
+		_ = mcp.AddReceivingCustomMethod(sdk, method, func(context.Context, *mcp.ServerSession, *extensionParams) (*rawResult, error) {
+			return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "there is no method " + method}
+		})
+	}
 	sdk.AddReceivingMiddleware(s.receive)
 	return sdk
+}
+
+// extensionMethods are the backend's methods that the SDK does not know.
+var extensionMethods = []string{"tasks/get", "tasks/cancel", "tasks/update", "tasks/result", "tasks/list"}
+
+// extensionParams has the params of all of them.
+type extensionParams struct {
+	mcp.ParamsBase
+	TaskID         string          `json:"taskId,omitempty"`
+	InputResponses json.RawMessage `json:"inputResponses,omitempty"`
+	Cursor         string          `json:"cursor,omitempty"`
 }
 
 func capabilities(beyondTools bool) *mcp.ServerCapabilities {
@@ -31,6 +48,7 @@ func capabilities(beyondTools bool) *mcp.ServerCapabilities {
 	if beyondTools {
 		c.Prompts = &mcp.PromptCapabilities{ListChanged: true}
 		c.Resources = &mcp.ResourceCapabilities{ListChanged: true, Subscribe: true}
+		c.AddExtension(wire.Apps, nil)
 		c.Completions = &mcp.CompletionCapabilities{}
 		c.Logging = &mcp.LoggingCapabilities{} //nolint:staticcheck // clients still use it
 	}
@@ -74,13 +92,21 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 		}
 		switch result := result.(type) {
 		case *mcp.InitializeResult:
-			result.Instructions, result.Capabilities = s.describe(ctx)
+			d := s.backend.Describe(ctx)
+			result.Instructions, result.Capabilities = d.Instructions, capabilities(d.BeyondTools)
 			s.begin(ctx, ss, result.ProtocolVersion)
+			if d.Tasks && result.ProtocolVersion >= wire.OldVersion && ctx.Value(sessionKey{}) != nil { // only the lane sees that a call asks for one
+				return withOldTasks(result)
+			}
 		case *mcp.DiscoverResult:
 			if discover, ok := req.(*mcp.ServerRequest[*mcp.DiscoverParams]); ok {
 				noteSDK(ctx, s, discover)()
 			}
-			result.Instructions, result.Capabilities = s.describe(ctx)
+			d := s.backend.Describe(ctx)
+			result.Instructions, result.Capabilities = d.Instructions, capabilities(d.BeyondTools)
+			if d.Tasks {
+				result.Capabilities.AddExtension(wire.Tasks, nil)
+			}
 		}
 		if p, ok := req.GetParams().(*mcp.SetLoggingLevelParams); ok { //nolint:staticcheck // clients still use it
 			if session := s.sessionOf(ctx, ss); session != nil {
@@ -91,9 +117,15 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 	}
 }
 
-func (s *Server) describe(ctx context.Context) (string, *mcp.ServerCapabilities) {
-	instructions, beyondTools := s.backend.Describe(ctx)
-	return instructions, capabilities(beyondTools)
+// withOldTasks adds the old era's capability for tasks, which the SDK has no field for.
+func withOldTasks(result *mcp.InitializeResult) (mcp.Result, error) {
+	data, err := json.Marshal(result)
+	if err != nil {
+		return nil, err
+	}
+	o, err := rawjson.ParseObject(data)
+	tasks := json.RawMessage(`{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}`)
+	return &rawResult{object: o.With("capabilities", o.Object("capabilities").With("tasks", tasks).JSON())}, err
 }
 
 // valuesFrom is a context that looks for values in another first. In a session,

@@ -35,12 +35,19 @@ type Backend interface {
 	Handle(ctx context.Context, r *Request) (rawjson.Object, error)
 	// Caller returns the name of whom a request is from.
 	Caller(ctx context.Context) string
-	// Describe returns the instructions, and whether there may be prompts, resources, completions and logs.
-	Describe(ctx context.Context) (instructions string, beyondTools bool)
+	// Describe returns what a handshake says.
+	Describe(ctx context.Context) Description
 	// InputSchema returns the schema of a tool that the client may use, or nil.
 	InputSchema(ctx context.Context, client *Request, tool string) json.RawMessage
 	// Subscribe passes the updates of a resource to updated.
 	Subscribe(ctx context.Context, client *Request, uri string, updated func(params rawjson.Object)) (Subscription, error)
+}
+
+// A Description is what a backend says of itself.
+type Description struct {
+	Instructions string
+	BeyondTools  bool // there may be prompts, resources, completions, logs and pages
+	Tasks        bool
 }
 
 // A Subscription is a backend's part in a client's subscription.
@@ -182,14 +189,17 @@ func (r *Request) Meta() json.RawMessage {
 	return kept.JSON()
 }
 
-// Capabilities returns the client's capabilities less tasks, whose methods we don't carry.
+// HasExtension reports whether the client has declared an extension.
+func (r *Request) HasExtension(name string) bool { return wire.HasExtension(r.capabilities, name) }
+
+// Capabilities returns the client's capabilities less tasks, which each hop has for itself.
 func (r *Request) Capabilities() json.RawMessage {
 	if !bytes.Contains(r.capabilities, []byte(`tasks"`)) {
 		return r.capabilities
 	}
 	all, _ := rawjson.ParseObject(r.capabilities)
 	if extensions := all.Object("extensions"); extensions != nil {
-		all = all.With("extensions", extensions.Without("io.modelcontextprotocol/tasks").JSON())
+		all = all.With("extensions", extensions.Without(wire.Tasks).JSON())
 	}
 	return all.Without("tasks").JSON()
 }

@@ -3,7 +3,6 @@ package inbound
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
@@ -251,7 +251,7 @@ func (s *session) ask(ctx context.Context, method string, params json.RawMessage
 		_ = json.Unmarshal(m.Members.Get("error"), failure)
 		return nil, &clientError{failure}
 	case <-gone:
-		return nil, errors.New("there is nobody to ask: the client has left")
+		return nil, ask.ErrCutOff
 	case <-ctx.Done():
 		write(wire.Cancellation(rawjson.Quote(id)))
 		return nil, ctx.Err()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -44,6 +45,10 @@ func (ex *exchange) put(ctx context.Context, q *question, call *Call) (park bool
 		ex.refusal = e
 	} else if err != nil {
 		ex.refusal = unanswered(q.method, err)
+	}
+	if errors.Is(err, ask.ErrCutOff) && q.via == nil && c.forget(q) { // another call of that client may still reach it
+		ex.cutOff = true
+		c.assign(*q)
 	}
 	c.answer(q, answer, err)
 	return false
@@ -98,4 +103,17 @@ func askWith(ctx context.Context, wait ask.WaitFunc, method string, params json.
 		_, err = rawjson.ParseObject(answer)
 	}
 	return answer, err
+}
+
+// AskAll puts a new server's inputRequests to a client, one by one, and returns the inputResponses.
+func AskAll(ctx context.Context, wait ask.WaitFunc, requests rawjson.Object) (responses rawjson.Object, err error) {
+	responses = slices.Clone(requests)
+	for i, m := range requests {
+		request, _ := rawjson.ParseObject(m.Value)
+		responses[i].Value, err = askWith(ctx, wait, request.Text("method"), request.Get("params"))
+		if err != nil {
+			return nil, unanswered(request.Text("method"), err)
+		}
+	}
+	return responses, nil
 }

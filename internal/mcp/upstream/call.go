@@ -30,6 +30,9 @@ type Call struct {
 	// Unattended says that Ask only refuses, so a question should take any other way.
 	Unattended bool
 
+	// Patient lifts CallTimeout from a request that is silent by design. Its caller must watch the server.
+	Patient bool
+
 	// Completed gets the params of an old server's notifications/elicitation/complete
 	// for a URL that this call was sent to. Unlike the others it may run after Do has
 	// returned, on another goroutine, and must not block. It may be nil.

@@ -99,6 +99,7 @@ type exchange struct {
 	events   []event
 	queued   int   // the bytes of events
 	refusal  error // why a question that it carried was refused
+	cutOff   bool  // its client can no longer be asked through it
 	// turnedAway says that its reply came with the HTTP status for a lost session.
 	turnedAway bool
 	done       bool
@@ -235,6 +236,9 @@ func (c *conn) awaitLocked(ctx context.Context, d time.Duration, ok func() bool)
 
 // extend gives a call another CallTimeout of silence.
 func (c *conn) extend(ex *exchange) {
+	if ex.call.Patient {
+		return
+	}
 	ex.deadline = clock() + min(c.cfg.CallTimeout, forever/2)
 	c.sweepBy(ex.deadline)
 }

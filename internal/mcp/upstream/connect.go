@@ -22,8 +22,9 @@ const (
 	extrasWait = time.Second     // how long the tools wait for the other lists
 	maxSignIns = 2               // for one request: a sign-in, and a step up to more scopes
 
-	// AnyCapabilities is for an instance whose clients are not known when it starts.
-	AnyCapabilities = `{"elicitation":{"form":{},"url":{}},"sampling":{}}`
+	// AnyCapabilities is for an instance whose clients are not known when it starts. Servers list
+	// the tools that have pages only if they are told of apps.
+	AnyCapabilities = `{"elicitation":{"form":{},"url":{}},"sampling":{},"extensions":{"` + wire.Apps + `":` + wire.AppSettings + `}}`
 )
 
 // errSlowProbe says that a remote server is new after all. The session that was opened meanwhile is of no use.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -75,13 +74,9 @@ func (v *visit) converse(ctx context.Context, call *Call) (rawjson.Object, error
 		requests := result.Object("inputRequests")
 		var responses json.RawMessage
 		if len(requests) > 0 {
-			answers := slices.Clone(requests)
-			for i, m := range requests {
-				request, _ := rawjson.ParseObject(m.Value)
-				answers[i].Value, err = askWith(ctx, call.Ask, request.Text("method"), request.Get("params"))
-				if err != nil {
-					return nil, unanswered(request.Text("method"), err)
-				}
+			answers, err := AskAll(ctx, call.Ask, requests)
+			if err != nil {
+				return nil, err
 			}
 			responses = answers.JSON()
 		} else if !pause(ctx, min(backoff(round), time.Second), nil) { // it is busy

@@ -86,6 +86,8 @@ func (ex *exchange) mirror(h http.Header) {
 		h["Mcp-Name"] = headerValue(ex.params.Text("name"))
 	case "resources/read":
 		h["Mcp-Name"] = headerValue(ex.params.Text("uri"))
+	case "tasks/get", "tasks/update", "tasks/cancel":
+		h["Mcp-Name"] = headerValue(ex.params.Text("taskId"))
 	}
 	if len(ex.headers) == 0 {
 		return

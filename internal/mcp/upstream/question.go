@@ -80,7 +80,7 @@ func (c *conn) assign(from question) {
 	c.questions = append(c.questions, q)
 	var best *exchange
 	for _, ex := range c.pending {
-		if q.mayBeOf(ex) && (best == nil || c.carriesBetter(q, ex, best)) {
+		if q.mayBeOf(ex) && !ex.cutOff && (best == nil || c.carriesBetter(q, ex, best)) {
 			best = ex
 		}
 	}

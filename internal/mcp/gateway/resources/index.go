@@ -1,7 +1,8 @@
 // Package resources merges the resources of several MCP servers.
 //
 // A URI stays as its server wrote it, unless it would lead to another server. Then
-// it gets the prefix "toolmux:SERVER:", which works before a template too.
+// it gets the prefix "toolmux:SERVER:", which works before a template too. An app's page
+// must keep its scheme, so its "ui://" becomes "ui://toolmux/SERVER/".
 package resources
 
 import (
@@ -20,7 +21,30 @@ import (
 
 const scheme = "toolmux:"
 
-func prefixOf(server string) string { return scheme + url.QueryEscape(server) + ":" }
+const (
+	pageScheme = "ui://"
+	pagePrefix = pageScheme + "toolmux/"
+)
+
+// wrap returns the URI that leads to a server's resource whatever other servers have.
+func wrap(server, uri string) string {
+	if rest, isPage := strings.CutPrefix(uri, pageScheme); isPage {
+		return pagePrefix + url.QueryEscape(server) + "/" + rest
+	}
+	return scheme + url.QueryEscape(server) + ":" + uri
+}
+
+// unwrap undoes wrap, if that was done for this server.
+func unwrap(server, uri string) (string, bool) {
+	if rest, ok := strings.CutPrefix(uri, wrap(server, pageScheme)); ok {
+		return pageScheme + rest, true
+	}
+	return strings.CutPrefix(uri, wrap(server, ""))
+}
+
+func looksWrapped(uri string) bool {
+	return strings.HasPrefix(uri, scheme) || strings.HasPrefix(uri, pagePrefix)
+}
 
 // An Index says which server has which resource. It does not change after its last Add.
 type Index struct {
@@ -40,9 +64,15 @@ type pattern struct {
 // NewIndex returns an empty index that keeps unlisted URIs in links.
 func NewIndex(links *Links) *Index { return &Index{links: links, owners: map[string]string{}} }
 
-// Add adds a server's lists. Of two servers with one URI, the first keeps it.
-func (x *Index) Add(server string, resources, templates []rawjson.Object) {
+// Add adds a server's lists, and the URIs of its tools' pages, which need not be listed. Of
+// two servers with one URI, the first keeps it.
+func (x *Index) Add(server string, resources, templates []rawjson.Object, pages ...string) {
 	x.servers = append(x.servers, server)
+	for _, uri := range pages {
+		if x.owner(uri) == "" {
+			x.owners[uri] = server
+		}
+	}
 	for _, o := range resources {
 		x.resources = append(x.resources, x.claim(server, o, "uri"))
 	}
@@ -50,7 +80,7 @@ func (x *Index) Add(server string, resources, templates []rawjson.Object) {
 		template := o.Text("uriTemplate")
 		head, _, _ := strings.Cut(template, "{")
 		if x.overlaps(server, head) {
-			x.templates = append(x.templates, o.With("uriTemplate", rawjson.Quote(prefixOf(server)+template)).JSON())
+			x.templates = append(x.templates, o.With("uriTemplate", rawjson.Quote(wrap(server, template))).JSON())
 			continue
 		}
 		x.templates = append(x.templates, x.claim(server, o, "uriTemplate"))
@@ -69,11 +99,19 @@ func (x *Index) overlaps(server, head string) bool {
 
 func (x *Index) claim(server string, o rawjson.Object, field string) json.RawMessage {
 	uri := o.Text(field)
-	if owner, taken := x.owners[uri]; taken && owner != server || strings.HasPrefix(uri, scheme) {
-		return o.With(field, rawjson.Quote(prefixOf(server)+uri)).JSON()
+	if owner, taken := x.owners[uri]; taken && owner != server || looksWrapped(uri) {
+		return o.With(field, rawjson.Quote(wrap(server, uri))).JSON()
 	}
 	x.owners[uri] = server
 	return o.JSON()
+}
+
+// Locate returns the URI that leads to a server's resource.
+func (x *Index) Locate(server, uri string) string {
+	if x.owner(uri) == server || !slices.Contains(x.servers, server) {
+		return uri
+	}
+	return wrap(server, uri)
 }
 
 // Resources returns MCP's array of resources.
@@ -85,7 +123,7 @@ func (x *Index) Templates() json.RawMessage { return rawjson.Array(x.templates..
 // A Place is a resource as its server knows it.
 type Place struct {
 	Server, URI string
-	prefix      string
+	wrapped     bool
 }
 
 // Find returns the place of a URI or a template. MCP lets a server have resources
@@ -96,17 +134,17 @@ func (x *Index) Find(uri string) []Place {
 	}
 	var places []Place
 	for _, server := range x.servers {
-		if !strings.HasPrefix(uri, scheme) {
+		if !looksWrapped(uri) {
 			places = append(places, Place{Server: server, URI: uri})
-		} else if rest, ok := strings.CutPrefix(uri, prefixOf(server)); ok {
-			return []Place{{server, rest, prefixOf(server)}}
+		} else if rest, ok := unwrap(server, uri); ok {
+			return []Place{{server, rest, true}}
 		}
 	}
 	return places
 }
 
 func (x *Index) owner(uri string) string {
-	if strings.HasPrefix(uri, scheme) {
+	if looksWrapped(uri) {
 		return ""
 	}
 	if server, ok := x.owners[uri]; ok {
@@ -125,15 +163,15 @@ func (x *Index) owner(uri string) string {
 
 // Expose returns an object with a "uri" from the place's server as a client should see it.
 func (p Place) Expose(o rawjson.Object) rawjson.Object {
-	if p.prefix == "" {
+	if !p.wrapped {
 		return o
 	}
-	return o.With("uri", rawjson.Quote(p.prefix+o.Text("uri")))
+	return o.With("uri", rawjson.Quote(wrap(p.Server, o.Text("uri"))))
 }
 
 // ExposeAll is Expose for an array.
 func (p Place) ExposeAll(array json.RawMessage) json.RawMessage {
-	if p.prefix == "" {
+	if !p.wrapped {
 		return array
 	}
 	return mapArray(array, p.Expose)
@@ -165,7 +203,7 @@ func (x *Index) Relink(server string, array json.RawMessage) json.RawMessage {
 	relink := func(block rawjson.Object) rawjson.Object {
 		if uri := block.Text("uri"); block.Text("type") == "resource_link" && !x.leadsTo(server, uri) {
 			changed = true
-			return Place{prefix: prefixOf(server)}.Expose(block)
+			return Place{Server: server, wrapped: true}.Expose(block)
 		}
 		return block
 	}
@@ -185,7 +223,7 @@ func (x *Index) leadsTo(server, uri string) bool {
 	switch owner := x.owner(uri); {
 	case owner != "":
 		return owner == server
-	case strings.HasPrefix(uri, scheme):
+	case looksWrapped(uri):
 		return false
 	}
 	return len(x.servers) == 1 || x.links.claim(uri, server)

@@ -1,0 +1,282 @@
+package gateway
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/toolmux/toolmux/internal/ask"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
+)
+
+// A task is a whole call that goes on after its request has been answered. An old-era
+// client asks for one. A new-era client that takes tasks gets one when the call says that
+// it will be long: see [ask.Client.BecomeTask].
+
+const (
+	taskLife     = time.Hour // from its last change, or from when its client last looked at it
+	maxTasks     = 1000      // of one caller; the oldest finished one makes way
+	maxTaskBytes = 64 << 20  // of one caller's results, likewise
+)
+
+// A taskTable holds a gateway's tasks.
+type taskTable struct {
+	mu       sync.Mutex
+	byCaller map[string][]*task // the oldest first
+	closed   bool
+}
+
+// A task is one call. Its table's mutex guards what changes.
+type task struct {
+	id, caller string
+	session    ask.Session // that made it, or nil
+	created    time.Time
+	cancel     context.CancelFunc
+	listed     chan struct{} // closed once it is in the table
+	done       chan struct{} // closed once result and err are set
+	asking     chan struct{} // holds a token while a tasks/result request may ask its client
+
+	expiry              *time.Timer // nil unless it is in the table
+	updated             time.Time
+	changed             chan struct{} // closed and replaced at each change
+	message             string
+	requests, responses rawjson.Object // of the pause that it is at; requests has those still open
+	result              rawjson.Object
+	err                 error
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+func (t *task) ended() bool { return isClosed(t.done) }
+
+// edit changes a task that has not ended, and wakes those who wait for that.
+func (table *taskTable) edit(t *task, edit func()) {
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	if t.ended() {
+		return
+	}
+	edit()
+	close(t.changed)
+	t.changed, t.updated = make(chan struct{}), time.Now()
+	if t.expiry != nil {
+		t.expiry.Reset(taskLife)
+	}
+}
+
+func (table *taskTable) finish(t *task, result rawjson.Object, err error) {
+	table.edit(t, func() {
+		t.result, t.err, t.requests, t.message = result, err, nil, ""
+		close(t.done)
+		if t.expiry != nil {
+			table.trim(t.caller, maxTasks, t)
+		}
+	})
+	t.cancel()
+}
+
+// add puts a task in the table, unless its caller has too many that are running.
+func (table *taskTable) add(t *task) error {
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	if isClosed(t.listed) || t.ended() {
+		return nil
+	}
+	table.trim(t.caller, maxTasks-1, nil)
+	if table.closed || len(table.byCaller[t.caller]) >= maxTasks {
+		return fmt.Errorf("the call did not run: a caller may have at most %d tasks running", maxTasks)
+	}
+	if table.byCaller == nil {
+		table.byCaller = map[string][]*task{}
+	}
+	table.byCaller[t.caller] = append(table.byCaller[t.caller], t)
+	t.expiry = time.AfterFunc(taskLife, func() {
+		table.mu.Lock()
+		defer table.mu.Unlock()
+		table.drop(t)
+	})
+	close(t.listed)
+	return nil
+}
+
+// trim drops a caller's oldest finished tasks, but for keep, until the rest are within the limits.
+func (table *taskTable) trim(caller string, most int, keep *task) {
+	size := 0
+	for _, t := range table.byCaller[caller] {
+		size += t.result.Size()
+	}
+	for _, t := range slices.Clone(table.byCaller[caller]) {
+		if t != keep && t.ended() && (size > maxTaskBytes || len(table.byCaller[caller]) > most) {
+			size -= t.result.Size()
+			table.drop(t)
+		}
+	}
+}
+
+func (table *taskTable) drop(t *task) {
+	if t.expiry == nil { // its timer has fired as something else dropped it
+		return
+	}
+	t.cancel()
+	t.expiry.Stop()
+	t.expiry = nil
+	table.byCaller[t.caller] = slices.DeleteFunc(table.byCaller[t.caller], func(other *task) bool { return other == t })
+	if len(table.byCaller[t.caller]) == 0 {
+		delete(table.byCaller, t.caller)
+	}
+}
+
+// find returns one of a caller's tasks. Another's looks like none.
+func (table *taskTable) find(caller, id string) (*task, error) {
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	for _, t := range table.byCaller[caller] {
+		if t.id == id {
+			t.expiry.Reset(taskLife)
+			return t, nil
+		}
+	}
+	return nil, badParams("unknown task %q; it may have expired", id)
+}
+
+func (table *taskTable) close() {
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	table.closed = true
+	for _, tasks := range table.byCaller {
+		for _, t := range slices.Clone(tasks) {
+			table.drop(t)
+		}
+	}
+}
+
+// callOrTask calls a tool, and returns a task in place of the result where the client takes one.
+func (g *Gateway) callOrTask(ctx context.Context, r *request) (rawjson.Object, error) {
+	asked := !r.NewEra && !rawjson.IsNull(r.Params.Get("task"))
+	mayGetOne := r.NewEra && r.HasExtension(wire.Tasks)
+	if g.opts.NoTasks || !asked && !mayGetOne {
+		return g.callTool(ctx, r)
+	}
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	t := &task{
+		id: rand.Text(), caller: g.host.Caller(ctx), session: r.Session(), created: time.Now(), updated: time.Now(), cancel: cancel,
+		listed: make(chan struct{}), done: make(chan struct{}), asking: make(chan struct{}, 1), changed: make(chan struct{}),
+	}
+	if asked {
+		name := r.Params.Text("name")
+		var err error = badParams("unknown tool %q", name)
+		if g.host.InputSchema(ctx, r.Request, name) != nil {
+			err = g.tasks.add(t)
+		}
+		if err != nil {
+			cancel()
+			return nil, err
+		}
+	}
+	go g.runTask(life, t, *r)
+	select {
+	case <-t.listed:
+	case <-t.done:
+	case <-ctx.Done():
+		g.tasks.finish(t, nil, ctx.Err())
+	}
+	switch {
+	case !isClosed(t.listed):
+		return t.result, t.err
+	case asked:
+		return rawjson.Object{{Name: "task", Value: g.tasks.describe(t, false).JSON()}}, nil
+	}
+	return g.tasks.describe(t, true).Without("result", "error", "inputRequests").With("resultType", json.RawMessage(`"task"`)), nil
+}
+
+// runTask makes a call, and again after each pause once its client has answered. A pause
+// that comes before the call is a task is the result of the request.
+func (g *Gateway) runTask(ctx context.Context, t *task, r request) {
+	defer func() {
+		if v := recover(); v != nil {
+			g.opts.Log.Error("panic in a task", "panic", v)
+			g.tasks.finish(t, nil, errors.New("internal error"))
+		}
+	}()
+	progress := r.client.Progress
+	r.client.ComesBack, r.client.Wait = true, nil
+	r.client.BecomeTask = func() { _ = g.tasks.add(t) } // past the limit, it stays an ordinary call
+	r.client.Progress = func(params rawjson.Object) {
+		g.tasks.edit(t, func() { t.message = params.Text("message") })
+		if progress != nil && !isClosed(t.listed) {
+			progress(params)
+		}
+	}
+	for round := 1; !t.ended(); round++ {
+		result, err := g.callTool(ctx, &r)
+		pause, paused := errors.AsType[*ask.Pause](err)
+		if !paused || !isClosed(t.listed) {
+			g.tasks.finish(t, result, err)
+			return
+		}
+		state := pause.State()
+		state.Responses, err = g.tasks.awaitAnswers(ctx, t, strconv.Itoa(round)+"-", state.Requests)
+		if err != nil {
+			g.tasks.finish(t, nil, err)
+		}
+		r.client.Journal = state.Resume()
+	}
+}
+
+// awaitAnswers shows requests to a task's client, and waits for their responses. The prefix
+// goes before their keys, which must be new each time.
+func (table *taskTable) awaitAnswers(ctx context.Context, t *task, prefix string, requests rawjson.Object) (responses rawjson.Object, err error) {
+	table.edit(t, func() {
+		t.requests, t.responses = nil, nil
+		for _, m := range requests {
+			t.requests = append(t.requests, rawjson.Member{Name: prefix + m.Name, Value: m.Value})
+		}
+	})
+	if len(requests) == 0 { // the server is busy, and wants to be asked again
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+		}
+	}
+	for ctx.Err() == nil {
+		table.mu.Lock()
+		open, answers, changed := len(t.requests), t.responses, t.changed
+		table.mu.Unlock()
+		if open == 0 {
+			for _, m := range answers {
+				responses = append(responses, rawjson.Member{Name: m.Name[len(prefix):], Value: m.Value})
+			}
+			return responses, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// answer takes the responses that are for open requests, and passes over the rest.
+func (table *taskTable) answer(t *task, responses rawjson.Object) {
+	table.edit(t, func() {
+		for _, m := range responses {
+			if t.requests.Get(m.Name) != nil && rawjson.IsObject(m.Value) {
+				t.requests, t.responses = t.requests.Without(m.Name), t.responses.With(m.Name, m.Value)
+			}
+		}
+	})
+}
