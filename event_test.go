@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -124,7 +123,7 @@ func TestEventsTellWhatMiddlewareCannotSee(t *testing.T) {
 			check.Equal(t, len(events.ids), 1)
 		}
 	}
-	check.Must(http.Post(url+"/mcp", "application/json", nil))(t).Body.Close()
+	sendHTTP(t, "POST", url+"/mcp", strings.NewReader(initializeRequest))
 	check.Same(t, tk.RemoveServer(ctx, "up"), "<nil>")
 	check.Holds(t, tk.Reload(ctx, &toolmux.Config{Rules: []toolmux.Rule{{}}}), "rule 1")
 	check.Same(t, events.take(), "[auth /mcp denied reload ok reload error]")

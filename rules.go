@@ -303,18 +303,18 @@ func (tk *Toolkit) approve(ctx context.Context, rec *record, e *entry, r *rule, 
 		return r.denial("its arguments can't be approved, since %v", err)
 	}
 	request := ask.Request{Kind: ask.Approval, Message: strings.TrimSpace(fmt.Sprintf("%s\nRun %s with %s?", r.Message, e.info.Name, shown))}
+	if r.Webhook == nil {
+		return r.askClient(ctx, &rec.client, request)
+	}
 
-	// The call may stop for a later question and run again. It needs this approval once.
+	// The call may stop for a later question and run again. The journal has a client's
+	// answers already, and the webhook too is asked only once.
 	journal := rec.client.Journal
 	key := journal.Key(fmt.Appendf(nil, "approval %s %s %s", rec.client.Scope, r.approver(), request.Message))
 	if journal.Lookup(key) != nil {
 		return nil
 	}
-	if r.Webhook != nil {
-		err = r.askWebhook(ctx, rec, e, request, shown)
-	} else {
-		err = r.askClient(ctx, &rec.client, request)
-	}
+	err = r.askWebhook(ctx, rec, e, request, shown)
 	if err == nil {
 		journal.Record(key, rawjson.Object{})
 	}

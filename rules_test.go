@@ -208,6 +208,26 @@ func TestAClientApprovesTheRealArgumentsOnce(t *testing.T) {
 	check.Same(t, fmt.Sprint(errors.Is(result.Err(), toolmux.ErrDenied), result.Pending()), "true <nil>")
 }
 
+func TestOneApprovalServesOneRun(t *testing.T) {
+	twice := func(next toolmux.CallFunc) toolmux.CallFunc {
+		return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+			if result, err := next(ctx, call); err != nil || result.IsError() {
+				return result, err
+			}
+			return next(ctx, call)
+		}
+	}
+	tk := kittest.Open(t, toolmux.Options{Config: authConfig(t, `{"rules": [{"action": "ask"}]}`), Tools: []toolmux.Tool{echoTool}, Middleware: []toolmux.Middleware{twice}})
+	url := serveToolkit(t, tk, toolmux.ServeOptions{}).URL()
+	for _, era := range bothEras {
+		var asked atomic.Int64
+		session := dialMCP(t, url, era, "", &mcp.ClientOptions{ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+			return &mcp.ElicitResult{Action: []string{"accept", "decline"}[asked.Add(1)-1]}, nil
+		}})
+		check.Holds(t, callMCP(t.Context(), session, "echo", textArgs{"hi"}), "it was not approved")
+	}
+}
+
 func TestAWebhookDecides(t *testing.T) {
 	t.Parallel()
 	var posts atomic.Int64
@@ -344,7 +364,10 @@ func BenchmarkRulesAndAudit(b *testing.B) {
 			for b.Loop() {
 				r, _ := http.NewRequest(http.MethodPost, url+"/mcp", strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":{"text":"hello"}}}`))
 				r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}}
-				response := check.Must(client.Do(r))(b)
+				response, err := client.Do(r)
+				if err != nil {
+					b.Fatal(err)
+				}
 				body, _ := io.ReadAll(response.Body)
 				check.Equal(b, response.Body.Close() == nil && bytes.Contains(body, []byte(`"text":"hello"`)), true)
 			}

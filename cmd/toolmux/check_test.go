@@ -13,7 +13,7 @@ import (
 func TestRulesAreCheckedAndHoldInEachCommand(t *testing.T) {
 	t.Parallel()
 	journal := filepath.Join(t.TempDir(), "journal")
-	config := configFile(t, object{"mcpServers": object{"s": server(mcptest.Options{Journal: journal})}, "rules": []object{
+	config := configFile(t, object{"mcpServers": object{"s": server(mcptest.Options{Journal: journal})}, "overrides": object{"s/sleep": object{"name": "nap"}}, "rules": []object{
 		{"tools": []string{"s/p*"}, "action": "deny", "message": "not that"},
 		{"tools": []string{"s/pid"}, "action": "allow"},
 		{"tools": []string{"z/echo"}, "action": "deny"},
@@ -25,6 +25,7 @@ func TestRulesAreCheckedAndHoldInEachCommand(t *testing.T) {
 	wantText(t, p.stdout.String(), "2 warnings")
 	check.Equal(t, len(mcptest.Journal(journal, "pid")), 0)
 
+	wantText(t, command(t, "call", "-c", config, "nap", `{"text": "rested"}`).exits(0).stdout.String(), "rested")
 	wantText(t, command(t, "call", "-c", config, "s_pid").exits(1).stdout.String(), "denied by rule 1: not that")
 	wantText(t, command(t, "call", "-c", config, "s_env").exits(1).stdout.String(), "denied by rule 5", "nobody to ask")
 
