@@ -75,7 +75,7 @@ func TestApps(t *testing.T) {
 			pages[tool.Name], _ = tool.Meta["ui"].(map[string]any)["resourceUri"].(string)
 		}
 		check.Same(t, pages["a_show"]+" "+pages["b_c_show"], "ui://weather/page.html ui://toolmux/b+c/weather/page.html")
-		check.Holds(t, readMCP(t, host, pages["b_c_show"]), "b's page", pages["b_c_show"])
+		check.Holds(t, readMCP(t, host, pages["b_c_show"]), "b's page")
 		check.Same(t, callMCP(t.Context(), host, "poll", nil), "b poll")
 		check.Holds(t, readMCP(t, host, pages["a_show"]), "a's page")
 		check.Holds(t, callMCP(t.Context(), host, "poll", nil), "could be any of")
