@@ -316,7 +316,7 @@ func (s *Server) ready(ctx context.Context, began time.Duration, forRoots bool) 
 			return c, nil
 		}
 		waited := clock() - began
-		triedInVain := s.attempts > attempts && s.state == Failed && (!s.wasUp || waited >= s.cfg.Timeout)
+		triedInVain := s.attempts > attempts && s.state == Failed && (!s.wasUp || waited >= s.cfg.Timeout || errors.Is(s.err, signin.ErrRefused))
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
