@@ -362,3 +362,40 @@ func progressOfCalls(ctx context.Context) func(RunEvent) {
 		}
 	}
 }
+
+func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*RunResult, error) {
+	l := &modelLoop{Client: c, in: in, listen: listen, saver: conversationSaver{store: c.Store}, meter: tokenMeter{budget: c.TokenBudget}}
+	var err error
+	l.conv, err = c.open(ctx, in)
+	if err != nil {
+		return &l.result, err
+	}
+	// Until the run has something to keep, its result is the conversation as it was.
+	before := l.conv
+	before.Messages = slices.Clone(before.Messages)
+	l.result.Conversation = &before
+
+	// Each of the model's calls is an outermost one, also in a run inside a tool: the conversation keeps what has finished.
+	rec := recordFrom(ctx).derive(context.WithValue(ctx, meterKey{}, &l.meter))
+	rec.nests, rec.client.ComesBack, rec.client.Journal, rec.client.Scope = false, true, nil, ""
+	if rec.client.Wait == nil && !rec.client.Remote {
+		rec.client.Wait = c.WaitFor.waiter()
+	}
+	if in.subAgent != nil {
+		l.meter.parent, _ = ctx.Value(meterKey{}).(*tokenMeter)
+		l.meter.earlier = in.subAgent.Usage
+	}
+	stop, err := l.run(rec)
+	l.result.Usage = l.meter.total()
+	if l.unsaved {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTimeout)
+		defer cancel()
+		if saveErr := l.keep(ctx); saveErr != nil {
+			err = errors.Join(err, saveErr)
+		}
+	}
+	if err == nil {
+		l.result.Stop = stop
+	}
+	return &l.result, err
+}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
@@ -252,6 +253,47 @@ func (s *mcpSource) toolsIn(listing *upstream.Listing) []*funcTool {
 		}}
 	}
 	return tools
+}
+
+// AddServer adds one MCP server to the toolkit's config, and changes nothing else. As with
+// [Toolkit.Reload], a server that can't be reached is no error: see [Toolkit.MCPStatus].
+// A name that is taken is one. The next Reload replaces the whole config, this server too.
+func (tk *Toolkit) AddServer(ctx context.Context, name string, server ServerConfig) error {
+	mounts, err := tk.reloadServers(ctx, func(servers map[string]ServerConfig) error {
+		if _, taken := servers[name]; taken {
+			return fmt.Errorf("there is a server %q already; remove it first", name)
+		}
+		servers[name] = configfile.Clone(server)
+		return nil
+	})
+	for _, m := range mounts {
+		if m.kind == kindMCP && m.name == name && !tk.opts.Load.Background {
+			m.awaitLoad(ctx)
+		}
+	}
+	return err
+}
+
+// RemoveServer removes one MCP server from the toolkit's config. Its tools go at once, and
+// it stops when its calls have finished.
+func (tk *Toolkit) RemoveServer(ctx context.Context, name string) error {
+	_, err := tk.reloadServers(ctx, func(servers map[string]ServerConfig) error {
+		if _, ok := servers[name]; !ok {
+			return fmt.Errorf("there is no server %q", name)
+		}
+		delete(servers, name)
+		return nil
+	})
+	return err
+}
+
+func (tk *Toolkit) reloadServers(ctx context.Context, edit func(map[string]ServerConfig) error) ([]*mount, error) {
+	return tk.reload(ctx, func(current *Config) (*Config, error) {
+		next := *current
+		next.MCPServers = map[string]ServerConfig{}
+		maps.Copy(next.MCPServers, current.MCPServers)
+		return &next, edit(next.MCPServers)
+	})
 }
 
 // Resources returns the resources of the MCP servers, as an MCP client of the context's [Caller] would list them.

@@ -366,7 +366,8 @@ func TestExposedMCPTools(t *testing.T) {
 
 func TestGatewayDoesNotPassATaskOffAsAResult(t *testing.T) {
 	tk := kittest.Open(t, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"up": kittest.Stdio(mcptest.Options{})}}})
-	check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), "up_raw", json.RawMessage(`{"data":{"resultType":"task","taskId":"1"}}`))), `error: server "up" gave a result of the type "task"`)
+	check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), "up_raw", json.RawMessage(`{"data":{"resultType":"later"}}`))), `error: server "up" gave a result of the type "later"`)
+	check.Holds(t, kittest.Outcome(tk.Execute(t.Context(), "up_raw", json.RawMessage(`{"data":{"resultType":"task","taskId":"1"}}`))), `error: method not found: "tasks/get"`)
 	capabilities := &mcp.ClientCapabilities{Extensions: map[string]any{"io.modelcontextprotocol/tasks": struct{}{}, "other": struct{}{}}}
 	session := dialMCP(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.New, "", &mcp.ClientOptions{Capabilities: capabilities})
 	check.Holds(t, callMCP(t.Context(), session, "up_inspect", nil), `"extensions":{"other":{}}`)

@@ -1,15 +1,19 @@
 package toolmux
 
 import (
+	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/modelwire"
 )
 
 // A Result is what a tool gives back. It does not change once made. Its JSON form
@@ -199,3 +203,60 @@ type Content struct {
 	// fields above, and uses it alone if Type is empty.
 	Raw json.RawMessage
 }
+
+// ExecuteForModel runs a call that a model has made in a loop of your own, and returns its
+// result as [Result.ForModel] does. Whatever goes wrong, a tool that does not exist too,
+// becomes text that the model can act on. Questions and approvals go to [Options.WaitFor].
+func (tk *Toolkit) ExecuteForModel(ctx context.Context, name string, args json.RawMessage) (text string, images []Image, failed bool) {
+	result, err := tk.execute(ctx, &exposure{search: tk.snapshot().byName[name] == nil}, name, args) // the loop may offer the search tools
+	if err != nil {
+		result = ErrorResult(err)
+	}
+	text, images = result.ForModel(0)
+	return text, images, result.IsError()
+}
+
+const defaultMaxResultBytes = 100_000
+
+// ForModel returns the result as a model should read it, and as [Client] shows it.
+//
+// The text is [Result.Text], with its middle left out if it has more than maxBytes; 0
+// means 100,000. The images are those that every provider accepts, and the text says
+// how many others there were.
+func (r *Result) ForModel(maxBytes int) (text string, images []Image) {
+	if maxBytes <= 0 {
+		maxBytes = defaultMaxResultBytes
+	}
+	if only := wire.OnlyText(r.fields.Get("content")); only != "" { // the usual result needs no second pass for images
+		return modelwire.Clip(only, maxBytes), nil
+	}
+	text = modelwire.Clip(r.Text(), maxBytes)
+	room, left := maxImageBytes, 0
+	for _, block := range r.Content() {
+		switch image := Image(block.Data); {
+		case block.Type != "image" && !strings.HasPrefix(block.MIMEType, "image/") || len(image) == 0:
+		case len(image) > room || len(images) == maxResultImages || image.check() != nil || image.tooLong():
+			left++
+		default:
+			images, room = append(images, image), room-len(image)
+		}
+	}
+	if left > 0 {
+		text += fmt.Sprintf("\n[Images not shown, for their size, number or format: %d]", left)
+	}
+	return text, images
+}
+
+// MIMEType returns the image's type, such as "image/png", from its first bytes.
+func (image Image) MIMEType() string { return http.DetectContentType(image) }
+
+// Base64 returns the image in the encoding that providers take.
+func (image Image) Base64() string { return base64.StdEncoding.EncodeToString(image) }
+
+// An image that a provider refuses would fail every later turn of its conversation,
+// so these are the limits of the strictest.
+const (
+	maxImageBytes   = (5 << 20) / 4 * 3 // 5 MiB in base64; also for those of one result together
+	maxImageSide    = 8000
+	maxResultImages = 20
+)

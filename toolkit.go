@@ -302,47 +302,6 @@ func (tk *Toolkit) Reload(ctx context.Context, config *Config) error {
 	return nil
 }
 
-// AddServer adds one MCP server to the toolkit's config, and changes nothing else. As with
-// [Toolkit.Reload], a server that can't be reached is no error: see [Toolkit.MCPStatus].
-// A name that is taken is one. The next Reload replaces the whole config, this server too.
-func (tk *Toolkit) AddServer(ctx context.Context, name string, server ServerConfig) error {
-	mounts, err := tk.reloadServers(ctx, func(servers map[string]ServerConfig) error {
-		if _, taken := servers[name]; taken {
-			return fmt.Errorf("there is a server %q already; remove it first", name)
-		}
-		servers[name] = configfile.Clone(server)
-		return nil
-	})
-	for _, m := range mounts {
-		if m.kind == kindMCP && m.name == name && !tk.opts.Load.Background {
-			m.awaitLoad(ctx)
-		}
-	}
-	return err
-}
-
-// RemoveServer removes one MCP server from the toolkit's config. Its tools go at once, and
-// it stops when its calls have finished.
-func (tk *Toolkit) RemoveServer(ctx context.Context, name string) error {
-	_, err := tk.reloadServers(ctx, func(servers map[string]ServerConfig) error {
-		if _, ok := servers[name]; !ok {
-			return fmt.Errorf("there is no server %q", name)
-		}
-		delete(servers, name)
-		return nil
-	})
-	return err
-}
-
-func (tk *Toolkit) reloadServers(ctx context.Context, edit func(map[string]ServerConfig) error) ([]*mount, error) {
-	return tk.reload(ctx, func(current *Config) (*Config, error) {
-		next := *current
-		next.MCPServers = map[string]ServerConfig{}
-		maps.Copy(next.MCPServers, current.MCPServers)
-		return &next, edit(next.MCPServers)
-	})
-}
-
 // reload applies the config that next makes of the current one, and reports that.
 func (tk *Toolkit) reload(ctx context.Context, next func(current *Config) (*Config, error)) (mounts []*mount, err error) {
 	tk.reloading.Lock()

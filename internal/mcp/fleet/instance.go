@@ -284,7 +284,8 @@ func (s *Server) remove(in *instance, stop func(*upstream.Server)) {
 		return
 	}
 	delete(s.instances, in.key)
-	s.ending[in], s.previous[in.key] = true, in.Server
+	state, _ := in.Status()
+	s.ending[in], s.previous[in.key] = state, in.Server
 	in.unwatch()
 	s.tasks.Go(func() {
 		stop(in.Server)

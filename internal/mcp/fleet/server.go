@@ -98,13 +98,13 @@ type Server struct {
 
 	mu        sync.Mutex
 	instances map[key]*instance
-	ending    map[*instance]bool
-	opening   map[key]chan struct{}    // closed when the attempt to make that instance is over
-	previous  map[key]*upstream.Server // the last instance for a key, while it closes
-	reserved  int                      // the places that are promised to instances being made
-	used      bool                     // a primary has had a request
-	old, next *Server                  // the one that it replaces, until Start, and its replacement
-	reported  upstream.State           // the last state without a primary that OnState was called for
+	ending    map[*instance]upstream.State // those that are being stopped, and how they were
+	opening   map[key]chan struct{}        // closed when the attempt to make that instance is over
+	previous  map[key]*upstream.Server     // the last instance for a key, while it closes
+	reserved  int                          // the places that are promised to instances being made
+	used      bool                         // a primary has had a request
+	old, next *Server                      // the one that it replaces, until Start, and its replacement
+	reported  upstream.State               // the last state without a primary that OnState was called for
 }
 
 // Idle is the state of a server that has no running instance, and starts one when it is called.
@@ -118,7 +118,7 @@ func New(cfg Config, old *Server) *Server {
 	s := &Server{
 		Name: cfg.Name, cfg: cfg, old: old, created: time.Now(), unstored: make(chan struct{}, 1),
 		started: make(chan struct{}), loaded: make(chan struct{}), slots: make(chan struct{}, cfg.MaxInstances),
-		instances: map[key]*instance{}, ending: map[*instance]bool{}, opening: map[key]chan struct{}{}, previous: map[key]*upstream.Server{},
+		instances: map[key]*instance{}, ending: map[*instance]upstream.State{}, opening: map[key]chan struct{}{}, previous: map[key]*upstream.Server{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.soleFirst, s.finish = sync.OnceValue(cfg.Sole.isKnown), sync.OnceFunc(s.release)
@@ -267,6 +267,9 @@ func (s *Server) stateOfOthers() upstream.State {
 		if state, _ := in.Status(); state == upstream.Connected {
 			return upstream.Connected
 		}
+	}
+	if slices.Contains(slices.Collect(maps.Values(s.ending)), upstream.Connected) { // its process is still there
+		return upstream.Connected
 	}
 	return Idle
 }
