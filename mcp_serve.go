@@ -316,7 +316,10 @@ func contents(s *snapshot, caller Caller, x *exposure) gateway.Contents {
 			shown[e.info.Server] = true
 		}
 	}
-	contents := gateway.Contents{HasServers: len(s.servers) > 0, Callers: s.callers}
+	contents := gateway.Contents{HasServers: len(s.servers) > 0, Callers: s.callers, Alone: x.server != ""}
+	if tool, skills := s.skillsFor(&caller); skills != nil && x.reaches(&caller, tool) {
+		contents.Skills = skills.catalog
+	}
 	for _, server := range s.servers {
 		if shown[server.Name] || x.only == nil && caller.mayUseOn(server.Name, "*") && x.covers(&ToolInfo{Server: server.Name, OriginalName: "*"}) {
 			shown[server.Name], contents.Servers = true, append(contents.Servers, server)

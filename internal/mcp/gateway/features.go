@@ -65,6 +65,9 @@ func tryResource(v *view, uri string, try func(*Server, resources.Place) error) 
 
 func (g *Gateway) readResource(ctx context.Context, r *request) (result rawjson.Object, err error) {
 	v, uri := g.view(ctx, r.client.MCP), r.Params.Text("uri")
+	if v.inOwnSkill(uri) {
+		return g.readOwnSkill(ctx, r, v, uri)
+	}
 	if v.resources().Find(uri) == nil {
 		v = g.freshView(ctx, r.client.MCP, "resources/list")
 	}
@@ -76,11 +79,15 @@ func (g *Gateway) readResource(ctx context.Context, r *request) (result rawjson.
 		result = result.With("contents", place.ExposeAll(result.Get("contents")))
 		return err
 	})
-	// A shared cache must not give one caller what another may not read.
+	return g.scoped(ctx, r, v, result), err
+}
+
+// scoped gives a server's result its cache hints. A shared cache must not give one caller what another may not read.
+func (g *Gateway) scoped(ctx context.Context, r *request, v *view, result rawjson.Object) rawjson.Object {
 	if (g.host.Caller(ctx) != "" || v.private) && result.Get("cacheScope") != nil {
 		result = result.With("cacheScope", json.RawMessage(`"private"`))
 	}
-	return cacheable(result, r.NewEra), err
+	return cacheable(result, r.NewEra)
 }
 
 // Subscribe implements [inbound.Backend].

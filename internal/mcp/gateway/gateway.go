@@ -1,5 +1,5 @@
 // Package gateway answers MCP requests from a toolkit, whatever transport they came by.
-// Tools go to the toolkit's call path. Prompts, resources and completion go to the
+// Tools go to the toolkit's call path. Prompts, resources, skills and completion go to the
 // MCP server that each is about.
 package gateway
 
@@ -33,6 +33,8 @@ type Host interface {
 	AwaitLoad(ctx context.Context)
 	// Outages returns a sentence for each server that the caller may know of and that is out of service.
 	Outages(ctx context.Context) []string
+	// SkillFilter returns what reports whether the caller may read the toolkit's own skill of a name.
+	SkillFilter(ctx context.Context) func(name string) bool
 	// InputSchema returns the schema of a tool that the client may use, or nil.
 	InputSchema(ctx context.Context, client ask.MCPClient, tool string) json.RawMessage
 	// CallTool runs a tool on well-formed JSON. Its error is an [UnknownToolError], or ends the request.
@@ -99,7 +101,8 @@ func (g *Gateway) Describe(ctx context.Context) inbound.Description {
 	if outages := g.host.Outages(ctx); outages != nil { // first, since clients cut long instructions
 		instructions = strings.TrimSpace(strings.Join(outages, "\n") + "\n\n" + instructions)
 	}
-	return inbound.Description{Instructions: instructions, BeyondTools: v.contents().HasServers, Tasks: !g.opts.NoTasks}
+	beyondTools := v.contents().HasServers || v.contents().Skills != nil
+	return inbound.Description{Instructions: instructions, BeyondTools: beyondTools, Tasks: !g.opts.NoTasks}
 }
 
 // InputSchema implements [inbound.Backend].
@@ -129,6 +132,8 @@ var methods = map[string]method{
 	"prompts/get":              interactive(tracked("name", (*Gateway).getPrompt)),
 	"resources/read":           interactive(tracked("uri", (*Gateway).readResource)),
 	"completion/complete":      interactive((*Gateway).complete),
+	"skills/list":              (*Gateway).listSkills,
+	"skills/get":               interactive((*Gateway).getSkill),
 	"tasks/get":                onTask(inOldEra|inNewEra, (*Gateway).getTask),
 	"tasks/cancel":             onTask(inOldEra|inNewEra, (*Gateway).cancelTask),
 	"tasks/update":             onTask(inNewEra, (*Gateway).updateTask),
@@ -150,11 +155,13 @@ func (g *Gateway) Do(ctx context.Context, client ask.Client, name string, params
 	return methods[name](g, ctx, &request{Request: &inbound.Request{Method: name, Params: params}, client: client, fromGo: true})
 }
 
+var errCursor = badParams("unknown cursor: each list is one page")
+
 // list returns the method that gives one of a view's lists, as that field of its result.
 func list(field string, encode func(v *view, newEra bool) json.RawMessage) method {
 	return func(g *Gateway, ctx context.Context, r *request) (rawjson.Object, error) {
 		if r.Params.Text("cursor") != "" {
-			return nil, badParams("unknown cursor: each list is one page")
+			return nil, errCursor
 		}
 		if !r.fromGo {
 			g.Server.Note(ctx, r.Request)

@@ -15,6 +15,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
 	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/source/skill"
 )
 
 // Contents is what one caller sees of a toolkit at one moment.
@@ -23,7 +24,9 @@ type Contents struct {
 	Servers  []Server                          // those whose resources and instructions it sees, sorted by name
 	Prompts  []Prompt                          // of those servers
 	AppTools []AppTool                         // empty for a client that shows no pages
+	Skills   *skill.Catalog                    // the toolkit's own, or nil
 
+	Alone      bool // the endpoint serves one server by itself
 	HasServers bool // the toolkit has MCP servers, seen or not
 	Callers    any  // differs whenever any caller's rights may have changed
 }
@@ -111,9 +114,9 @@ func (g *Gateway) newView(sight Sight) *view {
 	v.newTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.NewTools, tools) })
 	v.promptList = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.Prompts, v.promptObjects) })
 	v.resources = sync.OnceValue(func() *resources.Index {
-		index := resources.NewIndex(&g.links)
+		index := resources.NewIndex(&g.links, v.inOwnSkill)
 		for _, server := range v.contents().Servers {
-			if listing := server.Listing; listing.Capabilities.Get("resources") != nil {
+			if listing := server.Listing; listing.Capabilities.Get("resources") != nil || server.hasSkills() {
 				index.Add(server.Name, g.readableSlice(repair.Resources, listing.Resources), g.readableSlice(repair.Templates, listing.Templates), server.Pages()...)
 			}
 		}

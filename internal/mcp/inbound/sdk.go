@@ -33,13 +33,15 @@ func (s *Server) newSDKServer() *mcp.Server {
 }
 
 // extensionMethods are the backend's methods that the SDK does not know.
-var extensionMethods = []string{"tasks/get", "tasks/cancel", "tasks/update", "tasks/result", "tasks/list"}
+var extensionMethods = []string{"tasks/get", "tasks/cancel", "tasks/update", "tasks/result", "tasks/list", "skills/list", "skills/get"}
 
 // extensionParams has the params of all of them.
 type extensionParams struct {
 	mcp.ParamsBase
 	TaskID         string          `json:"taskId,omitempty"`
 	InputResponses json.RawMessage `json:"inputResponses,omitempty"`
+	URI            string          `json:"uri,omitempty"`
+	RequestState   string          `json:"requestState,omitempty"`
 	Cursor         string          `json:"cursor,omitempty"`
 }
 
@@ -49,6 +51,7 @@ func capabilities(beyondTools bool) *mcp.ServerCapabilities {
 		c.Prompts = &mcp.PromptCapabilities{ListChanged: true}
 		c.Resources = &mcp.ResourceCapabilities{ListChanged: true, Subscribe: true}
 		c.AddExtension(wire.Apps, nil)
+		c.AddExtension(wire.Skills, nil)
 		c.Completions = &mcp.CompletionCapabilities{}
 		c.Logging = &mcp.LoggingCapabilities{} //nolint:staticcheck // clients still use it
 	}

@@ -46,6 +46,23 @@ func (l List) Entry(o rawjson.Object) (rawjson.Object, error) {
 	return o, nil
 }
 
+// IsSkill reports whether clients can read an entry of skills/list. None is repaired, since
+// clients check an entry against the skill's files.
+func IsSkill(entry json.RawMessage) bool {
+	return len(entry) > 0 && !deeperThan(maxDepth, entry) && same(skillEntry(entry), entry)
+}
+
+var skillEntry = object(shape{
+	"uri":         text,
+	"frontmatter": object(shape{"name": text, "description": text}, "name", "description"),
+	"resources": func(value json.RawMessage) json.RawMessage {
+		if isString(value) {
+			return oneOf("dynamic")(value)
+		}
+		return array(object(shape{"uri": text, "digest": text, "size": only(isSize)}, "uri", "digest"))(value)
+	},
+}, "uri", "frontmatter", "resources")
+
 var errTooDeep = errors.New("it is nested more deeply than clients can read")
 
 func list(item, key string, own shape) List {

@@ -117,6 +117,9 @@ func (c *Catalog) search(query string, limit int) (found []*Folder) {
 	return found
 }
 
+// Get returns the skill of that name, or nil.
+func (c *Catalog) Get(name string) *Folder { return c.byName[name] }
+
 // Find returns the skill of that name, or an error that helps to find the right one.
 func (c *Catalog) Find(name string) (*Folder, error) {
 	if f := c.byName[name]; f != nil {

@@ -2,7 +2,7 @@
 //
 // A URI stays as its server wrote it, unless it would lead to another server. Then
 // it gets the prefix "toolmux:SERVER:", which works before a template too. An app's page
-// must keep its scheme, so its "ui://" becomes "ui://toolmux/SERVER/".
+// and a skill's file keep their schemes: "ui://" becomes "ui://toolmux/SERVER/", and "skill://" likewise.
 package resources
 
 import (
@@ -21,34 +21,41 @@ import (
 
 const scheme = "toolmux:"
 
-const (
-	pageScheme = "ui://"
-	pagePrefix = pageScheme + "toolmux/"
-)
+// OwnStep is the first step of the path in a URI that has been wrapped and has kept its scheme.
+const OwnStep = "toolmux"
+
+var keptSchemes = []string{"ui://", "skill://"}
 
 // wrap returns the URI that leads to a server's resource whatever other servers have.
 func wrap(server, uri string) string {
-	if rest, isPage := strings.CutPrefix(uri, pageScheme); isPage {
-		return pagePrefix + url.QueryEscape(server) + "/" + rest
+	for _, kept := range keptSchemes {
+		if rest, ok := strings.CutPrefix(uri, kept); ok {
+			return kept + OwnStep + "/" + url.QueryEscape(server) + "/" + rest
+		}
 	}
 	return scheme + url.QueryEscape(server) + ":" + uri
 }
 
 // unwrap undoes wrap, if that was done for this server.
 func unwrap(server, uri string) (string, bool) {
-	if rest, ok := strings.CutPrefix(uri, wrap(server, pageScheme)); ok {
-		return pageScheme + rest, true
+	for _, kept := range keptSchemes {
+		if rest, ok := strings.CutPrefix(uri, wrap(server, kept)); ok {
+			return kept + rest, true
+		}
 	}
 	return strings.CutPrefix(uri, wrap(server, ""))
 }
 
-func looksWrapped(uri string) bool {
-	return strings.HasPrefix(uri, scheme) || strings.HasPrefix(uri, pagePrefix)
+// needsWrap reports whether no server may have a URI as it is: it looks wrapped, or is the gateway's own.
+func (x *Index) needsWrap(uri string) bool {
+	return strings.HasPrefix(uri, scheme) || x.reserved(uri) ||
+		slices.ContainsFunc(keptSchemes, func(kept string) bool { return strings.HasPrefix(uri, kept+OwnStep+"/") })
 }
 
 // An Index says which server has which resource. It does not change after its last Add.
 type Index struct {
 	links                *Links
+	reserved             func(uri string) bool
 	servers              []string
 	owners               map[string]string // of the listed URIs and templates
 	patterns             []pattern
@@ -61,8 +68,10 @@ type pattern struct {
 	match  *regexp.Regexp
 }
 
-// NewIndex returns an empty index that keeps unlisted URIs in links.
-func NewIndex(links *Links) *Index { return &Index{links: links, owners: map[string]string{}} }
+// NewIndex returns an empty index that keeps unlisted URIs in links. reserved reports which URIs are the gateway's own.
+func NewIndex(links *Links, reserved func(uri string) bool) *Index {
+	return &Index{links: links, reserved: reserved, owners: map[string]string{}}
+}
 
 // Add adds a server's lists, and the URIs of its tools' pages, which need not be listed. Of
 // two servers with one URI, the first keeps it.
@@ -99,7 +108,7 @@ func (x *Index) overlaps(server, head string) bool {
 
 func (x *Index) claim(server string, o rawjson.Object, field string) json.RawMessage {
 	uri := o.Text(field)
-	if owner, taken := x.owners[uri]; taken && owner != server || looksWrapped(uri) {
+	if owner, taken := x.owners[uri]; taken && owner != server || x.needsWrap(uri) {
 		return o.With(field, rawjson.Quote(wrap(server, uri))).JSON()
 	}
 	x.owners[uri] = server
@@ -126,6 +135,12 @@ type Place struct {
 	wrapped     bool
 }
 
+// Pinned returns the place of a server's resource, under a URI that does not depend on what
+// other servers have. For a server that is served alone, that is its own URI if it can be.
+func (x *Index) Pinned(server, uri string, alone bool) Place {
+	return Place{server, uri, !alone || x.needsWrap(uri)}
+}
+
 // Find returns the place of a URI or a template. MCP lets a server have resources
 // that it does not list, so for an unknown URI it returns one on each server.
 func (x *Index) Find(uri string) []Place {
@@ -134,7 +149,7 @@ func (x *Index) Find(uri string) []Place {
 	}
 	var places []Place
 	for _, server := range x.servers {
-		if !looksWrapped(uri) {
+		if !x.needsWrap(uri) {
 			places = append(places, Place{Server: server, URI: uri})
 		} else if rest, ok := unwrap(server, uri); ok {
 			return []Place{{server, rest, true}}
@@ -144,7 +159,7 @@ func (x *Index) Find(uri string) []Place {
 }
 
 func (x *Index) owner(uri string) string {
-	if looksWrapped(uri) {
+	if x.needsWrap(uri) {
 		return ""
 	}
 	if server, ok := x.owners[uri]; ok {
@@ -223,7 +238,7 @@ func (x *Index) leadsTo(server, uri string) bool {
 	switch owner := x.owner(uri); {
 	case owner != "":
 		return owner == server
-	case looksWrapped(uri):
+	case x.needsWrap(uri):
 		return false
 	}
 	return len(x.servers) == 1 || x.links.claim(uri, server)

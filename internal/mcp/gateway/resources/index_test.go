@@ -17,7 +17,7 @@ func objects(field string, values ...string) (list []rawjson.Object) {
 }
 
 func twoServers() *resources.Index {
-	x := resources.NewIndex(&resources.Links{})
+	x := resources.NewIndex(&resources.Links{}, func(string) bool { return false })
 	x.Add("a", objects("uri", "x:both", "toolmux:b:x:trick"), objects("uriTemplate", "db://rows/{id}"))
 	x.Add("b", objects("uri", "x:both", "db://rows/listed"), objects("uriTemplate", "db://rows/{key}", "db://{table}/all", "db://views/{id}"))
 	return x
