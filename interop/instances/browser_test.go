@@ -51,7 +51,7 @@ func browseApart(t *testing.T, ann, bob *user) {
 }
 
 func TestCallersHaveTheirOwnBrowsers(t *testing.T) {
-	offline(t, func(t *testing.T, command string) {
+	support.Offline(t, func(t *testing.T, command string) {
 		// Playwright keeps its profile on disk, where a process for each caller is not enough.
 		inMemory, ownHome, sandboxed := playwright(t, "--isolated"), playwright(t), playwright(t)
 		ownHome["env"] = object{"HOME": "${callerDir}"}
@@ -71,7 +71,7 @@ func TestCallersHaveTheirOwnBrowsers(t *testing.T) {
 }
 
 func TestLocalClientsHaveTheirOwnBrowsersAndFiles(t *testing.T) {
-	offline(t, func(t *testing.T, command string) {
+	support.Offline(t, func(t *testing.T, command string) {
 		for _, era := range []string{oldEra, newEra} {
 			t.Run(era, func(t *testing.T) {
 				anns, bobs := project(t, "ann"), project(t, "bob")

@@ -32,7 +32,7 @@ func (u *user) read(dir string) string {
 
 //nolint:staticcheck // Roots are deprecated, and servers still use them.
 func TestFilesystemServesEachClientsRoots(t *testing.T) {
-	offline(t, func(t *testing.T, command string) {
+	support.Offline(t, func(t *testing.T, command string) {
 		server := object{"command": support.Node(t), "args": []string{support.Script(t, "mcp-server-filesystem")}}
 		endpoint := serve(t, command, server, nil)
 		stdio := exec.Command(command, "serve", "--stdio", "--config", support.Config(t, object{"mcpServers": object{"s": server}}))
@@ -69,7 +69,7 @@ func needsSandbox(t *testing.T, command string) {
 }
 
 func TestNpxRunsAServerInTheSandbox(t *testing.T) {
-	offline(t, func(t *testing.T, command string) {
+	support.Offline(t, func(t *testing.T, command string) {
 		needsSandbox(t, command)
 		docs, out, secret := project(t, "docs"), t.TempDir(), project(t, "secret")
 		// The server itself would serve all three. npx finds it among the installed packages.

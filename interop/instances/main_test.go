@@ -24,27 +24,6 @@ const oldEra, newEra = "2025-11-25", "2026-07-28"
 
 type object = map[string]any
 
-// offline runs a test again in a network of its own, with an empty home and environment, since
-// a browser calls its maker's hosts and npx its registry. The test gets the command's path.
-func offline(t *testing.T, test func(t *testing.T, command string)) {
-	if command := os.Getenv("OFFLINE_TOOLMUX"); command != "" {
-		test(t, command)
-		return
-	}
-	isolated := []string{"-rn", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
-	if output, err := exec.Command("unshare", append(isolated, "true")...).CombinedOutput(); err != nil {
-		t.Skipf("this needs unshare, ip and user namespaces: %v: %s", err, output)
-	}
-	support.Node(t)
-	cmd := exec.Command("unshare", append(isolated, os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+t.Name()+"$")...)
-	cmd.Env = []string{"OFFLINE_TOOLMUX=" + support.Command(t), "PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir()}
-	output, err := cmd.CombinedOutput()
-	t.Logf("%s", output)
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // serve runs the gateway on one server, whose tools keep their names, and returns its MCP endpoint.
 func serve(t *testing.T, command string, server, auth object) string {
 	server["prefix"], server["timeout"] = "", 120_000
