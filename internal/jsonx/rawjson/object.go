@@ -14,7 +14,17 @@ import (
 type Member struct {
 	Name  string
 	Value json.RawMessage
+
+	ordinary *byte // the first of Value, if the parser has found that to be ordinary
 }
+
+// OrdinaryDepth is the deepest nesting of an ordinary value.
+const OrdinaryDepth = 100
+
+// IsOrdinary reports whether the value is known to nest no deeper than [OrdinaryDepth], and to
+// have no escape of a surrogate. The parser notes that on its way, so that nobody has to read a large
+// value again to check. It is false for a member that has been made, or given another value.
+func (m Member) IsOrdinary() bool { return len(m.Value) > 0 && m.ordinary == &m.Value[0] }
 
 // An Object is the members of a JSON object, in order. Its methods never change
 // it, so goroutines can share one.
@@ -60,7 +70,7 @@ func (o Object) With(name string, value json.RawMessage) Object {
 		}
 	}
 	if !found {
-		out = append(out, Member{name, value})
+		out = append(out, Member{Name: name, Value: value})
 	}
 	return out
 }

@@ -26,26 +26,27 @@ type Message struct {
 func ParseMessage(data []byte) (Message, error) {
 	p := newParser(data)
 	defer p.release()
-	var params, meta, result place
-	members := p.object(func(name string) {
+	var members, params, meta, result place
+	ok := p.object(&members, func(name string) bool {
 		switch name {
 		case "result":
-			result = p.object(nil)
+			return p.object(&result, nil)
 		case "params":
 			meta = place{}
-			params = p.object(func(name string) {
+			return p.object(&params, func(name string) bool {
 				if name == "_meta" {
-					meta = p.object(nil)
-				} else {
-					p.skip()
+					return p.object(&meta, nil)
 				}
+				return p.value()
 			})
-		default:
-			p.skip()
 		}
+		return p.value()
 	})
+	if !ok || !members.isObject || !p.atEnd() {
+		return Message{}, &syntaxError{data, "an object"}
+	}
 	all := slices.Clone(p.done)
-	return Message{members.in(all), params.in(all), meta.in(all), result.in(all), p.depth}, p.finish(members.isObject, "an object")
+	return Message{members.in(all), params.in(all), meta.in(all), result.in(all), p.deepest}, nil
 }
 
 // ParseObject checks that data is one JSON object and splits it. The names and
@@ -53,35 +54,74 @@ func ParseMessage(data []byte) (Message, error) {
 func ParseObject(data []byte) (Object, error) {
 	p := newParser(data)
 	defer p.release()
-	o := p.object(nil)
-	return o.in(slices.Clone(p.done)), p.finish(o.isObject, "an object")
+	var members place
+	ok := p.object(&members, nil)
+	if !ok || !members.isObject || !p.atEnd() {
+		return nil, &syntaxError{data, "an object"}
+	}
+	return members.in(slices.Clone(p.done)), nil
 }
-
-// Valid is [json.Valid], at several times its speed on long strings.
-func Valid(data []byte) bool { return jsontext.Value(data).IsValid(lenient...) }
 
 // ParseArray checks that data is one JSON array and returns views of its elements.
 func ParseArray(data []byte) ([]json.RawMessage, error) {
-	p := newParser(data)
-	defer p.release()
+	s := scanner{data: data}
 	var values []json.RawMessage
-	isArray := p.token() == '['
-	for isArray && p.err == nil && p.dec.PeekKind() != ']' {
-		values = append(values, p.span(p.skip))
+	ok := s.peek() == '[' && s.items(']', func() bool {
+		value, ok := s.span(s.value)
+		values = append(values, value)
+		return ok
+	})
+	if !ok || !s.atEnd() {
+		return nil, &syntaxError{data, "an array"}
 	}
-	if isArray {
-		p.token()
-	}
-	return values, p.finish(isArray, "an array")
+	return values, nil
 }
 
-// A parser walks one text. After an error its methods do nothing.
+// Valid is [json.Valid], at several times its speed.
+func Valid(data []byte) bool {
+	s := scanner{data: data}
+	return s.value() && s.atEnd()
+}
+
+// Depth returns the deepest nesting in a value, or in its start if the rest is not valid.
+func Depth(value json.RawMessage) int {
+	s := scanner{data: value}
+	s.value()
+	return s.deepest
+}
+
+// Length returns the length of the value that text starts with, or of text if that is not valid.
+func Length(text []byte) int {
+	s := scanner{data: text}
+	if !s.value() {
+		return len(text)
+	}
+	return s.at
+}
+
+// A syntaxError has a decoder say what is wrong with a text, if anyone asks.
+type syntaxError struct {
+	data []byte
+	want string
+}
+
+func (e *syntaxError) Error() string {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(e.data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	_, err := decoder.ReadValue()
+	switch {
+	case errors.Is(err, io.EOF):
+		return io.ErrUnexpectedEOF.Error()
+	case err != nil:
+		return err.Error()
+	case Valid(e.data):
+		return "the JSON value is not " + e.want
+	}
+	return "more text follows the JSON value"
+}
+
+// A parser splits the objects of one text.
 type parser struct {
-	dec   jsontext.Decoder
-	buf   bytes.Buffer // a Decoder reads a Buffer's bytes in place
-	data  []byte
-	depth int
-	err   error
+	scanner
 
 	// The members of the objects that are being read, and of those that have been.
 	// The objects of one text then cost one allocation.
@@ -104,87 +144,63 @@ func (pl place) in(all []Member) Object {
 	return all[pl.start:pl.end:pl.end]
 }
 
-var (
-	parsers = sync.Pool{New: func() any { return new(parser) }}
-	// What the two ends of a call accept is for them to say.
-	lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
-)
+var parsers = sync.Pool{New: func() any { return new(parser) }}
 
 func newParser(data []byte) *parser {
 	p := parsers.Get().(*parser)
-	p.reset(data)
+	p.data = data
 	return p
-}
-
-func (p *parser) reset(data []byte) {
-	p.buf, p.data, p.depth, p.err = *bytes.NewBuffer(data), data, 0, nil
-	p.dec.Reset(&p.buf, lenient...)
 }
 
 func (p *parser) release() {
 	clear(p.done)
-	p.reset(nil)
+	p.scanner, p.done = scanner{}, p.done[:0]
 	if cap(p.done) <= 1024 {
-		p.done = p.done[:0]
 		parsers.Put(p)
 	}
 }
 
-func (p *parser) token() jsontext.Kind {
-	if p.err != nil {
-		return 0
-	}
-	var t jsontext.Token
-	t, p.err = p.dec.ReadToken()
-	p.depth = max(p.depth, p.dec.StackDepth())
-	return t.Kind()
-}
-
-// skip passes over one value.
-func (p *parser) skip() {
-	depth := p.dec.StackDepth()
-	for p.token(); p.err == nil && p.dec.StackDepth() > depth; {
-		p.token()
-	}
-}
-
 // span returns the text of the value that read consumes.
-func (p *parser) span(read func()) json.RawMessage {
-	start := p.dec.InputOffset()
-	read()
-	end := p.dec.InputOffset()
-	for start < end && (p.data[start] <= ' ' || p.data[start] == ':' || p.data[start] == ',') {
-		start++
-	}
-	return p.data[start:end:end]
+func (s *scanner) span(read func() bool) (value json.RawMessage, ok bool) {
+	s.peek()
+	start := s.at
+	ok = read()
+	return s.data[start:s.at:s.at], ok
 }
 
-// object consumes one value, and splits it if it is an object. If member is not
-// nil, it consumes each member's value.
-func (p *parser) object(member func(name string)) place {
-	if p.err != nil || p.dec.PeekKind() != '{' {
-		p.skip()
-		return place{}
+// object reads one value. If that is an object, it splits it and says where the members are.
+// readValue, unless it is nil, reads each member's value.
+func (p *parser) object(where *place, readValue func(name string) bool) bool {
+	*where = place{}
+	if p.peek() != '{' {
+		return p.value()
 	}
-	p.token()
 	first := len(p.open)
-	for p.err == nil && p.dec.PeekKind() != '}' {
-		name := nameOf(p.span(p.skip))
-		value := p.span(func() {
-			if member == nil {
-				p.skip()
-			} else {
-				member(name)
-			}
-		})
-		p.open = append(p.open, Member{name, value})
-	}
-	p.token()
+	ok := p.items('}', func() bool { return p.member(readValue) })
 	start := len(p.done)
 	p.done = append(p.done, p.open[first:]...)
 	clear(p.open[first:])
 	p.open = p.open[:first]
-	return place{start, len(p.done), true}
+	*where = place{start, len(p.done), true}
+	return ok
+}
+
+func (p *parser) member(readValue func(name string) bool) bool {
+	quoted, ok := p.span(p.string)
+	if !ok || !p.take(':') {
+		return false
+	}
+	m, oddities := Member{Name: nameOf(quoted)}, p.oddities
+	if readValue == nil {
+		m.Value, ok = p.span(p.value)
+	} else {
+		m.Value, ok = p.span(func() bool { return readValue(m.Name) })
+	}
+	if ok && p.oddities == oddities {
+		m.ordinary = &m.Value[0]
+	}
+	p.open = append(p.open, m)
+	return ok
 }
 
 // nameOf returns the text of a member's quoted name, in place where it can.
@@ -193,18 +209,4 @@ func nameOf(quoted []byte) string {
 		return Unquote(quoted)
 	}
 	return unsafe.String(&quoted[1], len(quoted)-2)
-}
-
-func (p *parser) finish(ok bool, want string) error {
-	switch {
-	case errors.Is(p.err, io.EOF):
-		return io.ErrUnexpectedEOF
-	case p.err != nil:
-		return p.err
-	case !ok:
-		return errors.New("the JSON value is not " + want)
-	case len(bytes.Trim(p.data[p.dec.InputOffset():], " \t\r\n")) > 0:
-		return errors.New("more text follows the JSON value")
-	}
-	return nil
 }

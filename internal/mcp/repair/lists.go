@@ -32,10 +32,10 @@ var (
 
 // Entry returns an entry that clients can read, or an error if there is no way to make one.
 func (l List) Entry(o rawjson.Object) (rawjson.Object, error) {
-	if slices.ContainsFunc(o, func(m rawjson.Member) bool { return deeperThan(maxDepth, m.Value) }) {
+	if slices.ContainsFunc(o, tooDeep) {
 		return nil, errTooDeep
 	}
-	o, _ = edit(o, func(m rawjson.Member) json.RawMessage { return finiteNumbers(validUnicode(m.Value)) })
+	o, _ = edit(o, func(m rawjson.Member) json.RawMessage { return finiteNumbers(validUnicode(m)) })
 	o, _ = l.shape.apply(o)
 	switch {
 	case o.Get(l.Key) == nil:

@@ -22,14 +22,14 @@ var meta = object(shape{
 
 // readable repairs what would make a client drop a result or params unread, or end its session.
 func readable(o rawjson.Object) (rawjson.Object, error) {
-	if slices.ContainsFunc(o, func(m rawjson.Member) bool { return deeperThan(maxDepth, m.Value) }) {
+	if slices.ContainsFunc(o, tooDeep) {
 		return nil, errTooDeep
 	}
 	o, _ = edit(o, func(m rawjson.Member) json.RawMessage {
 		if m.Name == "_meta" {
-			return meta(validUnicode(m.Value))
+			return meta(validUnicode(m))
 		}
-		return validUnicode(m.Value)
+		return validUnicode(m)
 	})
 	return o, nil
 }
@@ -112,7 +112,7 @@ const codeOldResourceNotFound = -32002
 // Error returns the error of a method as a client of a revision takes it.
 func Error(method string, err *jsonrpc.Error, revision string) *jsonrpc.Error {
 	e := *err
-	e.Data = validUnicode(e.Data)
+	e.Data = validUnicode(rawjson.Member{Value: e.Data})
 	if deeperThan(maxDepth, e.Data) {
 		e.Data = nil
 	}

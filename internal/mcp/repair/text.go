@@ -2,7 +2,6 @@ package repair
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"iter"
 	"math"
@@ -10,6 +9,8 @@ import (
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // This file has the rules that hold for JSON text of any meaning. They run on every
@@ -17,9 +18,13 @@ import (
 
 // validUnicode puts U+FFFD for bytes that are not UTF-8, and for the escape of half a
 // surrogate pair. The Python client drops a message with either, and waits for ever.
-func validUnicode(value json.RawMessage) json.RawMessage {
+func validUnicode(m rawjson.Member) json.RawMessage {
+	value := m.Value
 	if !utf8.Valid(value) {
 		value = bytes.ToValidUTF8(value, []byte("\uFFFD"))
+	}
+	if m.IsOrdinary() {
+		return value
 	}
 	const size = len(`\ud800`)
 	copied := false
@@ -61,66 +66,30 @@ func isEscaped(text []byte, i int) bool {
 	return escaped
 }
 
-// outsideStrings yields the start and the end of each stretch of value between its strings.
-func outsideStrings(value []byte) iter.Seq2[int, int] {
-	return func(yield func(start, end int) bool) {
-		for start := 0; start < len(value); {
-			length := bytes.IndexByte(value[start:], '"')
-			if length < 0 {
-				length = len(value) - start
-			}
-			if !yield(start, start+length) {
-				return
-			}
-			start = closingQuote(value, start+length+1) + 1
-		}
-	}
-}
-
-// closingQuote returns where the string that has begun before i ends. JSON inside a string
-// has an escaped quote every few bytes, so this passes over those eight bytes at a time.
-func closingQuote(value []byte, i int) int {
-	for ; i < len(value); i++ {
-		for i >= 2 && i+8 < len(value) && matching(value[i:], '"')&(^matching(value[i-1:], '\\')|matching(value[i-2:], '\\')) == 0 {
-			i += 8
-		}
-		if value[i] == '"' && !isEscaped(value, i) {
-			break
-		}
-	}
-	return i
-}
-
-// matching returns a word with the top bit set in each of its bytes where text has c.
-func matching(text []byte, c byte) uint64 {
-	const ones, low = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f
-	differences := binary.LittleEndian.Uint64(text) ^ ones*uint64(c)
-	return ^(differences&low + low | differences | low)
-}
-
 // maxDepth is the deepest nesting of a value that we send. The Go client ends its session
 // on a message that nests more than 1,000 deep, and the envelope takes a few of those.
 const maxDepth = 995
 
 func deeperThan(limit int, value json.RawMessage) bool {
-	if len(value) <= 2*limit || bytes.Count(value, []byte("["))+bytes.Count(value, []byte("{")) <= limit {
-		return false
-	}
-	depth := 0
-	for start, end := range outsideStrings(value) {
-		for _, c := range value[start:end] {
-			switch c {
-			case '[', '{':
-				depth++
-			case ']', '}':
-				depth--
+	return len(value) > 2*limit && rawjson.Depth(value) > limit
+}
+
+func tooDeep(m rawjson.Member) bool { return !m.IsOrdinary() && deeperThan(maxDepth, m.Value) }
+
+// outsideStrings yields the start and the end of each stretch of value between its strings.
+func outsideStrings(value []byte) iter.Seq2[int, int] {
+	return func(yield func(start, end int) bool) {
+		for start := 0; start < len(value); {
+			end := len(value)
+			if quote := bytes.IndexByte(value[start:], '"'); quote >= 0 {
+				end = start + quote
 			}
-			if depth > limit {
-				return true
+			if !yield(start, end) {
+				return
 			}
+			start = end + rawjson.Length(value[end:])
 		}
 	}
-	return false
 }
 
 var number = regexp.MustCompile(`-?\d[\d.eE+-]*`)
