@@ -37,8 +37,9 @@ func TestRatiosAreAgainstTheBetterPeer(t *testing.T) {
 		ours:  {cpu: 25 * time.Microsecond, peakMemory: 20 << 20},
 		goSDK: {cpu: 100 * time.Microsecond, peakMemory: 40 << 20},
 		mcpGo: {cpu: 200 * time.Microsecond, peakMemory: 10 << 20},
+		floor: {cpu: 20 * time.Microsecond},
 	}}})
-	for _, want := range []string{"4.00x | 3.3x, met", "0.50x | 1x, missed"} {
+	for _, want := range []string{"4.00x | 4x, met | 1.2x   | 7% ", "0.50x | 1x, missed"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("no %q in\n%s", want, text)
 		}

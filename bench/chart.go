@@ -23,7 +23,7 @@ var eraColors = map[string]string{"new": "#0b62a4", "old": "#7ab4dd"}
 func drawChart(lines []line) []byte {
 	low, high := 1.0, 2.0
 	for _, l := range lines {
-		low, high = min(low, l.cpuRatio()), max(high, l.cpuRatio(), l.cpuTarget)
+		low, high = min(low, l.cpuRatio()), max(high, l.cpuRatio(), l.cpuTarget())
 	}
 	x := func(ratio float64) float64 {
 		return plotLeft + (plotRight-plotLeft)*math.Log(ratio/low)/math.Log(high/low)
@@ -35,7 +35,7 @@ func drawChart(lines []line) []byte {
 			y += rowGap
 			bars = fmt.Appendf(bars, `<text x="12" y="%d">%s</text>`+"\n", y+12, html.EscapeString(l.title))
 		}
-		from, to, target := x(min(1, l.cpuRatio())), x(max(1, l.cpuRatio())), x(l.cpuTarget)
+		from, to, target := x(min(1, l.cpuRatio())), x(max(1, l.cpuRatio())), x(l.cpuTarget())
 		bars = fmt.Appendf(bars, `<text x="%d" y="%d" text-anchor="end" fill="#666">%s</text>`, plotLeft-8, y+12, l.era)
 		bars = fmt.Appendf(bars, `<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`, from, y+1, to-from, barPitch-4, eraColors[l.era])
 		bars = fmt.Appendf(bars, `<path d="M%.1f %dv%d" stroke="#d9480f" stroke-width="2"/>`, target, y-1, barPitch)

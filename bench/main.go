@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/bench/internal/process"
+	"github.com/toolmux/toolmux/bench/internal/work"
 )
 
 // A plan says what to measure.
@@ -96,6 +97,9 @@ func (p *plan) measure() ([]line, error) {
 	}
 	var err error
 	p.bin, err = process.Build("bench", p.profiles != "", programs...)
+	if err == nil {
+		err = work.WriteCertificate(certificateIn(p.bin))
+	}
 	if err == nil && p.profiles != "" {
 		err = os.MkdirAll(p.profiles, 0o755)
 	}

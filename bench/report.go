@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,23 @@ import (
 // cpuRatio is the faster peer's CPU per call over ours.
 func (l line) cpuRatio() float64 {
 	return float64(min(l.medians[goSDK].cpu, l.medians[mcpGo].cpu)) / float64(l.medians[ours].cpu)
+}
+
+func (l line) cpuTarget() float64 {
+	if l.era == "old" {
+		return l.cpuTargets.old
+	}
+	return l.cpuTargets.new
+}
+
+// aboveFloor returns our CPU over the floor's, and what we add to the floor as a share of what the faster peer adds.
+func (l line) aboveFloor() []string {
+	least, our := l.medians[floor].cpu, l.medians[ours].cpu
+	if least == 0 {
+		return []string{"", ""}
+	}
+	share := float64(our-least) / float64(min(l.medians[goSDK].cpu, l.medians[mcpGo].cpu)-least)
+	return []string{fmt.Sprintf("%.1fx", float64(our)/float64(least)), fmt.Sprintf("%.0f%%", math.Ceil(100*share))}
 }
 
 // memoryRatio is the smaller peer's peak memory over ours.
@@ -49,7 +67,7 @@ func summary(lines []line) string {
 		for _, contestant := range []string{ours, goSDK, mcpGo, floor} {
 			cells = append(cells, duration(l.medians[contestant].cpu))
 		}
-		cpu = append(cpu, append(cells, verdict(l.cpuRatio(), l.cpuTarget)...))
+		cpu = append(cpu, slices.Concat(cells, verdict(l.cpuRatio(), l.cpuTarget()), l.aboveFloor()))
 		if l.memoryTarget > 0 {
 			cells := []string{l.title, l.era}
 			for _, contestant := range l.contestants() {
@@ -59,7 +77,7 @@ func summary(lines []line) string {
 		}
 	}
 	columns := []string{"Era", ours, goSDK, mcpGo, floor, "Ratio", "Target"}
-	text := table(append([]string{"CPU per call"}, columns...), cpu)
+	text := table(slices.Concat([]string{"CPU per call"}, columns, []string{"Floors", "Added"}), cpu)
 	if memory != nil {
 		text += "\n" + table(append([]string{"Peak memory"}, columns...), memory)
 	}

@@ -21,32 +21,45 @@ type row struct {
 	mode        work.Mode
 	request     func(prefix string) load.Request
 
-	native  bool   // no upstream
-	remote  string // the era of an upstream on HTTP
-	tools   int    // how many the upstream lists
-	large   bool   // gets a quarter of the callers
-	guarded bool   // toolmux is the command, with auth, a policy, metrics and its log
+	native    bool   // no upstream
+	remote    string // the era of an upstream on HTTP
+	remoteTLS bool   // that upstream is on HTTPS
+	tls       bool   // the gateway serves HTTPS
+	tools     int    // how many the upstream lists
+	large     bool   // gets a quarter of the callers
+	guarded   bool   // toolmux is the command, with auth, a policy, metrics and its log
 
-	// The least that the better peer's figure over ours should be, or 0 for no target.
-	cpuTarget, memoryTarget float64
+	// The least that the better peer's figure over ours should be. Memory may have no target.
+	cpuTargets   targets
+	memoryTarget float64
 }
+
+// targets has a target for each era of client.
+type targets struct{ new, old float64 }
+
+var (
+	smallTargets = targets{2.4, 1.8}
+	largeTargets = targets{25, 20}
+)
 
 func small(prefix string) load.Request { return load.Echo(prefix+"echo", work.SmallText) }
 
 var rows = []row{
-	{name: "native", title: "Small native call, validated", mode: work.HTTP, request: small, native: true, cpuTarget: 2, memoryTarget: 1},
-	{name: "proxied", title: "Small call to a stdio server", mode: work.HTTP, request: small, cpuTarget: 2, memoryTarget: 1},
-	{name: "source", title: "256 KB of source each way", mode: work.HTTP, large: true, cpuTarget: 12,
+	{name: "native", title: "Small native call, validated", mode: work.HTTP, request: small, native: true, cpuTargets: targets{4, 2.4}, memoryTarget: 1},
+	{name: "proxied", title: "Small call to a stdio server", mode: work.HTTP, request: small, cpuTargets: targets{3, 1.7}, memoryTarget: 1},
+	{name: "remote-old", title: "Small call to an old HTTP server", mode: work.HTTP, request: small, remote: work.Old, cpuTargets: smallTargets},
+	{name: "remote-new", title: "Small call to a new HTTP server", mode: work.HTTP, request: small, remote: work.New, cpuTargets: smallTargets},
+	{name: "remote-tls", title: "Small call to a new HTTPS server", mode: work.HTTP, request: small, remote: work.New, remoteTLS: true, cpuTargets: smallTargets},
+	{name: "tls", title: "Small call to a stdio server, with TLS", mode: work.HTTP, request: small, tls: true, cpuTargets: smallTargets},
+	{name: "stdio", title: "Small call, gateway on stdio", mode: work.Stdio, request: small, cpuTargets: smallTargets},
+	{name: "execute", title: "Call from Go to a stdio server", mode: work.Execute, cpuTargets: smallTargets},
+	{name: "guarded", title: "Small call with auth, policy, metrics", mode: work.HTTP, request: small, guarded: true, cpuTargets: targets{2, 2}},
+	{name: "source", title: "256 KB of source each way", mode: work.HTTP, large: true, cpuTargets: largeTargets,
 		request: func(prefix string) load.Request { return load.Echo(prefix+"echo", work.SourceText()) }},
-	{name: "list", title: "List of 1,000 tools", mode: work.HTTP, tools: 1000, large: true, cpuTarget: 50,
-		request: func(string) load.Request { return load.List(1000) }},
-	{name: "remote-old", title: "Small call to an old HTTP server", mode: work.HTTP, request: small, remote: work.Old, cpuTarget: 2},
-	{name: "remote-new", title: "Small call to a new HTTP server", mode: work.HTTP, request: small, remote: work.New, cpuTarget: 2},
-	{name: "stdio", title: "Small call, gateway on stdio", mode: work.Stdio, request: small, cpuTarget: 2},
-	{name: "execute", title: "Call from Go to a stdio server", mode: work.Execute, cpuTarget: 2},
-	{name: "image", title: "4 MB image result", mode: work.HTTP, large: true, cpuTarget: 8, memoryTarget: 2,
+	{name: "image", title: "4 MB image result", mode: work.HTTP, large: true, cpuTargets: largeTargets, memoryTarget: 2,
 		request: func(prefix string) load.Request { return load.Image(prefix + "image") }},
-	{name: "guarded", title: "Small call with auth, policy, metrics", mode: work.HTTP, request: small, guarded: true, cpuTarget: 2},
+	{name: "list", title: "List of 1,000 tools", mode: work.HTTP, tools: 1000, large: true, cpuTargets: targets{80, 80},
+		request: func(string) load.Request { return load.List(1000) }},
 }
 
 func (r row) contestants() []string {

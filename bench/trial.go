@@ -84,10 +84,16 @@ func (t *trial) run(d time.Duration) (s sample, err error) {
 func (t *trial) start() (driver, error) {
 	upstream := []string{"upstream", "-era", cmp.Or(t.remote, t.era), "-tools", strconv.Itoa(t.tools)}
 	settings := work.Settings{Mode: t.mode, Era: t.era}
+	if t.tls {
+		settings.Certificate = certificateIn(t.bin)
+	}
+	if t.remoteTLS && t.contestant != floor {
+		upstream = append(upstream, "-certificate", certificateIn(t.bin))
+	}
 	var err error
 	switch {
 	case t.contestant == floor:
-		url, err := t.serve(append(upstream, "-http", "-era", t.era)...)
+		url, err := t.serve(append(upstream, "-http", "-era", t.era, "-certificate", settings.Certificate)...)
 		if err != nil {
 			return nil, err
 		}
@@ -175,7 +181,11 @@ func (t *trial) refuses(url, token string, request load.Request) error {
 	return cmp.Or(err, errors.New("not refused"))
 }
 
-func (t *trial) env() []string { return []string{"BENCH_PROFILE=" + t.profile} }
+func certificateIn(bin string) string { return filepath.Join(bin, "certificate.pem") }
+
+func (t *trial) env() []string {
+	return []string{"BENCH_PROFILE=" + t.profile, "SSL_CERT_FILE=" + certificateIn(t.bin)}
+}
 
 // spawn starts a program. The last one to start is the one that is measured.
 func (t *trial) spawn(command ...string) error {

@@ -3,6 +3,7 @@ package load
 import (
 	"bufio"
 	"bytes"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -26,10 +27,13 @@ type Conn struct {
 
 // Dial connects to the /mcp of the server at url. The bearer token may be empty.
 func Dial(url, era, token string) (*Conn, error) {
-	addr := strings.TrimPrefix(url, "http://")
+	scheme, addr, _ := strings.Cut(url, "://")
 	socket, err := net.Dial("tcp", addr)
 	if err != nil {
 		return nil, err
+	}
+	if scheme == "https" {
+		socket = tls.Client(socket, &tls.Config{InsecureSkipVerify: true}) // the server is one that we have just started
 	}
 	c := &Conn{Conn: socket, era: era, in: bufio.NewReader(socket)}
 	c.headers = "Host: " + addr + "\r\nUser-Agent: bench/1.0.0\r\nAccept: application/json, text/event-stream\r\n" +

@@ -31,6 +31,8 @@ type Settings struct {
 	Era     string   // the clients' protocol version
 	Command []string // an upstream on stdio
 	URL     string   // an upstream on HTTP
+
+	Certificate string // the file of [WriteCertificate], to serve HTTPS
 }
 
 // Native reports whether there is no upstream.
@@ -47,11 +49,15 @@ func Main(run func(context.Context, Settings) error) {
 	}
 }
 
-// Serve serves h on a free loopback port and prints its URL.
-func Serve(h http.Handler) error {
+// Serve serves h on a free loopback port and prints its URL. With the file of a certificate, it serves HTTPS.
+func Serve(h http.Handler, certificate string) error {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
+	}
+	if certificate != "" {
+		fmt.Printf("https://%s\n", l.Addr())
+		return http.ServeTLS(l, h, certificate, certificate)
 	}
 	fmt.Printf("http://%s\n", l.Addr())
 	return http.Serve(l, h)

@@ -40,7 +40,7 @@ func run(ctx context.Context, s work.Settings) error {
 	// The new era needs the stateless handler. For the old one a session is
 	// faster, because the stateless handler builds one for each request.
 	opts := &mcp.StreamableHTTPOptions{JSONResponse: true, Stateless: s.Era == work.New}
-	return work.Serve(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, opts))
+	return work.Serve(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, opts), s.Certificate)
 }
 
 func echo(_ context.Context, _ *mcp.CallToolRequest, args work.EchoArgs) (*mcp.CallToolResult, any, error) {

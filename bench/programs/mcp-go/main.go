@@ -22,7 +22,7 @@ func run(ctx context.Context, s work.Settings) error {
 		gateway := server.NewMCPServer(self.Name, self.Version, server.WithInputSchemaValidation())
 		tool := mcp.NewTool("echo", mcp.WithDescription("Returns the text."), mcp.WithInputSchema[work.EchoArgs]())
 		gateway.AddTool(tool, echo)
-		return serve(gateway, s.Mode)
+		return serve(gateway, s)
 	}
 	upstream, err := connect(ctx, s)
 	if err != nil {
@@ -36,15 +36,15 @@ func run(ctx context.Context, s work.Settings) error {
 	if err != nil {
 		return err
 	}
-	return serve(gateway, s.Mode)
+	return serve(gateway, s)
 }
 
-func serve(gateway *server.MCPServer, mode work.Mode) error {
-	if mode == work.Stdio {
+func serve(gateway *server.MCPServer, s work.Settings) error {
+	if s.Mode == work.Stdio {
 		// The default of five workers would make callers queue.
 		return server.ServeStdio(gateway, server.WithWorkerPoolSize(100))
 	}
-	return work.Serve(server.NewStreamableHTTPServer(gateway, server.WithStateLess(true)))
+	return work.Serve(server.NewStreamableHTTPServer(gateway, server.WithStateLess(true)), s.Certificate)
 }
 
 // echo takes the arguments as the library has decoded them, which is faster than binding a struct.

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 
@@ -33,7 +34,15 @@ func run(ctx context.Context, s work.Settings) error {
 	case work.Stdio:
 		return tk.ServeStdio(ctx, nil)
 	}
-	server, err := tk.Serve(ctx, "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
+	var opts toolmux.ServeOptions
+	if s.Certificate != "" {
+		certificate, err := tls.LoadX509KeyPair(s.Certificate, s.Certificate)
+		if err != nil {
+			return err
+		}
+		opts.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	}
+	server, err := tk.Serve(ctx, "127.0.0.1:0", opts)
 	if err != nil {
 		return err
 	}

@@ -21,10 +21,11 @@ func main() {
 	era := flag.String("era", work.New, "the only protocol version to speak")
 	tools := flag.Int("tools", 0, "add tools until there are this many")
 	useHTTP := flag.Bool("http", false, "serve on loopback and print the URL")
+	certificate := flag.String("certificate", "", "with -http, serve HTTPS with the certificate and key in this `file`")
 	flag.Parse()
 	s := newServer(*era, *tools)
 	if *useHTTP {
-		log.Fatal(work.Serve(s))
+		log.Fatal(work.Serve(s, *certificate))
 	}
 	s.serveStdio()
 }
