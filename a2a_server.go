@@ -151,7 +151,7 @@ func (s *a2aServer) start(tk *Toolkit) (err error) {
 	s.Server, err = server.New(ctx, s, runnerStore{s.store}, server.Options{
 		Versions: protocol.Spoken(tk.opts.A2ACompat),
 		Lease:    cmp.Or(c.Lease, defaultLease), MaxRunning: cmp.Or(c.MaxRunning, defaultMaxRunning),
-		DirectReply: c.DirectReply, OnTask: s.report, Log: tk.log,
+		DirectReply: c.DirectReply, OnTask: s.report, Log: tk.log, Budgets: tk.budgets,
 	})
 	if err != nil {
 		return errors.Join(err, s.closeStore())

@@ -18,6 +18,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // A Call is one use of a tool.
@@ -130,6 +131,9 @@ type recordKey struct{}
 func (r *record) Value(key any) any {
 	if key == (recordKey{}) {
 		return r
+	}
+	if key == (budget.ResultKey{}) && r.entry != nil {
+		return r.entry.tk.budgets.Results.For(r.call.Caller.Name)
 	}
 	return r.Context.Value(key)
 }
@@ -394,4 +398,27 @@ func CallAs[Out any](ctx context.Context, tk *Toolkit, name string, in any) (Out
 		return *new(Out), fmt.Errorf("tool %q: its result does not fit %T: %w", name, out, err)
 	}
 	return out, nil
+}
+
+// LimitsConfig bounds what a served toolkit holds at once for one caller. A caller's share
+// shrinks by a quarter of what the others hold, so all together have about four times as much.
+// Past its share, a caller waits briefly or is refused. 0 means the default.
+type LimitsConfig struct {
+	// Calls is the most calls in flight, and apart from those the most open streams; default 2,000.
+	Calls int64 `json:"calls"`
+	// Bytes bounds the requests in flight, and apart from those the results that have not
+	// been read; default 64 MiB. One message may be larger.
+	Bytes int64 `json:"bytes"`
+}
+
+func (c *LimitsConfig) check() error {
+	if c != nil && (min(c.Calls, c.Bytes) < 0 || max(c.Calls, c.Bytes) > 1<<50) {
+		return errors.New("limits: calls and bytes must be from 0 to 2^50")
+	}
+	return nil
+}
+
+func (c *LimitsConfig) apply(budgets budget.Set) {
+	c = cmp.Or(c, &LimitsConfig{})
+	budgets.SetLimits(c.Calls, c.Bytes)
 }

@@ -31,6 +31,7 @@ type Config struct {
 	A2A        *A2AConfig               `json:"a2a"`
 	Auth       *AuthConfig              `json:"auth"`
 	Tokens     *TokenConfig             `json:"tokens"`
+	Limits     *LimitsConfig            `json:"limits"`
 
 	// Overrides changes the tools that each pattern matches, as [Wrap] does. Patterns are as in [Caller].
 	Overrides map[string]Override `json:"overrides"`
@@ -214,6 +215,8 @@ func (c *Config) addSection(f *configfile.File, m rawjson.Member, shared bool) e
 		return c.Auth.check()
 	case m.Name == "overrides":
 		return cmp.Or(c.readArgumentValues(f, m.Value), c.checkOverrides())
+	case m.Name == "limits":
+		return c.Limits.check()
 	case m.Name == "audit":
 		return c.Audit.check()
 	case m.Name == "rules":

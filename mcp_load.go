@@ -166,7 +166,7 @@ func (tk *Toolkit) openMCP(name string, config *ServerConfig, locked *fleet.Reco
 	cfg := fleet.Config{
 		Name: name, Settings: fleet.Settings{Link: link, Secrets: config.secrets(), HTTPClient: config.HTTPClient},
 		Mode: fleet.Mode(cmp.Or(config.Instance, "auto")), MaxInstances: config.maxInstances(), IdleTimeout: config.IdleTimeout,
-		Personal: len(variables) > 0 || config.ForCaller != nil || config.OAuth.isPersonal(), Variables: variables, Sole: tk.sole,
+		Personal: len(variables) > 0 || config.ForCaller != nil || config.OAuth.isPersonal(), Variables: variables, Sole: tk.sole, Budgets: tk.budgets,
 		Caller:      func(ctx context.Context) string { return recordFrom(ctx).call.Caller.Name },
 		Values:      func(ctx context.Context) *percaller.Values { return callerValues(ctx, opts) },
 		SettingsFor: func(ctx context.Context) (fleet.Settings, error) { return tk.settingsFor(ctx, name, config) },

@@ -257,7 +257,9 @@ func (h *gatewayHost) newGateway(cfg *MCPServeConfig, ledger Ledger) *gateway.Ga
 			onCall(CallEvent{tool, Source(source), took, failed})
 		}
 	}
-	return gateway.New(h, opts)
+	g := gateway.New(h, opts)
+	g.Server.Budgets = h.tk.budgets
+	return g
 }
 
 func libraryVersion() string {

@@ -26,6 +26,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 var (
@@ -89,6 +90,7 @@ type Toolkit struct {
 	chain   CallFunc
 	search  []*entry // see [Toolkit.SearchTools]
 	rates   guard.Rates
+	budgets budget.Set
 	sole    *fleet.Sole             // the client of ServeStdio
 	gateway func() *gateway.Gateway // for resources and prompts from Go; it has no clients, and so nothing to close
 	traffic guard.Traffic           // the calls, reads and prompts in flight
@@ -169,7 +171,7 @@ func newToolkit(opts Options) *Toolkit {
 	opts.Config, opts.Tools, opts.Exclude = nil, nil, slices.Clone(opts.Exclude)
 	tk := &Toolkit{
 		opts: opts, log: opts.Logger, waitFor: opts.WaitFor.waiter(), ledger: cmp.Or[Ledger](opts.Ledger, new(seal.Memory)),
-		sole:         fleet.NewSole(opts.Load.AwaitClient),
+		sole: fleet.NewSole(opts.Load.AwaitClient), budgets: budget.NewSet(),
 		callIDPrefix: strings.ToLower(rand.Text()[:12]) + "-",
 		ownNames:     map[string]bool{}, retiring: map[source]bool{}, watchers: map[*watcher]bool{},
 	}
@@ -326,7 +328,7 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 	if tk.closed() {
 		return nil, ErrClosed
 	}
-	if err := cmp.Or(ctx.Err(), config.Auth.check(), config.checkOverrides(), config.MCPServer.checkEndpoints(config)); err != nil {
+	if err := cmp.Or(ctx.Err(), config.Auth.check(), config.Limits.check(), config.checkOverrides(), config.MCPServer.checkEndpoints(config)); err != nil {
 		return nil, err
 	}
 	specs, err := tk.sourcesOf(config)
@@ -353,6 +355,7 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 			next.exposure = config.MCPServer.exposure()
 		}
 	})
+	config.Limits.apply(tk.budgets)
 	endRevoked(before, config.Auth)
 	tk.startAll(mounts, before)
 	return mounts, nil

@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // A Runner runs the tasks of one server. The store is the only truth: each change of
@@ -70,6 +72,7 @@ type runKey struct {
 }
 
 type run[V any] struct {
+	owner  string
 	stop   context.CancelFunc
 	stored bool
 	last   *Step[V]
@@ -119,7 +122,7 @@ func (r *Runner[V]) Start(ctx context.Context, working Change[V], work Work[V]) 
 	ctx = context.WithoutCancel(ctx)
 	runCtx, stop := context.WithCancel(ctx)
 	first := &Step[V]{View: working.View, key: key, moved: make(chan struct{})}
-	run := &run[V]{stop: stop, last: first}
+	run := &run[V]{owner: working.Task.Owner, stop: stop, last: first}
 	if err := r.add(key, run); err != nil {
 		stop()
 		return nil, err
@@ -155,17 +158,28 @@ func (r *Runner[V]) Start(ctx context.Context, working Change[V], work Work[V]) 
 func (r *Runner[V]) add(key runKey, run *run[V]) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
+	switch ownLimit := budget.PlacesFor(run.owner, r.opts.MaxRunning); {
 	case r.closed:
 		return errShuttingDown
 	case r.runs[key] != nil:
 		return ErrChanged
 	case len(r.runs) >= r.opts.MaxRunning:
 		return Refusal(fmt.Sprintf("the server is at its limit of %d running tasks; try again later", r.opts.MaxRunning))
+	case len(r.runs) >= ownLimit && r.runsOf(run.owner) >= ownLimit:
+		return Refusal(fmt.Sprintf("this caller is at its limit of %d running tasks; try again later", ownLimit))
 	}
 	r.runs[key] = run
 	r.working++
 	return nil
+}
+
+func (r *Runner[V]) runsOf(owner string) (n int) {
+	for _, run := range r.runs {
+		if run.owner == owner {
+			n++
+		}
+	}
+	return n
 }
 
 func (r *Runner[V]) done() {

@@ -20,6 +20,7 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx/sse"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // maxResponse is the most bytes of one response or stream.
@@ -71,7 +72,7 @@ func invoke[Result any](ctx context.Context, l *link, r request, use func(*Resul
 		return err
 	}
 	defer resp.Body.Close()
-	for data, err := range messages(resp) {
+	for data, err := range messages(ctx, resp) {
 		if err == nil {
 			data, err = l.resultIn(data)
 		}
@@ -138,15 +139,19 @@ func (l *link) do(ctx context.Context, verb string, to *url.URL, body []byte, ac
 }
 
 // messages yields the body of a response, or each of its events if it is a stream.
-func messages(resp *http.Response) iter.Seq2[[]byte, error] {
+func messages(ctx context.Context, resp *http.Response) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		if kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")); kind != "text/event-stream" {
-			yield(httpx.ReadAll(resp.Body, maxResponse))
+			yield(httpx.ReadResult(ctx, resp, maxResponse))
 			return
 		}
-		events := sse.NewReader(http.MaxBytesReader(nil, resp.Body, maxResponse), maxResponse)
+		room := budget.ForResult(ctx)
+		defer room.Release()
+		meter := room.Meter(ctx, http.MaxBytesReader(nil, resp.Body, maxResponse))
+		events := sse.NewReader(&meter, maxResponse)
 		for {
 			event, err := events.Next()
+			meter.Next()
 			if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 				err = fmt.Errorf("%w: the limit is %d bytes", httpx.ErrTooLarge, maxResponse)
 			}

@@ -1,9 +1,8 @@
 package server
 
 import (
-	"errors"
+	"context"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
 	"strings"
@@ -11,6 +10,8 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux/internal/a2a/protocol"
+	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/task"
 )
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -36,17 +37,50 @@ func (s *Server) servePost(w http.ResponseWriter, r *http.Request, isMCP bool) {
 		http.Error(w, "the Content-Type must be application/json", http.StatusUnsupportedMediaType)
 		return
 	}
-	body, err := io.ReadAll(r.Body)
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		http.Error(w, fmt.Sprintf("the request is over the limit of %d bytes", tooLarge.Limit), http.StatusRequestEntityTooLarge)
-		return
-	} else if err != nil {
-		http.Error(w, "the request's body is incomplete", http.StatusBadRequest)
+	caller, budgets := s.methods.agent.Caller(r.Context()), s.methods.opts.Budgets
+	request, call := budgets.Requests.For(caller), budgets.Calls.For(caller)
+	defer request.Release()
+	body, ok := request.ReadRequest(w, r)
+	if !ok {
 		return
 	}
+	if err := call.Try(1); err != nil {
+		budget.Refuse(w, err)
+		return
+	}
+	defer call.Release()
+	used := &usage{requestSize: len(body), reply: budgets.Results.For(caller)}
+	defer used.reply.Release()
+	r = r.WithContext(context.WithValue(r.Context(), usageKey{}, used))
 	var refusal error
 	if isMCP {
 		refusal = fmt.Errorf("%w: this server is an A2A agent, and does not serve MCP", a2a.ErrMethodNotFound)
 	}
 	s.methods.serveRPC(w, r, body, refusal)
+}
+
+// A usage is what one request takes of its caller's budgets, and is in its context.
+type usage struct {
+	requestSize int
+	reply       budget.Hold
+}
+
+type usageKey struct{}
+
+func usageOf(ctx context.Context) *usage { return ctx.Value(usageKey{}).(*usage) }
+
+// makeRoom waits briefly until the request of ctx may decode these tasks and send them.
+func makeRoom(ctx context.Context, tasks ...*task.Stored) error {
+	size, reply := 0, &usageOf(ctx).reply
+	for _, t := range tasks {
+		size += len(t.Data)
+	}
+	reply.Release()
+	if size <= budget.Small {
+		return nil
+	}
+	if err := reply.Take(ctx, int64(size)); err != nil {
+		return fmt.Errorf("%w: %w; read the task again later", a2a.ErrServerError, err)
+	}
+	return nil
 }

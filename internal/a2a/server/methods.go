@@ -63,6 +63,9 @@ func (m *methods) find(ctx context.Context, id a2a.TaskID) (*record, error) {
 	if stored == nil || stored.Owner != m.agent.Caller(ctx) {
 		return nil, a2a.ErrTaskNotFound
 	}
+	if err := makeRoom(ctx, stored); err != nil {
+		return nil, err
+	}
 	t, err := decode(stored)
 	return t, m.storeFailure(ctx, err)
 }
@@ -124,6 +127,9 @@ func (m *methods) ListTasks(ctx context.Context, req *a2a.ListTasksRequest) (*a2
 	list := &a2a.ListTasksResponse{Tasks: []*a2a.Task{}, TotalSize: total, PageSize: size}
 	if len(page) > size {
 		page, list.NextPageToken = page[:size], pageToken(page[size-1])
+	}
+	if err := makeRoom(ctx, page...); err != nil {
+		return nil, err
 	}
 	for _, stored := range page {
 		t, err := decode(stored)
@@ -220,10 +226,15 @@ func (m *methods) accept(ctx context.Context, message *a2a.Message) (*step, erro
 		return nil, err
 	}
 	t = t.started(message)
+	request := m.opts.Budgets.Outlast(t.Owner, usageOf(ctx).requestSize)
 	first, err := m.runner.Start(ctx, t.change(ctx), func(ctx context.Context, progress func(*a2a.Task)) task.Change[*a2a.Task] {
+		defer request.Release()
 		report := func(text string) { progress(withStatus(t.Task, a2a.TaskStateWorking, parts.AgentMessage(text))) }
 		return m.settled(ctx, t, work.run(ctx, report))
 	})
+	if err != nil {
+		request.Release()
+	}
 	if errors.Is(err, task.ErrChanged) {
 		return nil, fmt.Errorf("%w: the task has been answered or cancelled already", a2a.ErrUnsupportedOperation)
 	}

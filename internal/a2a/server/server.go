@@ -15,6 +15,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/a2a/parts"
 	"github.com/toolmux/toolmux/internal/a2a/protocol"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 	"github.com/toolmux/toolmux/internal/task"
 )
 
@@ -45,6 +46,7 @@ type Options struct {
 	Versions    protocol.Versions
 	Lease       time.Duration
 	MaxRunning  int
+	Budgets     budget.Set
 	DirectReply func(context.Context, *a2a.Message) string // may be nil
 	OnTask      func(Event)
 	Log         *slog.Logger

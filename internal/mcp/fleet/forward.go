@@ -38,7 +38,7 @@ func (s *Server) Forward(ctx context.Context, client *ask.Client, r Request) (ra
 }
 
 func (s *Server) forward(ctx context.Context, client *ask.Client, r Request) (rawjson.Object, error) {
-	call := &upstream.Call{Method: r.Method, Params: r.Params, Progress: client.Progress, Ask: client.Waiter()}
+	call := &upstream.Call{Caller: s.cfg.Caller(ctx), Method: r.Method, Params: r.Params, Progress: client.Progress, Ask: client.Waiter()}
 	call.Capabilities = personOnly
 	if peer := client.MCP; peer != nil {
 		call.Session, call.Capabilities, call.Completed, call.LogLevel = peer.Session(), peer.Capabilities(), peer.Completed, peer.LogLevel()

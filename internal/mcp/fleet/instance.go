@@ -13,6 +13,7 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // defaultIdleTimeout is for an instance that no session's end will stop. The primary has none.
@@ -123,7 +124,7 @@ func (s *Server) open(ctx context.Context, peer ask.MCPClient, k key) (in *insta
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.reserved--
+	delete(s.reserved, k)
 	if hasSlot && s.life.Err() == nil && s.next == nil {
 		s.used = s.used || k == key{}
 		return s.add(k, &settings, peer, false), nil
@@ -146,20 +147,42 @@ func (s *Server) reserve(k key) (reserved bool, err error) {
 		s.remove(primary, (*upstream.Server).Retire)
 		s.previous[k] = primary.Server
 	}
-	if len(s.instances)+s.reserved >= s.cfg.MaxInstances {
-		victim := s.victim()
+	if most := budget.PlacesFor(k.caller, s.cfg.MaxInstances); most < s.cfg.MaxInstances && s.placesOf(k.caller) >= most {
+		victim := s.victim(func(other key) bool { return other.caller == k.caller })
+		if victim == nil {
+			return false, fmt.Errorf("the call did not run: the %d instances that one caller may have are all busy; try again, or raise maxInstances", most)
+		}
+		s.remove(victim, (*upstream.Server).Retire)
+	}
+	if len(s.instances)+len(s.reserved) >= s.cfg.MaxInstances {
+		victim := s.victim(func(key) bool { return true })
 		if victim == nil {
 			return false, fmt.Errorf("the call did not run: all of its %d instances are busy; try again, or raise maxInstances", s.cfg.MaxInstances)
 		}
 		s.remove(victim, (*upstream.Server).Retire)
 	}
-	s.reserved++
+	s.reserved[k] = true
 	return true, nil
+}
+
+// placesOf counts the instances that a caller has, or is about to have.
+func (s *Server) placesOf(caller string) (n int) {
+	for k := range s.instances {
+		if k.caller == caller {
+			n++
+		}
+	}
+	for k := range s.reserved {
+		if k.caller == caller {
+			n++
+		}
+	}
+	return n
 }
 
 // victim returns the longest idle instance of the callers who hold most, or nil. So one
 // caller who opens session after session ends only its own.
-func (s *Server) victim() (victim *instance) {
+func (s *Server) victim(among func(key) bool) (victim *instance) {
 	held := map[string]int{}
 	for k := range s.instances {
 		held[k.caller]++
@@ -169,7 +192,7 @@ func (s *Server) victim() (victim *instance) {
 	}
 	for k, in := range s.instances {
 		worse := victim == nil || cmp.Or(cmp.Compare(held[k.caller], held[victim.key.caller]), victim.lastUse.Compare(in.lastUse)) > 0
-		if worse && in.idle() {
+		if worse && among(k) && in.idle() {
 			victim = in
 		}
 	}
@@ -195,6 +218,7 @@ func (s *Server) add(k key, settings *Settings, peer ask.MCPClient, atLoad bool)
 	link := settings.Link
 	link.Name, link.ClientVersion, link.Pool, link.Secrets = s.Name, s.cfg.ClientVersion, s.pool, settings.Secrets.Redactor()
 	link.Shared, link.Meet, link.Select, link.Locked = s.cfg.Mode == Shared, s.meeter(k, peer), s.selectTools, s.approved != nil
+	link.Budgets, link.Owner = s.cfg.Budgets, k.caller
 	link.Known, link.Replaces = s.listingWithout(k), s.previous[k]
 	link.Retry, link.OnDemand = link.Retry && (atLoad || k == key{}), !atLoad
 	link.Logger, link.StateLevel, link.OnState = s.cfg.Logger, s.cfg.StateLevel, s.cfg.OnState

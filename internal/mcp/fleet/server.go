@@ -22,6 +22,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // Settings are what one instance starts with.
@@ -41,6 +42,7 @@ type Config struct {
 
 	Mode         Mode
 	MaxInstances int
+	Budgets      budget.Set
 	IdleTimeout  time.Duration // 0 gives each kind of instance its default
 
 	// Personal says that the settings differ by caller. Such a server has no primary.
@@ -101,7 +103,7 @@ type Server struct {
 	ending    map[*instance]upstream.State // those that are being stopped, and how they were
 	opening   map[key]chan struct{}        // closed when the attempt to make that instance is over
 	previous  map[key]*upstream.Server     // the last instance for a key, while it closes
-	reserved  int                          // the places that are promised to instances being made
+	reserved  map[key]bool                 // the places that are promised to instances being made
 	used      bool                         // a primary has had a request
 	old, next *Server                      // the one that it replaces, until Start, and its replacement
 	reported  upstream.State               // the last state without a primary that OnState was called for
@@ -118,7 +120,7 @@ func New(cfg Config, old *Server) *Server {
 	s := &Server{
 		Name: cfg.Name, cfg: cfg, old: old, created: time.Now(), unstored: make(chan struct{}, 1),
 		started: make(chan struct{}), loaded: make(chan struct{}), slots: make(chan struct{}, cfg.MaxInstances),
-		instances: map[key]*instance{}, ending: map[*instance]upstream.State{}, opening: map[key]chan struct{}{}, previous: map[key]*upstream.Server{},
+		instances: map[key]*instance{}, ending: map[*instance]upstream.State{}, opening: map[key]chan struct{}{}, reserved: map[key]bool{}, previous: map[key]*upstream.Server{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.soleFirst, s.finish = sync.OnceValue(cfg.Sole.isKnown), sync.OnceFunc(s.release)

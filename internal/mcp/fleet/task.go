@@ -106,6 +106,7 @@ func (t *task) request(ctx context.Context, method string, params rawjson.Object
 		return nil, errors.New("there is nobody to ask")
 	}
 	return t.in.Do(ctx, &upstream.Call{
+		Caller: t.in.owner.cfg.Caller(ctx),
 		Method: method, Params: params.With("taskId", rawjson.Quote(t.ID)), Meta: t.call.Meta,
 		Capabilities: t.call.Capabilities, Ask: refuse, Unattended: true,
 	})

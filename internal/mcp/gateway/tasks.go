@@ -212,6 +212,8 @@ func (g *Gateway) runTask(ctx context.Context, t *task, r request) {
 			g.tasks.finish(t, nil, errors.New("internal error"))
 		}
 	}()
+	request := g.Server.Budgets.Outlast(t.caller, r.Params.Size())
+	defer request.Release()
 	progress := r.client.Progress
 	r.client.ComesBack, r.client.Wait = true, nil
 	r.client.BecomeTask = func() { _ = g.tasks.add(t) } // past the limit, it stays an ordinary call

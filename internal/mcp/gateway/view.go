@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -54,6 +55,7 @@ type Prompt struct {
 // A view is Contents in the forms that requests need. Each is made once, when it is first asked for.
 type view struct {
 	private            bool // not every caller sees this
+	size               int  // of the forms that have been made; the cache's mutex guards it
 	contents           func() Contents
 	oldTools, newTools func() json.RawMessage
 	promptList         func() json.RawMessage
@@ -65,10 +67,41 @@ type viewCache struct {
 	mu      sync.Mutex
 	version any
 	byKey   map[string]*view
+
+	making sync.Mutex // held while a list is made, so that many new callers at once don't multiply its cost
 }
 
-// maxViews bounds the cache where each of many callers has its own rights or lists.
-const maxViews = 256
+// These bound the cache where each of many callers has its own rights or lists.
+const (
+	maxViews     = 256
+	maxViewBytes = 32 << 20
+)
+
+// grow counts a new form of a view, and drops other views, at random, while the cache is too large.
+func (c *viewCache) grow(v *view, size int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	v.size += size
+	total := v.size
+	maps.DeleteFunc(c.byKey, func(_ string, other *view) bool {
+		drop := other != v && total+other.size > maxViewBytes
+		if other != v && !drop {
+			total += other.size
+		}
+		return drop
+	})
+}
+
+// listOnce returns a function that gives a list of a view, which it encodes the first time.
+func (g *Gateway) listOnce(v *view, list repair.List, entries iter.Seq[rawjson.Object]) func() json.RawMessage {
+	return sync.OnceValue(func() json.RawMessage {
+		g.views.making.Lock()
+		defer g.views.making.Unlock()
+		text := g.encodeList(list, entries)
+		g.views.grow(v, cap(text))
+		return text
+	})
+}
 
 // view returns the view of a client. Early requests wait here for the first load.
 func (g *Gateway) view(ctx context.Context, client ask.MCPClient) *view {
@@ -110,9 +143,9 @@ func (g *Gateway) newView(sight Sight) *view {
 			}
 		}
 	}
-	v.oldTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.OldTools, tools) })
-	v.newTools = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.NewTools, tools) })
-	v.promptList = sync.OnceValue(func() json.RawMessage { return g.encodeList(repair.Prompts, v.promptObjects) })
+	v.oldTools = g.listOnce(v, repair.OldTools, tools)
+	v.newTools = g.listOnce(v, repair.NewTools, tools)
+	v.promptList = g.listOnce(v, repair.Prompts, v.promptObjects)
 	v.resources = sync.OnceValue(func() *resources.Index {
 		index := resources.NewIndex(&g.links, v.inOwnSkill)
 		for _, server := range v.contents().Servers {
@@ -120,6 +153,7 @@ func (g *Gateway) newView(sight Sight) *view {
 				index.Add(server.Name, g.readableSlice(repair.Resources, listing.Resources), g.readableSlice(repair.Templates, listing.Templates), server.Pages()...)
 			}
 		}
+		g.views.grow(v, len(index.Resources())+len(index.Templates()))
 		return index
 	})
 	return v

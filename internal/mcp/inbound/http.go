@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -17,6 +15,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 const (
@@ -62,7 +61,7 @@ func (s *Server) HTTP(opts HTTPOptions) *HTTP {
 	}
 	h := &HTTP{server: s, opts: opts, stateful: sdk(false), stateless: sdk(true)}
 	h.oldVersions = slices.DeleteFunc(mcp.SupportedProtocolVersions(), func(v string) bool { return v >= wire.NewVersion })
-	h.sessions = sessionTable{timeout: opts.SessionTimeout, maxIdle: opts.MaxIdleSessions, byID: map[string]*httpSession{}}
+	h.sessions = sessionTable{timeout: opts.SessionTimeout, maxIdle: opts.MaxIdleSessions, byID: map[string]*httpSession{}, idleOf: map[string]int{}}
 	h.draining, h.drain = context.WithCancel(s.life)
 	context.AfterFunc(s.life, h.sessions.close)
 	return h
@@ -78,9 +77,10 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	version := first(r.Header, versionHeader)
 	stateless := h.opts.Stateless || version >= wire.NewVersion
+	caller := h.opts.Caller(r.Context())
 	var sess *session
 	if id := first(r.Header, sessionHeader); id != "" && !stateless {
-		hs := h.sessions.enter(id, h.opts.Caller(r.Context()))
+		hs := h.sessions.enter(id, caller)
 		if hs == nil {
 			http.Error(w, "session not found", http.StatusNotFound)
 			return
@@ -89,15 +89,15 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		sess = hs.session
 		if r.Method == http.MethodDelete && h.knowsOld(version) {
 			h.sessions.remove(hs)
-		} else if r.Method == http.MethodGet {
-			sess.listenWith(r.Context())
 		}
 	}
 	var body []byte
 	var m rawjson.Message
 	if r.Method == http.MethodPost {
+		room := h.server.Budgets.Requests.For(caller)
+		defer room.Release()
 		var ok bool
-		body, ok = readBody(w, r)
+		body, ok = room.ReadRequest(w, r)
 		if !ok {
 			return
 		}
@@ -105,13 +105,21 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		m, err = rawjson.ParseMessage(body)
 		if err != nil {
 			m = rawjson.Message{}
-		} else if h.lane(w, r, &m, sess, stateless) {
+		} else if h.lane(w, r, &m, caller, sess, stateless) {
 			return
 		}
 	}
 	if sess != nil && interceptAll(sess, &m, body) {
 		w.WriteHeader(http.StatusAccepted)
 		return
+	}
+	stream, ok := h.server.admitToSDK(w, r, caller, &m)
+	if !ok {
+		return
+	}
+	defer stream.Release()
+	if sess != nil && r.Method == http.MethodGet {
+		sess.listenWith(r.Context())
 	}
 	h.toSDK(w, r, body, &m, sess, stateless || sess == nil && m.Meta.Get(mcp.MetaKeyProtocolVersion) != nil)
 }
@@ -146,30 +154,21 @@ func (h *HTTP) knowsOld(version string) bool {
 	return version == "" || slices.Contains(h.oldVersions, version)
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) (body []byte, ok bool) {
-	var err error
-	if n := r.ContentLength; 0 <= n && n <= 1<<20 { // a larger claim is believed as the bytes arrive
-		body = make([]byte, n)
-		_, err = io.ReadFull(r.Body, body)
-	} else {
-		body, err = io.ReadAll(r.Body)
-	}
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		http.Error(w, fmt.Sprintf("the request is larger than the limit of %d bytes", tooLarge.Limit), http.StatusRequestEntityTooLarge)
-	} else if err != nil {
-		http.Error(w, "the request's body can't be read", http.StatusBadRequest)
-	}
-	return body, err == nil
-}
-
 // lane answers a plain request, and reports whether it did.
-func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, sess *session, stateless bool) bool {
+func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, caller string, sess *session, stateless bool) bool {
 	x := &exchange{w: w, http: r, draining: h.draining}
 	req := &x.Request
 	req.session, req.peer, req.revision = sess, x, first(r.Header, versionHeader)
 	if h.noLane || !h.server.readPlain(m, req) || !h.plainHeaders(r, req) || sess == nil && !stateless {
 		return false
 	}
+	call := h.server.Budgets.Calls.For(caller)
+	if err := call.Try(1); err != nil {
+		budget.Refuse(w, err)
+		return true
+	}
+	defer call.Release()
+	defer req.unread.Release()
 	id, ctx := m.Members.Get("id"), r.Context()
 	if sess != nil { // in a session, a lost connection cancels nothing
 		ctx = context.WithoutCancel(ctx)
@@ -234,7 +233,7 @@ func (h *HTTP) toSDK(w http.ResponseWriter, r *http.Request, body []byte, m *raw
 		w = stream
 	}
 	ticket := rand.Text()
-	h.server.requests.Store(ticket, r.Context())
+	h.server.requests.Store(ticket, ctx)
 	defer h.server.requests.Delete(ticket)
 
 	switch {

@@ -147,8 +147,11 @@ func (c valuesFrom) Value(key any) any {
 
 func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method string, req mcp.Request) (mcp.Result, error) {
 	r := &Request{Method: method, session: s.sessionOf(ctx, ss), peer: sdkPeer{ctx, s, ss}}
+	var sent context.Context
 	if extra := req.GetExtra(); extra != nil {
 		r.revision = first(extra.Header, versionHeader)
+		request, _ := s.requests.Load(extra.Header.Get(ticketHeader))
+		sent, _ = request.(context.Context)
 	}
 	if mcp.HasParams(req) {
 		data, err := typeschema.Encode(req.GetParams())
@@ -170,7 +173,7 @@ func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method st
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		result, failure = s.answer(ctx, r)
+		result, failure = s.answerCounted(ctx, sent, r)
 	}()
 	select {
 	case <-ctx.Done():

@@ -24,6 +24,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // A Backend is what a [Server] serves. Each context has the values of the HTTP
@@ -60,6 +61,8 @@ type Subscription struct {
 type Server struct {
 	// SDK serves the backend on any of the SDK's transports.
 	SDK *mcp.Server
+	// Budgets bounds what its clients hold. It must be set before the first request, or not at all.
+	Budgets budget.Set
 
 	backend    Backend
 	log        *slog.Logger
@@ -121,6 +124,7 @@ type Request struct {
 	revision     string   // of MCP; until fill, that which the HTTP header names
 	session      *session // nil if the client has none
 	peer         peer
+	unread       budget.Hold // of its result; whoever sends that releases it
 }
 
 // A peer carries messages to a client on behalf of one request.
@@ -268,6 +272,7 @@ func (s *Server) answer(ctx context.Context, r *Request) (result rawjson.Object,
 		}
 	}
 	result, err := s.backend.Handle(ctx, r)
+	err = s.countOutcome(ctx, r, result, err)
 	if err == nil {
 		result, err = repair.Result(r.Method, result, r.revision)
 	}

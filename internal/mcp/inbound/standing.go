@@ -15,8 +15,11 @@ import (
 
 // This file has what goes to a client outside its requests, on its standing stream.
 
-// maxQueuedLogs is how many log messages wait for a slow client, before the oldest are dropped.
-const maxQueuedLogs = 256
+// So many log messages wait for a slow client, before the oldest are dropped.
+const (
+	maxQueuedLogs     = 256
+	maxQueuedLogBytes = 1 << 20
+)
 
 // Life implements [ask.Session].
 func (s *session) Life() context.Context { return s.life }
@@ -56,7 +59,14 @@ func (s *session) Log(params rawjson.Object) {
 	if standing == nil || s.ended || !wire.LevelReaches(params.Text("level"), s.logLevel) {
 		return
 	}
-	s.logs = append(s.logs[max(0, len(s.logs)+1-maxQueuedLogs):], params)
+	kept := 0
+	for size := params.Size(); kept < min(len(s.logs), maxQueuedLogs-1); kept++ {
+		size += s.logs[len(s.logs)-1-kept].Size()
+		if size > maxQueuedLogBytes {
+			break
+		}
+	}
+	s.logs = append(slices.Delete(s.logs, 0, len(s.logs)-kept), params)
 	if !s.logging {
 		s.logging = true
 		go s.sendLogs(standing)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // stdioDrain is how long the calls in flight get once the client has closed its end.
@@ -26,6 +27,7 @@ const stdioDrain = 5 * time.Second
 type pipe struct {
 	server     *Server
 	session    *session
+	caller     string
 	ctx        context.Context
 	fail       context.CancelCauseFunc
 	toSDK      *io.PipeWriter // to the SDK's session; only the reader uses it
@@ -48,6 +50,7 @@ type pipe struct {
 // meet, which may be nil, gets the client's first request that has its capabilities, before that is answered.
 func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, maxLine int, meet func(*Request)) error {
 	p := &pipe{server: s, meet: meet, session: newSession(), out: out, eof: make(chan struct{}), work: make(chan *pipeCall), values: context.WithoutCancel(ctx)}
+	p.caller = s.backend.Caller(ctx)
 	p.ctx, p.fail = context.WithCancelCause(ctx)
 	defer p.fail(nil)
 	s.pipe.Store(p)
@@ -111,7 +114,8 @@ func (p *pipe) read(in io.Reader, maxLine int) error {
 			p.refuse(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the request is larger than the limit of %d bytes", maxLine))
 		}
 	}
-	err := wire.ReadLines(contextReader{p.ctx, in}, maxLine, receive, tooLong)
+	fits := func(size int) bool { return size <= maxLine }
+	err := wire.ReadLines(contextReader{p.ctx, in}, fits, receive, tooLong)
 	close(p.eof)
 	ctx, cancel := context.WithTimeout(context.Background(), stdioDrain)
 	defer cancel()
@@ -155,6 +159,14 @@ func (p *pipe) receive(line []byte) {
 	if err == nil {
 		p.greet(&m)
 	}
+	room := p.server.Budgets.Requests.For(p.caller)
+	defer room.Release()
+	if len(line) > budget.Small && m.Members.Get("method") != nil && m.Members.Get("id") != nil {
+		if err := room.Take(p.ctx, int64(len(line))); err != nil { // while this waits, the client can't write more
+			p.refuse(m.Members.Get("id"), jsonrpc.CodeInternalError, budget.NotRun(err).Error())
+			return
+		}
+	}
 	call := &pipeCall{pipe: p}
 	call.session, call.peer = p.session, call
 	switch {
@@ -168,6 +180,7 @@ func (p *pipe) receive(line []byte) {
 		p.refuse(nil, jsonrpc.CodeParseError, err.Error())
 		return
 	case p.server.readPlain(&m, &call.Request) && (call.NewEra || p.session.negotiated() != ""):
+		call.size, room = room, budget.Hold{}
 		call.start(m.Members.Get("id"))
 		return
 	case p.session.intercept(&m):
@@ -272,14 +285,23 @@ type pipeCall struct {
 	id     json.RawMessage
 	key    any
 
+	count, size budget.Hold
+
 	mu       sync.Mutex
 	finished bool
 }
 
 func (c *pipeCall) start(id json.RawMessage) {
+	c.count = c.pipe.server.Budgets.Calls.For(c.pipe.caller)
+	if err := c.count.Try(1); err != nil {
+		c.release()
+		c.pipe.refuse(id, jsonrpc.CodeInternalError, budget.NotRun(err).Error())
+		return
+	}
 	c.ctx, c.cancel = context.WithCancel(c.pipe.values) // the session's end cancels it
 	c.id, c.key = id, idKey(id)
 	if !c.session.start(c.key, c.cancel) {
+		c.release()
 		c.pipe.write(wire.Response(id, nil, duplicateID(id)))
 		return
 	}
@@ -311,6 +333,7 @@ func (p *pipe) worker(c *pipeCall) {
 func (c *pipeCall) run() {
 	defer c.pipe.running.Add(-1)
 	defer c.cancel()
+	defer c.release()
 	result, failure := c.pipe.server.answer(c.ctx, &c.Request)
 	c.mu.Lock()
 	c.finished = true
@@ -319,6 +342,12 @@ func (c *pipeCall) run() {
 	if c.ctx.Err() == nil { // a cancelled request gets no response
 		c.pipe.write(wire.Response(c.id, result, failure))
 	}
+}
+
+func (c *pipeCall) release() {
+	c.count.Release()
+	c.size.Release()
+	c.unread.Release()
 }
 
 func (c *pipeCall) notify(method string, params rawjson.Object) {

@@ -16,8 +16,9 @@ type sessionTable struct {
 
 	mu     sync.Mutex
 	byID   map[string]*httpSession
-	idle   list.List   // of *httpSession, the longest idle first
-	expiry *time.Timer // nil while no sweep is due
+	idle   list.List      // of *httpSession, the longest idle first
+	idleOf map[string]int // how many of those each caller has
+	expiry *time.Timer    // nil while no sweep is due
 	closed bool
 }
 
@@ -66,23 +67,45 @@ func (t *sessionTable) leave(hs *httpSession) {
 		return
 	}
 	hs.idleSince, hs.place = time.Now(), t.idle.PushBack(hs)
-	if t.idle.Len() > t.maxIdle || t.expiry == nil || t.closed {
+	t.idleOf[hs.caller]++
+	if t.idle.Len() > t.maxIdle {
+		t.evict(t.surplus())
+	}
+	if t.expiry == nil || t.closed {
 		t.sweep()
 	}
 }
 
-// sweep ends the sessions that are too many or too old, and plans the next sweep.
+// surplus returns the longest idle session of the callers who have most. So one caller
+// who opens session after session ends only its own.
+func (t *sessionTable) surplus() *httpSession {
+	most := 0
+	for _, n := range t.idleOf {
+		most = max(most, n)
+	}
+	for place := t.idle.Front(); ; place = place.Next() {
+		if hs := place.Value.(*httpSession); t.idleOf[hs.caller] == most {
+			return hs
+		}
+	}
+}
+
+func (t *sessionTable) evict(hs *httpSession) {
+	t.drop(hs)
+	go hs.ss.Close() // it waits only for handlers, which drop has cancelled
+}
+
+// sweep ends the sessions that are too old, and plans the next sweep.
 func (t *sessionTable) sweep() {
 	for t.idle.Len() > 0 {
 		oldest := t.idle.Front().Value.(*httpSession)
-		if left := t.timeout - time.Since(oldest.idleSince); left > 0 && t.idle.Len() <= t.maxIdle && !t.closed {
+		if left := t.timeout - time.Since(oldest.idleSince); left > 0 && !t.closed {
 			if t.expiry == nil {
 				t.expiry = time.AfterFunc(left, t.expire)
 			}
 			return
 		}
-		t.drop(oldest)
-		go oldest.ss.Close() // it waits only for handlers, which drop has cancelled
+		t.evict(oldest)
 	}
 }
 
@@ -107,9 +130,14 @@ func (t *sessionTable) drop(hs *httpSession) {
 }
 
 func (t *sessionTable) unlist(hs *httpSession) {
-	if hs.place != nil {
-		t.idle.Remove(hs.place)
-		hs.place = nil
+	if hs.place == nil {
+		return
+	}
+	t.idle.Remove(hs.place)
+	hs.place = nil
+	t.idleOf[hs.caller]--
+	if t.idleOf[hs.caller] == 0 {
+		delete(t.idleOf, hs.caller)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 // A Call is one request to a server, with the way back to whoever made it. Its
 // functions run on the goroutine of [Server.Do], in the order of the server's messages.
 type Call struct {
+	Caller string // whose budgets it uses
 	Method string
 	Params rawjson.Object // without _meta; may hold inputResponses and requestState
 	Meta   rawjson.Object // without progressToken and the io.modelcontextprotocol/ keys

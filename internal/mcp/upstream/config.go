@@ -14,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 	"github.com/toolmux/toolmux/internal/sys/proc"
 )
 
@@ -42,6 +43,9 @@ type Config struct {
 	// handshake. It returns the capabilities of the instance's client, and its session if it has one.
 	Shared bool
 	Meet   func(context.Context) (capabilities json.RawMessage, session ask.Session)
+
+	Budgets budget.Set
+	Owner   string // the caller whose instance it is, unless it is Shared
 
 	Timeout, CallTimeout         time.Duration
 	MaxCallTime                  time.Duration // 0 for no limit

@@ -14,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // A transport carries a conn's messages. It gives what arrives to [conn.receive].
@@ -89,6 +90,8 @@ type exchange struct {
 
 	conn     *conn
 	values   context.Context // of the call, for its HTTP requests; may be nil
+	room     budget.Hold     // for its reply over HTTP, which one goroutine reads
+	meter    budget.Meter
 	id       int64
 	wake     chan struct{}
 	delivery atomic.Int32 // unsent, sent or withdrawn
@@ -97,9 +100,10 @@ type exchange struct {
 	deadline time.Duration // 0 for none
 	stop     func()        // closes its HTTP stream
 	events   []event
-	queued   int   // the bytes of events
-	refusal  error // why a question that it carried was refused
-	cutOff   bool  // its client can no longer be asked through it
+	queued   int         // the bytes of events, with the one that is being passed on
+	backlog  budget.Hold // of those
+	refusal  error       // why a question that it carried was refused
+	cutOff   bool        // its client can no longer be asked through it
 	// turnedAway says that its reply came with the HTTP status for a lost session.
 	turnedAway bool
 	done       bool
@@ -160,6 +164,7 @@ func (c *conn) begin(ctx context.Context, ex *exchange) error {
 	c.mu.Lock()
 	if ex.call != nil {
 		ex.values = ctx
+		ex.room, ex.backlog = c.cfg.Budgets.Results.For(ex.call.Caller), c.cfg.Budgets.Progress.For(ex.call.Caller)
 		if ex.call.Session != nil && !c.cfg.Shared {
 			c.session = ex.call.Session
 		}
@@ -208,6 +213,7 @@ func (c *conn) abandonLocked(ex *exchange, err error) {
 	if running {
 		c.end(ex, nil, err)
 	}
+	ex.backlog.Release()
 	c.release(ex, true) // even a call that has finished may hold another's question
 	switch {
 	case !running || ex.withdraw():
@@ -216,7 +222,9 @@ func (c *conn) abandonLocked(ex *exchange, err error) {
 	case ex.method == "initialize" || ex.method == "server/discover":
 	default:
 		c.cancelAsync(ex.id)
-		if ex.stop != nil {
+		if ex.stop != nil && ex.params.Size() > budget.Small { // an open stream keeps its request in memory
+			ex.stop()
+		} else if ex.stop != nil {
 			time.AfterFunc(2*windDown, ex.stop)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 const (
@@ -226,13 +227,13 @@ type event struct {
 	question *question
 }
 
-// push queues an event. Past the limit, the oldest notifications make room.
+// push queues an event. Past the limits, the oldest notifications make room.
 func (ex *exchange) push(e event) {
 	if ex.done && e.question == nil {
 		return
 	}
 	ex.events, ex.queued = append(ex.events, e), ex.queued+e.weight()
-	for i := 0; ex.queued > maxQueued && i < len(ex.events)-1; {
+	for i := 0; !ex.done && i < len(ex.events) && (ex.queued > maxQueued && i < len(ex.events)-1 || !ex.countBacklog()); {
 		if ex.events[i].question != nil {
 			i++
 			continue
@@ -242,6 +243,15 @@ func (ex *exchange) push(e event) {
 		ex.events[0], ex.events = event{}, ex.events[1:]
 	}
 	nudge(ex.wake)
+}
+
+// countBacklog reports whether the caller has room for the queued events, and takes it.
+func (ex *exchange) countBacklog() bool {
+	if ex.queued <= budget.Small {
+		ex.backlog.Release()
+		return true
+	}
+	return ex.backlog.Resize(int64(ex.queued)) == nil
 }
 
 func (e *event) weight() int { return eventWeight + e.params.Size() }
@@ -254,13 +264,18 @@ func (ex *exchange) await(ctx context.Context, call *Call) (rawjson.Object, *que
 			c.abandon(ex, context.Canceled)
 		}
 	}()
-	for {
+	for passed := 0; ; {
 		c.mu.Lock()
+		ex.queued, passed = ex.queued-passed, 0
+		ex.countBacklog()
 		e, done := event{}, ex.done
 		found := len(ex.events) > 0
 		if found {
 			e, ex.events[0], ex.events = ex.events[0], event{}, ex.events[1:]
-			ex.queued -= e.weight()
+			passed = e.weight()
+		}
+		if e.question != nil { // the loop may end at it
+			ex.queued, passed = ex.queued-passed, 0
 		}
 		c.mu.Unlock()
 		switch {

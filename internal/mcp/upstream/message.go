@@ -16,6 +16,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 const (
@@ -232,9 +233,41 @@ func (c *conn) tooLarge() error {
 	return limitError(fmt.Sprintf("its reply is over the limit of %d bytes", c.cfg.MaxBytes))
 }
 
-// readLines takes the messages of a child process until its output ends.
+// readLines takes the messages of a child process until its output ends. It reads a large
+// one only as its owner has room, so a client that does not read holds up its own instances.
 func (c *conn) readLines(stdout io.Reader) {
-	receive := func(line []byte) { c.receive(line, nil) }
-	tooLong := func(edge []byte, _ bool) { c.failByID(edge, c.tooLarge()) }
-	_ = wire.ReadLines(stdout, c.cfg.MaxBytes, receive, tooLong) // the process's exit says why it ended
+	var (
+		room    budget.Hold
+		tooMuch error
+	)
+	if !c.cfg.Shared { // or else one caller's wait would be everyone's
+		room = c.cfg.Budgets.Results.For(c.cfg.Owner)
+	}
+	defer room.Release()
+	fits := func(size int) bool {
+		if size > c.cfg.MaxBytes {
+			tooMuch = c.tooLarge()
+		} else {
+			tooMuch = explainRefusal(room.Reach(c.ctx, int64(size)))
+		}
+		return tooMuch == nil
+	}
+	receive := func(line []byte) {
+		room.Arrived()
+		c.receive(line, nil)
+		room.Release()
+	}
+	tooLong := func(edge []byte, _ bool) {
+		room.Release()
+		c.failByID(edge, tooMuch)
+	}
+	_ = wire.ReadLines(stdout, fits, receive, tooLong) // the process's exit says why it ended
+}
+
+// explainRefusal returns the error for a reply that could not be read, if that was for want of room, and otherwise err.
+func explainRefusal(err error) error {
+	if _, refused := errors.AsType[*budget.Refusal](err); refused {
+		return limitError(budget.Dropped(err).Error())
+	}
+	return err
 }

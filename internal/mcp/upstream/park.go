@@ -12,6 +12,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 const (
@@ -32,6 +33,7 @@ type parking struct {
 type parkedCall struct {
 	ex        *exchange
 	questions []*question
+	request   budget.Hold
 	expiry    *time.Timer
 }
 
@@ -80,7 +82,7 @@ func (p *parking) park(ctx context.Context, ex *exchange, first *question, call 
 	}
 	ex.conn.server.busy.Add(1)
 	ex.conn.server.parked++
-	p.calls[state] = &parkedCall{ex, questions, time.AfterFunc(parkedLife, func() {
+	p.calls[state] = &parkedCall{ex, questions, ex.conn.cfg.Budgets.Outlast(call.Caller, call.Params.Size()), time.AfterFunc(parkedLife, func() {
 		if p.take(state) != nil {
 			ex.conn.abandon(ex, context.Canceled)
 			ex.conn.server.leave()
@@ -105,6 +107,7 @@ func (p *parking) take(state string) *parkedCall {
 	if parked != nil {
 		delete(p.calls, state)
 		parked.expiry.Stop()
+		parked.request.Release()
 		parked.ex.conn.server.parked--
 	}
 	return parked
@@ -139,6 +142,8 @@ func (p *parking) drop(s *Server) {
 		if parked.ex.conn.server == s {
 			delete(p.calls, state)
 			parked.expiry.Stop()
+			parked.request.Release()
+			parked.ex.conn.abandon(parked.ex, errClosed)
 		}
 	}
 }

@@ -188,7 +188,7 @@ func (r remote) readEvents(body io.Reader, at *cursor, use func(name string, dat
 		case errors.Is(err, sse.ErrTooLarge):
 			return r.conn.tooLarge()
 		case err != nil:
-			return err
+			return explainRefusal(err)
 		case len(e.Data) > 0:
 			use(cmp.Or(e.Name, "message"), e.Data)
 		}

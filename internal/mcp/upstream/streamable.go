@@ -13,6 +13,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // maxResumes is how often in a row a broken stream is asked for, without news, before its request fails.
@@ -63,7 +64,8 @@ func (w *streamable) send(_ context.Context, ex *exchange) {
 			return w.follow(ctx, ex, resp)
 		}
 		defer resp.Body.Close()
-		data, err := w.readBody(resp)
+		defer ex.room.Release()
+		data, err := w.readBody(ctx, resp, &ex.room)
 		if err != nil {
 			return err
 		}
@@ -81,21 +83,12 @@ func (c *conn) hasEnded(ex *exchange) bool {
 	return ex.done
 }
 
-func (w *streamable) readBody(resp *http.Response) ([]byte, error) {
-	limit := int64(w.conn.cfg.MaxBytes)
-	if resp.ContentLength > limit {
+func (w *streamable) readBody(ctx context.Context, resp *http.Response, room *budget.Hold) ([]byte, error) {
+	data, err := httpx.ReadBody(ctx, resp, int64(w.conn.cfg.MaxBytes), room)
+	if errors.Is(err, httpx.ErrTooLarge) {
 		return nil, w.conn.tooLarge()
 	}
-	if resp.ContentLength >= 0 {
-		data := make([]byte, resp.ContentLength)
-		_, err := io.ReadFull(resp.Body, data)
-		return data, err
-	}
-	data, err := httpx.ReadAll(resp.Body, limit)
-	if errors.Is(err, httpx.ErrTooLarge) {
-		err = w.conn.tooLarge()
-	}
-	return data, err
+	return data, explainRefusal(err)
 }
 
 // follow reads the stream of a request to its end. An old server may break it off, to be asked for the rest.
@@ -107,7 +100,9 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 	)
 	for tries := 0; ; tries++ {
 		from := at.lastID
-		err := w.readEvents(resp.Body, &at, func(name string, data []byte) {
+		ex.meter = ex.room.Meter(ctx, resp.Body)
+		err := w.readEvents(&ex.meter, &at, func(name string, data []byte) {
+			defer ex.meter.Next()
 			if name == "message" {
 				c.receive(data, ex)
 				if linger == nil && c.hasEnded(ex) {
@@ -116,6 +111,7 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 			}
 		})
 		resp.Body.Close()
+		ex.room.Release()
 		if linger != nil {
 			linger.Stop()
 			return nil

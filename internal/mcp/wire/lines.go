@@ -33,9 +33,9 @@ func Buffered(r io.Reader) (br *bufio.Reader, release func()) {
 // ReadLines gives each line of r to use, without its line ending, in memory of its own.
 // It returns the error that ends r, which is [io.EOF] at an orderly end.
 //
-// A line over the limit is not kept. tooLong gets its start as soon as the limit is
-// passed, and its end once that has been read.
-func ReadLines(r io.Reader, limit int, use func(line []byte), tooLong func(edge []byte, isStart bool)) error {
+// A line is kept only while fits, which may wait, accepts its size so far. Otherwise tooLong
+// gets its start at once, and its end once that has been read.
+func ReadLines(r io.Reader, fits func(size int) bool, use func(line []byte), tooLong func(edge []byte, isStart bool)) error {
 	br, releaseBuffer := Buffered(r)
 	defer releaseBuffer()
 	var parts [][]byte // of a line longer than the buffer; pooled, so that the line is allocated only once
@@ -50,7 +50,7 @@ func ReadLines(r io.Reader, limit int, use func(line []byte), tooLong func(edge 
 	for {
 		part, err := br.ReadSlice('\n')
 		more := errors.Is(err, bufio.ErrBufferFull)
-		if edge == nil && len(parts)*chunkSize+len(bytes.TrimRight(part, "\r\n")) > limit {
+		if edge == nil && !fits(len(parts)*chunkSize+len(bytes.TrimRight(part, "\r\n"))) {
 			start := part
 			edge = []byte{}
 			if len(parts) > 0 {

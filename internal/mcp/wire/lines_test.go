@@ -29,7 +29,8 @@ func FuzzReadLines(f *testing.F) {
 				wanted = append(wanted, bytes.TrimPrefix(line, byteOrderMark))
 			}
 		}
-		_ = ReadLines(iotest.HalfReader(bytes.NewReader(data)), limit, func(line []byte) { got = append(got, line) }, func([]byte, bool) { edges++ })
+		fits := func(size int) bool { return size <= limit }
+		_ = ReadLines(iotest.HalfReader(bytes.NewReader(data)), fits, func(line []byte) { got = append(got, line) }, func([]byte, bool) { edges++ })
 		if !slices.EqualFunc(got, wanted, bytes.Equal) || edges != 2*over {
 			t.Errorf("got %d lines and %d edges, want %d and %d", len(got), edges, len(wanted), 2*over)
 		}

@@ -142,7 +142,7 @@ func (c *Client) do(req *http.Request, e *Endpoint) (*Response, error) {
 		r.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 4*maxErrorBody))
 		return nil, c.refusal(r, e, resp.Header.Get("Retry-After"))
 	}
-	r.Body, err = httpx.ReadAll(resp.Body, c.limit)
+	r.Body, err = httpx.ReadResult(req.Context(), resp, c.limit)
 	if err != nil {
 		return nil, fmt.Errorf("%s, but reading the body failed: %w", r.Status, err)
 	}

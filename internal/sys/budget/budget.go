@@ -1,0 +1,242 @@
+// Package budget bounds the calls and bytes that a toolkit holds at once, and divides them
+// among its callers.
+//
+// A caller's share is the limit, less a quarter of what the other callers hold. So a caller
+// who is alone has the whole limit, a greedy one leaves most of it to the next, and all
+// together stay near four times the limit. A weighted semaphore can't say that: it has
+// one size for all, and serves in order of arrival.
+package budget
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// maxWaits is how many times its patience a wait lasts, while the caller's earlier work keeps finishing.
+const maxWaits = 6
+
+// A Budget is a limit on one thing. A nil one has no limit.
+type Budget struct {
+	what     string        // for errors: the unit, and the setting
+	patience time.Duration // how long a wait lasts if nothing of its caller's finishes
+
+	mu       sync.Mutex
+	limit    int64
+	total    int64
+	accounts map[string]account // of the callers that hold something
+	led      bool               // some hold is the leader: see [Hold.Reach]
+	changed  chan struct{}      // closed when there may be more room; nil if nobody waits
+}
+
+// An account is what one caller holds.
+type account struct {
+	held     int64
+	arriving int64 // the part of held that is in messages that still grow
+	finished int   // counts the releases of the rest
+	stuck    bool  // a wait has timed out, and nothing has finished since
+}
+
+func (b *Budget) setLimit(limit int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.limit = limit
+	b.wake()
+}
+
+// For returns an empty hold of a caller.
+func (b *Budget) For(caller string) Hold { return Hold{budget: b, caller: caller} }
+
+// A Hold is a part of a budget, from when it is taken until Release. It is not safe for
+// concurrent use. The zero value has no limit.
+type Hold struct {
+	budget          *Budget
+	caller          string
+	size            int64
+	arriving, leads bool
+}
+
+// A Refusal says that there is no room.
+type Refusal struct {
+	Own  bool // the caller has used its share; otherwise the other callers have left it none
+	text string
+}
+
+func (r *Refusal) Error() string { return r.text }
+
+// Size returns how much the hold has.
+func (h *Hold) Size() int64 { return h.size }
+
+// Try adds n to the hold, or returns a [*Refusal] at once.
+func (h *Hold) Try(n int64) error {
+	return h.addIf(n, func(a account, share int64) bool { return fits(a, n, share) })
+}
+
+// Take is Try, but waits briefly for room.
+func (h *Hold) Take(ctx context.Context, n int64) error {
+	return h.await(ctx, n, func(a account, share int64) bool { return fits(a, n, share) })
+}
+
+// fits lets a caller who holds nothing have one thing of any size, so that it is the limit
+// on one message that says how large a message may be.
+func fits(a account, n, share int64) bool { return a.held+n <= share || a.held == 0 && share > 0 }
+
+// Keep is Try for what is in memory already and would be a loss to drop. It allows twice the share.
+func (h *Hold) Keep(n int64) error {
+	return h.addIf(n, func(a account, share int64) bool { return a.held-a.arriving < 2*share })
+}
+
+// Force adds n to the hold, room or not. It is for what has been admitted under another hold, and outlasts it.
+func (h *Hold) Force(n int64) { _ = h.addIf(n, func(account, int64) bool { return true }) }
+
+// Reach grows the hold to the size so far of a message of unknown length, and waits briefly
+// for room. Such messages could each take a part of a share, and then wait for each other.
+// So one at a time, the leader, may go past the share, and it never waits again.
+func (h *Hold) Reach(ctx context.Context, size int64) error {
+	n := size - h.size
+	if n <= 0 || size <= Small {
+		return nil
+	}
+	h.arriving = true
+	return h.await(ctx, n, func(a account, share int64) bool {
+		if h.leads || a.held+n <= share {
+			return true
+		}
+		if !h.budget.led && a.held-a.arriving < share {
+			h.leads, h.budget.led = true, true
+		}
+		return h.leads
+	})
+}
+
+// Arrived says that a message has reached its end.
+func (h *Hold) Arrived() { h.shrinkTo(h.size) }
+
+// Release empties the hold, which may then be used again.
+func (h *Hold) Release() { h.shrinkTo(0) }
+
+// Resize makes size the size of the hold. It does not wait, and fails only if that is larger.
+func (h *Hold) Resize(size int64) error {
+	if size > h.size {
+		return h.Try(size - h.size)
+	}
+	h.shrinkTo(size)
+	return nil
+}
+
+func (h *Hold) shrinkTo(size int64) {
+	b := h.budget
+	if h.size == 0 {
+		h.arriving = false
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	a := b.accounts[h.caller]
+	if h.arriving {
+		a.arriving -= h.size
+	} else if size == 0 {
+		a.finished, a.stuck = a.finished+1, false
+	}
+	a.held -= h.size - size
+	b.total -= h.size - size
+	b.led = b.led && !h.leads
+	h.size, h.arriving, h.leads = size, false, false
+	b.store(h.caller, a)
+	b.wake()
+}
+
+// addIf adds n to the hold if hasRoom says so.
+func (h *Hold) addIf(n int64, hasRoom func(a account, share int64) bool) error {
+	b := h.budget
+	if b == nil {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if h.addLocked(n, hasRoom) {
+		return nil
+	}
+	return b.refusal(h.caller)
+}
+
+func (h *Hold) addLocked(n int64, hasRoom func(a account, share int64) bool) bool {
+	b := h.budget
+	a := b.accounts[h.caller]
+	if !hasRoom(a, b.limit-(b.total-a.held)/4) {
+		return false
+	}
+	if h.arriving {
+		a.arriving += n
+	}
+	a.held += n
+	h.size += n
+	b.total += n
+	b.store(h.caller, a)
+	return true
+}
+
+// await is addIf with a wait. Once a caller has waited in vain, its next waits fail at once
+// until something of its own finishes, so that the waits on one pipe don't add up.
+func (h *Hold) await(ctx context.Context, n int64, hasRoom func(a account, share int64) bool) error {
+	b := h.budget
+	if b == nil {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var deadline time.Time
+	for waits, finished := 0, 0; !h.addLocked(n, hasRoom); b.sleep(ctx, deadline) {
+		switch a := b.accounts[h.caller]; {
+		case a.stuck || ctx.Err() != nil:
+			return b.refusal(h.caller)
+		case time.Now().Before(deadline):
+		case waits == 0 || waits < maxWaits && a.finished != finished:
+			waits, finished, deadline = waits+1, a.finished, time.Now().Add(b.patience)
+		default:
+			a.stuck = a.held > a.arriving && a.finished == finished
+			b.store(h.caller, a)
+			return b.refusal(h.caller)
+		}
+	}
+	return nil
+}
+
+func (b *Budget) store(caller string, a account) {
+	if a.held == 0 {
+		delete(b.accounts, caller)
+	} else {
+		b.accounts[caller] = a
+	}
+}
+
+// sleep gives up the lock until there may be more room.
+func (b *Budget) sleep(ctx context.Context, deadline time.Time) {
+	if b.changed == nil {
+		b.changed = make(chan struct{})
+	}
+	changed, timer := b.changed, time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	b.mu.Unlock()
+	defer b.mu.Lock()
+	select {
+	case <-changed:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
+
+func (b *Budget) wake() {
+	if b.changed != nil {
+		close(b.changed)
+		b.changed = nil
+	}
+}
+
+func (b *Budget) refusal(caller string) *Refusal {
+	if b.accounts[caller].held > 0 {
+		return &Refusal{true, fmt.Sprintf("this caller has used its share of the %d %s", b.limit, b.what)}
+	}
+	return &Refusal{false, "the server is full: other callers have too many " + b.what}
+}

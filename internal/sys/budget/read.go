@@ -1,0 +1,88 @@
+package budget
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+)
+
+// A Meter is a reader that reads a message only as its hold has room. Its error may be a [*Refusal].
+type Meter struct {
+	ctx  context.Context
+	hold *Hold
+	r    io.Reader
+	size int64
+}
+
+// Meter returns a reader of r that counts into the hold, and whose waits end with ctx.
+func (h *Hold) Meter(ctx context.Context, r io.Reader) Meter { return Meter{ctx: ctx, hold: h, r: r} }
+
+func (m *Meter) Read(p []byte) (int, error) {
+	const step = 256 << 10
+	if err := m.hold.Reach(m.ctx, m.size); err != nil {
+		return 0, err
+	}
+	n, err := m.r.Read(p[:min(len(p), step)])
+	m.size += int64(n)
+	return n, err
+}
+
+// Next says that a message of a stream is whole and has been handed on.
+func (m *Meter) Next() {
+	m.hold.Arrived()
+	m.hold.Release()
+	m.size = 0
+}
+
+// ReadAll reads a message of that length into the hold, or all of r if the length is negative.
+func (h *Hold) ReadAll(ctx context.Context, r io.Reader, length int64) ([]byte, error) {
+	if length < 0 {
+		own := *h // so that only this case moves a hold to the heap
+		defer func() { *h = own }()
+		meter := own.Meter(ctx, r)
+		data, err := io.ReadAll(&meter)
+		if err != nil {
+			return nil, err
+		}
+		own.Arrived()
+		return data, nil
+	}
+	if length > Small {
+		if err := h.Take(ctx, length); err != nil {
+			return nil, err
+		}
+	}
+	data := make([]byte, length)
+	_, err := io.ReadFull(r, data)
+	return data, err
+}
+
+// ReadRequest reads the body of r, whose size is limited, into the hold. If that fails, it writes the response.
+func (h *Hold) ReadRequest(w http.ResponseWriter, r *http.Request) (body []byte, ok bool) {
+	body, err := h.ReadAll(r.Context(), r.Body, r.ContentLength)
+	if err == nil {
+		return body, true
+	}
+	h.Release()
+	if _, refused := errors.AsType[*Refusal](err); refused {
+		_, _ = io.Copy(io.Discard, r.Body) // most clients read no response until they have sent it all
+		Refuse(w, err)
+	} else if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		http.Error(w, fmt.Sprintf("the request is larger than the limit of %d bytes", tooLarge.Limit), http.StatusRequestEntityTooLarge)
+	} else {
+		http.Error(w, "the request's body can't be read", http.StatusBadRequest)
+	}
+	return nil, false
+}
+
+// Refuse answers a request with a [*Refusal]: 429 if its caller has used its share, and otherwise 503.
+func Refuse(w http.ResponseWriter, err error) {
+	status := http.StatusServiceUnavailable
+	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Own {
+		status = http.StatusTooManyRequests
+	}
+	w.Header().Set("Retry-After", "1")
+	http.Error(w, NotRun(err).Error(), status)
+}
