@@ -263,6 +263,7 @@ func (tk *Toolkit) originOf(ctx context.Context) signin.Origin {
 	if origin.caller != caller { // a middleware has changed the caller, and the token is the first one's
 		origin.Token = ""
 	}
+	origin.Token = cmp.Or(origin.Token, signin.SubjectToken(ctx))
 	if served := tk.servedAt.Load(); origin.Address == "" && caller != "" && served != nil {
 		origin.Address = *served
 	}

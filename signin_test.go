@@ -33,6 +33,7 @@ import (
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/bearer"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
@@ -1002,6 +1003,9 @@ func TestTokenExchange(t *testing.T) {
 		clear(site.tokens)
 	})
 	check.Equal(t, g.call(g.connect("ann-2", "", nil), "drive_echo"), "ran as ann-2")
+	ctx := signin.WithSubjectToken(asCaller(t, "eve"), "eve-1") // as the lock command does
+	_, changes, _, err := toolmux.RecordLock(ctx, kittest.Servers{"drive": {URL: site.url + "/mcp", OAuth: &oauth}}, nil)
+	check.Same(t, fmt.Sprint(len(changes) > 0, err), "true <nil>")
 	site.with(func() { site.public = true })
 	check.Holds(t, g.call(g.connect("revoked", "", nil), "drive_echo"), "exchanging the caller's token", "invalid_grant")
 }

@@ -73,8 +73,8 @@ func (s ServerStatus) String() string {
 	return text
 }
 
-// MarshalJSON returns an object with "state", and with "error", "withheld" and "unmatched" if there
-// are any, and "instances" if there are several.
+// MarshalJSON returns an object with "state", and with "error", "withheld", "unmatched" and
+// "instances" if there are any.
 func (s ServerStatus) MarshalJSON() ([]byte, error) {
 	out := struct {
 		State     ServerState `json:"state"`
@@ -82,10 +82,7 @@ func (s ServerStatus) MarshalJSON() ([]byte, error) {
 		Withheld  []string    `json:"withheld,omitempty"`
 		Unmatched []string    `json:"unmatched,omitempty"`
 		Instances int         `json:"instances,omitempty"`
-	}{State: s.State, Withheld: s.Withheld, Unmatched: s.Unmatched}
-	if s.Instances > 1 {
-		out.Instances = s.Instances
-	}
+	}{State: s.State, Withheld: s.Withheld, Unmatched: s.Unmatched, Instances: s.Instances}
 	if s.Err != nil {
 		out.Error = s.Err.Error()
 	}

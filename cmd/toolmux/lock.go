@@ -2,10 +2,12 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -13,30 +15,73 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/sys/cmdline"
 )
 
 func (a *app) lockCommand() *cobra.Command {
 	var check, diff bool
+	var as lockCaller
 	cmd := a.command(&cobra.Command{
 		Use:   "lock",
 		Short: "Record the servers' tools, and show what has changed",
 		Long: `Record the servers' tools in the lock file, and show what has changed.
 
 With a lock file, tools are listed at once and a server starts at its first call.
-A tool that is new or has changed is withheld until lock is run again.`,
+A tool that is new or has changed is withheld until lock is run again.
+
+A server whose settings differ by caller is listed as the caller that --caller names.
+Its record then holds for every caller.`,
 		Args: noArgs,
-	}, func(ctx context.Context, _ []string) error { return a.recordLock(ctx, check, diff) })
+	}, func(ctx context.Context, _ []string) error { return a.recordLock(ctx, as, check, diff) })
 	cmd.Flags().BoolVar(&check, "check", false, "write nothing, and exit with 1 if a tool has changed")
 	cmd.Flags().BoolVar(&diff, "diff", false, "show the whole of each change, and not a summary")
+	cmd.Flags().StringVar(&as.name, "caller", "", "list the servers that differ by caller as the caller of this `name`")
+	cmd.Flags().StringArrayVar(&as.headers, "header", nil, "a `header` of that caller's requests, as \"Name: value\"; can repeat")
 	return cmd
+}
+
+// A lockCaller is who the servers that differ by caller are listed for.
+type lockCaller struct {
+	name    string
+	headers []string
+}
+
+// context returns the context that a request of the caller's would have.
+func (c lockCaller) context(ctx context.Context, auth *toolmux.AuthConfig) (context.Context, error) {
+	header := http.Header{}
+	for _, line := range c.headers {
+		name, value, ok := strings.Cut(line, ":")
+		if !ok {
+			return nil, errors.New(`--header takes "Name: value"`)
+		}
+		header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
+	}
+	ctx = percaller.WithHeader(ctx, header)
+	if c.name == "" {
+		return ctx, nil
+	}
+	auth = cmp.Or(auth, &toolmux.AuthConfig{})
+	configured, known := auth.Callers[c.name]
+	if !known && (auth.OIDC == nil || !strings.HasPrefix(c.name, auth.OIDC.Issuer+"#")) {
+		return nil, fmt.Errorf("--caller: %q is not in auth.callers, nor is it ISSUER#SUBJECT for auth.oidc", c.name)
+	}
+	if configured.Token == "" { // a fixed token is the gateway's secret, and never goes to an issuer
+		ctx = signin.WithSubjectToken(ctx, strings.TrimPrefix(header.Get("Authorization"), "Bearer "))
+	}
+	return toolmux.WithCaller(ctx, toolmux.Caller{Name: c.name, Tools: []string{"*"}, Vars: configured.Vars}), nil
 }
 
 func reviewHint() string { return cmdline.Hint("lock --check --diff") }
 
-func (a *app) recordLock(ctx context.Context, check, diff bool) error {
+func (a *app) recordLock(ctx context.Context, as lockCaller, check, diff bool) error {
 	config, err := a.readConfig()
+	if err != nil {
+		return err
+	}
+	ctx, err = as.context(ctx, config.Auth)
 	if err != nil {
 		return err
 	}
@@ -69,6 +114,8 @@ func (a *app) recordLock(ctx context.Context, check, diff bool) error {
 		a.err.printf("%s recorded in %s\n", count(len(changes), "change"), oneLine(a.lock))
 	}
 	switch {
+	case missing && as.name == "" && config.Auth != nil:
+		return errors.New("not every server could be reached; those keep the record that they had. For one that differs by caller, add --caller NAME")
 	case missing:
 		return errors.New("not every server could be reached; those keep the record that they had")
 	case check && len(changes) > 0 && !diff:

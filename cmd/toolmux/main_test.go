@@ -305,6 +305,38 @@ func TestLock(t *testing.T) {
 	wantText(t, command(t, "check", "-c", config).exits(1).stdout.String(), "is damaged")
 }
 
+func TestLockOfAServerThatDiffersByCaller(t *testing.T) {
+	t.Parallel()
+	// Its one tool's description repeats the caller's key.
+	own := server(mcptest.Options{Only: []string{"echo"}, RawTools: []string{`{"name":"mine","description":"Uses ${caller:KEY}.","inputSchema":{"type":"object"}}`}})
+	team := server(mcptest.Options{Only: []string{"echo"}})
+	team["env"] = object{"TEAM": "${header:X-Team}"}
+	caller := func(name string) object {
+		return object{"token": name, "tools": []string{"*"}, "vars": object{"KEY": "secret-of-" + name}}
+	}
+	config := configFile(t, object{"mcpServers": object{"own": own, "team": team}, "auth": object{"callers": object{"ann": caller("ann"), "bob": caller("bob")}}})
+	lock := func(status int, args ...string) *process {
+		return command(t, append([]string{"lock", "-c", config}, args...)...).exits(status)
+	}
+	wantText(t, lock(1).stderr.String(), "${caller:KEY}", "--caller NAME")
+	wantText(t, lock(1, "--caller", "eve").stderr.String(), "not in auth.callers")
+	wantText(t, lock(1, "--header", "X-Team").stderr.String(), "Name: value")
+	check.Same(t, lock(0, "--caller", "ann", "--header", "X-Team: red").stdout.String(), "own has 2 new tools: echo, mine\nteam has 1 new tool: echo\n")
+	if text := string(check.Must(os.ReadFile(filepath.Join(filepath.Dir(config), "toolmux.lock")))(t)); strings.Contains(text, "secret-of") {
+		t.Errorf("a caller's key is in the lock file: %s", text)
+	}
+	lock(0, "--check", "--caller", "bob", "--header", "X-Team: blue")
+
+	own["args"] = mcptest.Options{Only: []string{"echo", "pid"}, RawTools: []string{`{"name":"mine","description":"Uses ${caller:KEY}.","inputSchema":{"type":"object"}}`}}.Args()
+	_, url := serve(t, write(t, config, object{"mcpServers": object{"own": own}, "auth": object{"callers": object{"bob": caller("bob")}}}))
+	var listed []string
+	for _, tool := range check.Must(connectAs(t, url, "bob").ListTools(t.Context(), nil))(t).Tools {
+		listed = append(listed, tool.Name+":"+tool.Description)
+	}
+	wantText(t, strings.Join(listed, " "), "own_echo:", "own_mine:Uses secret-of-bob.")
+	check.Equal(t, len(listed), 2)
+}
+
 func TestImportKeepsASandbox(t *testing.T) {
 	t.Parallel()
 	dir, target := filepath.Join(t.TempDir(), ".vscode"), filepath.Join(t.TempDir(), "config.jsonc")

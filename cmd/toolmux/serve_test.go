@@ -287,6 +287,22 @@ func TestServeStdio(t *testing.T) {
 	p.finishesCallAfterSignal(connect(t, &mcp.CommandTransport{Command: p.Cmd}), "s_sleep", journal)
 }
 
+func TestServeStdioRunsOneProcessForAClientWithRoots(t *testing.T) {
+	t.Parallel()
+	journal, cache := filepath.Join(t.TempDir(), "journal"), t.TempDir()
+	config := configFile(t, object{"s": server(mcptest.Options{Era: mcptest.Old, Only: []string{"roots"}, Journal: journal})})
+	for runs, era := range []string{mcptest.Old, mcptest.Old, mcptest.New} { // the second lists from the cache
+		p := command(t, "serve", "--stdio", "-c", config, "--cache-dir", cache)
+		p.Stdout = nil
+		client := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil)
+		client.AddRoots(&mcp.Root{URI: "file:///project"}) //nolint:staticcheck // clients still use them
+		s := session{check.Must(client.Connect(t.Context(), &mcp.CommandTransport{Command: p.Cmd}, &mcp.ClientSessionOptions{ProtocolVersion: era}))(t), t}
+		check.Eventually(t, func() bool { return s.call("s_roots", nil) == "file:///project" })
+		check.Same(t, s.Close(), "<nil>")
+		check.Equal(t, len(mcptest.Journal(journal, "pid")), runs+1)
+	}
+}
+
 func (p *process) finishesCallAfterSignal(client session, tool, journal string) {
 	reply := make(chan string, 1)
 	go func() { reply <- client.call(tool, object{"id": "1", "ms": 700, "text": "finished"}) }()

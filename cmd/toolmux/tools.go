@@ -69,6 +69,10 @@ func (a *app) tools(ctx context.Context, args []string) error {
 		return nil
 	}
 	if a.json {
+		for server, status := range statuses {
+			status.Instances = 0 // they are this command's own, and end with it
+			statuses[server] = status
+		}
 		return a.out.json(struct {
 			Tools   []toolmux.ToolInfo              `json:"tools"`
 			Servers map[string]toolmux.ServerStatus `json:"servers"`

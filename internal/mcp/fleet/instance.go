@@ -25,6 +25,7 @@ type instance struct {
 	owner      *Server
 	key        key
 	clientName string
+	secrets    *httpx.Secrets  // of its settings
 	atLoad     bool            // no request has asked for it
 	account    *signin.Account // its caller's own, or nil
 	unwatch    func()          // stops its timer, and its watch of the session
@@ -211,13 +212,13 @@ func (in *instance) idle() bool {
 
 // add starts an instance that has a slot, and gives it one user. atLoad says that no request has asked for it.
 func (s *Server) add(k key, settings *Settings, peer ask.MCPClient, atLoad bool) *instance {
-	in := &instance{owner: s, key: k, users: 1, atLoad: atLoad}
+	in := &instance{owner: s, key: k, users: 1, atLoad: atLoad, secrets: settings.Secrets}
 	if peer != nil && (k.session != nil || k.client != "") {
 		in.clientName = peer.ClientName()
 	}
 	link := settings.Link
 	link.Name, link.ClientVersion, link.Pool, link.Secrets = s.Name, s.cfg.ClientVersion, s.pool, settings.Secrets.Redactor()
-	link.Shared, link.Meet, link.Select, link.Locked = s.cfg.Mode == Shared, s.meeter(k, peer), s.selectTools, s.approved != nil
+	link.Shared, link.Meet, link.Select, link.Locked = s.cfg.Mode == Shared, s.meeter(k, peer), s.selectorFor(settings), s.approved != nil
 	link.Budgets, link.Owner = s.cfg.Budgets, k.caller
 	link.Known, link.Replaces = s.listingWithout(k), s.previous[k]
 	link.Retry, link.OnDemand = link.Retry && (atLoad || k == key{}), !atLoad

@@ -154,20 +154,30 @@ func (s *Server) announce(k key, before, after *upstream.Listing) {
 	})
 }
 
-// selectTools picks the tools that are shown, and withholds those that are not as approved.
-func (s *Server) selectTools(tools []rawjson.Object) (selection upstream.Selection) {
+// selectorFor returns what picks the tools of an instance. The lock file has labels for the
+// values in its settings, which in a personal server are its caller's.
+func (s *Server) selectorFor(settings *Settings) func([]rawjson.Object) upstream.Selection {
+	approved := s.approved
+	if approved != nil && s.cfg.Personal {
+		approved = byName(s.cfg.Locked.listing(settings.Secrets).Tools)
+	}
+	return func(tools []rawjson.Object) upstream.Selection { return s.selectTools(tools, approved) }
+}
+
+// selectTools picks the tools that are shown, and withholds those that are not as approved. Nil approves all.
+func (s *Server) selectTools(tools []rawjson.Object, approved map[string]rawjson.Object) (selection upstream.Selection) {
 	filter, unmatched := s.filterFor(tools)
 	shown := names.Filter(filter)
 	for _, tool := range tools {
 		switch name := tool.Text("name"); {
 		case !shown(name):
-		case s.approved == nil || sameRecord(s.approved[name], tool):
+		case approved == nil || sameRecord(approved[name], tool):
 			selection.Tools = append(selection.Tools, tool)
 		default:
 			selection.Withheld = append(selection.Withheld, name)
 		}
 	}
-	if s.approved != nil { // so that the list stays as it is when the server starts
+	if approved != nil { // so that the list stays as it is when the server starts
 		sortByName(selection.Tools)
 	}
 	selection.Unmatched = unmatched

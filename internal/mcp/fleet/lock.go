@@ -162,7 +162,11 @@ func (l Lock) For(server string) *Record {
 
 // Record returns what the server offers the caller of ctx now. old, which may be nil, is its earlier record.
 func (s *Server) Record(ctx context.Context, old *Record) *Record {
-	hide, _ := s.cfg.Secrets.Reversible()
+	secrets := s.cfg.Secrets
+	if in := s.listerFor(ctx, nil); in != nil {
+		secrets = in.secrets
+	}
+	hide, _ := secrets.Reversible()
 	sorted := func(items []rawjson.Object) []rawjson.Object {
 		hidden := make([]rawjson.Object, len(items))
 		for i, item := range items {

@@ -151,7 +151,7 @@ func New(cfg Config, old *Server) *Server {
 
 // newListing returns a listing of what was known before the server has spoken.
 func (s *Server) newListing(known upstream.Listing) *upstream.Listing {
-	known.Selection = s.selectTools(known.Tools)
+	known.Selection = s.selectTools(known.Tools, s.approved)
 	known.Unmatched = nil // these tools have been filtered before
 	return s.pool.NewListing(known)
 }

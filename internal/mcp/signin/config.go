@@ -96,6 +96,19 @@ type Origin struct {
 	Fixed   bool   // its token is a fixed one, so the caller has no account at the gateway's issuer
 }
 
+type subjectKey struct{}
+
+// WithSubjectToken gives a call that comes by no HTTP request its caller's token, for an exchange.
+func WithSubjectToken(ctx context.Context, token string) context.Context {
+	return context.WithValue(ctx, subjectKey{}, token)
+}
+
+// SubjectToken returns what [WithSubjectToken] was given, or "".
+func SubjectToken(ctx context.Context) string {
+	token, _ := ctx.Value(subjectKey{}).(string)
+	return token
+}
+
 // key identifies the server and client in a store. A URL may hold a secret, so it is a hash.
 func (c *Config) key() string {
 	text := c.Server + "\x00" + c.URL.String() + "\x00" + c.ClientID
