@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"log/slog"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/sys/budget"
 	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
@@ -118,4 +120,38 @@ func TestPipeTakesAHandshakeAfterADiscovery(t *testing.T) {
 			check.Holds(t, &out, `"id":"d","result"`, `"id":0,"result"`, `"protocolVersion":"2025-03-26"`, `"capabilities":{"elicitation":{}}`, `"id":2,"error"`)
 		})
 	}
+}
+
+func TestPipeBoundsItsCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, _ := newPipeServer()
+		server.Budgets = budget.NewSet()
+		server.Budgets.SetLimits(2, 50_000)
+		in, send := io.Pipe()
+		replies, out := io.Pipe()
+		defer send.Close()
+		go func() { _ = server.ServePipe(t.Context(), in, out, 200_000, nil) }()
+		large := func(id int, tool string) string {
+			return fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":%q,"arguments":{"a":%q}}}`, id, tool, strings.Repeat("x", 30_000))
+		}
+		lines := bufio.NewReader(replies)
+		for _, step := range [][]string{ // a message, then what its reply holds
+			{initialize, `"protocolVersion"`},
+			{large(1, "wait")},
+			{large(2, "echo"), `"id":2,"error"`, "limits.bytes"},
+			{call(3, "wait")},
+			{call(4, "echo"), `"id":4,"error"`, "limits.calls"},
+			{"[" + call(5, "echo") + "]", `"id":5,"error"`, "limits.calls"},
+			{`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`},
+			{large(6, "echo"), `"id":6,"result"`},
+			{large(7, "echo"), `"id":7,"result"`},
+			{`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":3}}`},
+		} {
+			_, _ = io.WriteString(send, step[0]+"\n")
+			if len(step) > 1 {
+				check.Holds(t, check.Must(lines.ReadString('\n'))(t), step[1:]...)
+			}
+			synctest.Wait()
+		}
+	})
 }

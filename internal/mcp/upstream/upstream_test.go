@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 	"github.com/toolmux/toolmux/internal/sys/proc"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
@@ -297,4 +299,41 @@ func TestASlowCallerHoldsUpNobody(t *testing.T) {
 	if last != "999" || seen > 500 {
 		t.Errorf("the slow caller saw %d reports, and %s last", seen, last)
 	}
+}
+
+func TestUnreadProgressIsBoundedAcrossCalls(t *testing.T) {
+	t.Parallel()
+	const calls, size, limit = 10, 20_000, 200_000
+	budgets := budget.NewSet()
+	budgets.SetLimits(0, 4*limit)
+	s, w := scripted(t, Config{Budgets: budgets})
+	var seen atomic.Int64
+	var results []<-chan string
+	release := make(chan struct{})
+	for range calls {
+		slow := toolCall("a", `{}`)
+		slow.Progress = func(rawjson.Object) {
+			<-release
+			seen.Add(size)
+		}
+		done, id := w.call(t.Context(), s, slow)
+		for i := range 20 {
+			w.say(`{"method":"notifications/progress","params":{"progressToken":%s,"progress":%d,"message":%q}}`, id, i, strings.Repeat("x", size))
+		}
+		w.reply(id)
+		results = append(results, done)
+	}
+	last, id := w.call(t.Context(), s, toolCall("a", `{}`)) // so all before it has been read
+	w.reply(id)
+	<-last
+	close(release)
+	for _, done := range results {
+		<-done
+	}
+	if seen.Load() == 0 || seen.Load() > limit {
+		t.Errorf("%d bytes of progress were kept", seen.Load())
+	}
+	whole := budgets.Progress.For("")
+	whole.Force(1)
+	check.Same(t, whole.Try(limit-1), "<nil>")
 }

@@ -24,7 +24,7 @@ type Budget struct {
 
 	mu       sync.Mutex
 	limit    int64
-	total    int64
+	total    int64              // the weights of the accounts
 	accounts map[string]account // of the callers that hold something
 	led      bool               // some hold is the leader: see [Hold.Reach]
 	changed  chan struct{}      // closed when there may be more room; nil if nobody waits
@@ -41,7 +41,10 @@ type account struct {
 func (b *Budget) setLimit(limit int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.limit = limit
+	b.limit, b.total = limit, 0
+	for _, a := range b.accounts {
+		b.total += b.weight(a)
+	}
 	b.wake()
 }
 
@@ -140,7 +143,6 @@ func (h *Hold) shrinkTo(size int64) {
 		a.finished, a.stuck = a.finished+1, false
 	}
 	a.held -= h.size - size
-	b.total -= h.size - size
 	b.led = b.led && !h.leads
 	h.size, h.arriving, h.leads = size, false, false
 	b.store(h.caller, a)
@@ -164,7 +166,7 @@ func (h *Hold) addIf(n int64, hasRoom func(a account, share int64) bool) error {
 func (h *Hold) addLocked(n int64, hasRoom func(a account, share int64) bool) bool {
 	b := h.budget
 	a := b.accounts[h.caller]
-	if !hasRoom(a, b.limit-(b.total-a.held)/4) {
+	if !hasRoom(a, b.limit-(b.total-b.weight(a))/4) {
 		return false
 	}
 	if h.arriving {
@@ -172,7 +174,6 @@ func (h *Hold) addLocked(n int64, hasRoom func(a account, share int64) bool) boo
 	}
 	a.held += n
 	h.size += n
-	b.total += n
 	b.store(h.caller, a)
 	return true
 }
@@ -203,7 +204,12 @@ func (h *Hold) await(ctx context.Context, n int64, hasRoom func(a account, share
 	return nil
 }
 
+// weight is how much of an account counts against the other callers. It has a ceiling,
+// so that no caller shuts them out, even with a message that is larger than the limit.
+func (b *Budget) weight(a account) int64 { return min(a.held, 2*b.limit) }
+
 func (b *Budget) store(caller string, a account) {
+	b.total += b.weight(a) - b.weight(b.accounts[caller])
 	if a.held == 0 {
 		delete(b.accounts, caller)
 	} else {

@@ -87,9 +87,12 @@ func TestMessagesThatGrowTogetherAllArrive(t *testing.T) {
 				}
 				hold.Arrived()
 				set.Results.mu.Lock()
-				total := set.Results.total
+				var total int64
+				for _, a := range set.Results.accounts {
+					total += a.held
+				}
 				set.Results.mu.Unlock()
-				if total > 4*limit+largest {
+				if total > 4*limit+2*largest {
 					t.Errorf("%d bytes are held", total)
 				}
 				time.Sleep(pace)
