@@ -85,7 +85,7 @@ func (tk *Toolkit) Serve(ctx context.Context, addr string, opts ServeOptions) (*
 	base, s.abort = context.WithCancel(context.Background())
 	draining, s.drain = context.WithCancel(base)
 	s.http = &http.Server{
-		Handler:           routes.handler,
+		Handler:           guard.Streams(routes.handler, stallTimeout),
 		TLSConfig:         opts.TLS.Clone(),
 		BaseContext:       func(net.Listener) context.Context { return base },
 		ErrorLog:          slog.NewLogLogger(tk.log.Handler(), slog.LevelWarn),

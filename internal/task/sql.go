@@ -42,7 +42,7 @@ type sqlStore struct {
 	db        *sql.DB
 	opts      Options
 	close     func() error
-	nextPrune atomic.Int64 // in Unix nanoseconds
+	nextPrune atomic.Pointer[time.Time] // nil for now
 }
 
 // sqlPruneBatch is how many rows of a table are removed at a time, so that no request waits long.
@@ -233,7 +233,7 @@ func (s *sqlStore) prune(ctx context.Context) {
 		period = min(period, s.opts.Retention)
 	}
 	due, now := s.nextPrune.Load(), time.Now()
-	if now.UnixNano() < due || !s.nextPrune.CompareAndSwap(due, now.Add(period).UnixNano()) {
+	if due != nil && now.Before(*due) || !s.nextPrune.CompareAndSwap(due, new(now.Add(period))) {
 		return
 	}
 	remove := func(table, key, condition string, age time.Duration) {
@@ -243,7 +243,7 @@ func (s *sqlStore) prune(ctx context.Context) {
 		if err != nil && ctx.Err() == nil {
 			s.opts.Logger.Warn("old rows can't be removed", "table", table, "error", err)
 		} else if n == sqlPruneBatch {
-			s.nextPrune.Store(0)
+			s.nextPrune.Store(nil)
 		}
 	}
 	remove("toolmux_leases", "runner", "expires", 0)

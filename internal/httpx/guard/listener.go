@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
@@ -47,11 +48,16 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *conn) Write(p []byte) (written int, err error) {
+func (c *conn) Write(p []byte) (int, error) {
+	return writeInSteps(c.Conn, p, c.stall, func(t time.Time) { _ = c.SetWriteDeadline(t) })
+}
+
+// writeInSteps gives each MiB of p its own deadline.
+func writeInSteps(w io.Writer, p []byte, stall time.Duration, setDeadline func(time.Time)) (written int, err error) {
 	for err == nil && written < len(p) {
-		_ = c.SetWriteDeadline(time.Now().Add(c.stall))
+		setDeadline(time.Now().Add(stall))
 		var n int
-		n, err = c.Conn.Write(p[written:min(len(p), written+1<<20)])
+		n, err = w.Write(p[written:min(len(p), written+1<<20)])
 		written += n
 	}
 	return written, err

@@ -3,6 +3,8 @@ package guard
 import (
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -48,4 +50,23 @@ func TestAWriteFailsOnlyWhenItsReaderStalls(t *testing.T) {
 		check.Equal(t, n, 3<<20)
 		check.Holds(t, err, "timeout")
 	})
+}
+
+func TestAnUnreadHTTP2StreamEnds(t *testing.T) {
+	ended := make(chan error, 1)
+	server := httptest.NewUnstartedServer(Streams(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, err := w.Write(make([]byte, 16<<20))
+		ended <- err
+	}), 500*time.Millisecond))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	resp, err := server.Client().Get(server.URL)
+	if err == nil { // or else the machine is so busy that the stream has ended already
+		defer resp.Body.Close()
+		check.Equal(t, resp.ProtoMajor, 2)
+	}
+	if check.Receive(t, ended) == nil {
+		t.Error("all was written")
+	}
 }

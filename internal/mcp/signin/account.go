@@ -21,10 +21,10 @@ import (
 type Account struct {
 	cfg       Config
 	grant     atomic.Pointer[grant]
-	subject   atomic.Pointer[string] // the caller's own token, for an exchange
-	nextCheck atomic.Int64           // when to read the store again, in Unix nanoseconds, or checkNow
-	first     atomic.Pointer[string] // the sign-in that the store had when it was first read
-	opened    atomic.Bool            // a person has been sent to a page
+	subject   atomic.Pointer[string]    // the caller's own token, for an exchange
+	nextCheck atomic.Pointer[time.Time] // when to read the store again; nil for now
+	first     atomic.Pointer[string]    // the sign-in that the store had when it was first read
+	opened    atomic.Bool               // a person has been sent to a page
 
 	life, refreshLife context.Context // a refresh outlasts the account's life, by refreshGrace
 	end, endRefresh   context.CancelFunc
@@ -47,7 +47,6 @@ const (
 	checkInterval  = time.Second      // for a sign-in or a sign-out elsewhere
 	troublePause   = 30 * time.Second // in its place, while the store fails
 	checkTimeout   = 2 * time.Second
-	checkNow       = 0
 	pollInterval   = 500 * time.Millisecond
 )
 
@@ -110,7 +109,7 @@ func (a *Account) locked(ctx context.Context, f func() error) error {
 // reload takes up what another process has stored.
 func (a *Account) reload() error {
 	pause := troublePause
-	defer func() { a.nextCheck.Store(time.Now().Add(pause).UnixNano()) }()
+	defer func() { a.nextCheck.Store(new(time.Now().Add(pause))) }()
 	if !a.cfg.needsPerson() { // its tokens are not stored
 		return nil
 	}
@@ -195,13 +194,13 @@ func (a *Account) Require(ctx context.Context) error {
 }
 
 // Recheck makes the next request read the store, where a token has just come or gone.
-func (a *Account) Recheck() { a.nextCheck.Store(checkNow) }
+func (a *Account) Recheck() { a.nextCheck.Store(nil) }
 
 // Token returns the access token, or "". It renews one that is about to expire.
 func (a *Account) Token(ctx context.Context) string {
 	g, next := a.grant.Load(), a.nextCheck.Load()
 	// The routine look at the store is for a sign-out, and can be left out while another request has the turn.
-	check := next == checkNow || g.AccessToken != "" && len(a.turn) == 0 && time.Now().UnixNano() > next
+	check := next == nil || g.AccessToken != "" && len(a.turn) == 0 && time.Now().After(*next)
 	if !check && !a.due(g) && (g.AccessToken != "" || !a.cfg.Exchange) {
 		return g.AccessToken
 	}
