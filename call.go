@@ -205,7 +205,8 @@ func (tk *Toolkit) run(ctx context.Context, from *record, x *exposure, e *entry,
 		return ErrorResult(tk.reportRefusal(ctx, from, e.info, args, err)), nil
 	}
 	if e.target != nil {
-		target, targetArgs, err := e.target(tk.listedFor(from.derive(ctx)), &from.call.Caller, x, args)
+		at := from.derive(ctx)
+		target, targetArgs, err := e.target(tk.listedFor(at), &at.call.Caller, x, args)
 		if err != nil {
 			return ErrorResult(tk.reportRefusal(ctx, from, e.info, args, err)), nil
 		}

@@ -41,11 +41,40 @@ func TestDeepNestingIsRefused(t *testing.T) {
 	}
 }
 
+// Long strings are read in blocks, so each byte is tried at each place in one.
+func TestEveryByteAtEveryPlaceOfAString(t *testing.T) {
+	for _, fill := range []string{"a", "\xa2", "\xdc", " "} {
+		for place := range 100 {
+			for c := range 256 {
+				text := []byte(`"` + strings.Repeat(fill, place) + "?" + strings.Repeat("n", 70) + `"`)
+				text[1+place] = byte(c)
+				if rawjson.Valid(text) != json.Valid(text) {
+					t.Fatalf("%q: encoding/json says %v", text, json.Valid(text))
+				}
+			}
+		}
+	}
+}
+
+func TestOrdinaryMembers(t *testing.T) {
+	deep := strings.Repeat("[", 101) + strings.Repeat("]", 101)
+	o, _ := rawjson.ParseObject([]byte(`{"plain":["\u00e9\\ud800"],"half":["\uDC00"],"deep":` + deep + `,"after":1}`))
+	for i, want := range []bool{true, false, false, true} {
+		if o[i].IsOrdinary() != want {
+			t.Errorf("%s: want %v", o[i].Name, want)
+		}
+	}
+	if o.With("plain", json.RawMessage(deep))[0].IsOrdinary() {
+		t.Error("a new value passes for the one that was parsed")
+	}
+}
+
 // The parser must accept just what encoding/json does, and split it the same way.
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{
 		`{}`, `[]`, `[1,"a",{"b":[]}]`, `{"a":1,"a":2}`, `{"":{"":null}}`, `{"\u0061\n":"\ud800"}`, "{\"a\":\"\xff\"}", `{"a":1}x`, `{"a"}`, `{"a":1,}`, `[1,]`,
 		`{"params":{"_meta":{"a":1},"_meta":2},"params":[],"result":{"x":{}}}`, "", " ", "null", `{"a":1} {}`, "{\"a\"\n:\t1\r}",
+		`[-0,0.5e+10,1E-2]`, `[01]`, `[-]`, `[1.]`, `[1e]`, `["\u12"]`, `["\x"]`, "[1]\x00", `[truefalse]`, `["` + strings.Repeat("long ", 30) + `\n\""]`,
 	} {
 		f.Add([]byte(seed))
 	}

@@ -1,6 +1,7 @@
 package inbound
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -8,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,8 +42,9 @@ type pipe struct {
 	work          chan *pipeCall
 	running, idle atomic.Int32 // of the workers
 
-	mu  sync.Mutex
-	out io.Writer
+	writers atomic.Int32 // those that are about to write; the last flushes out
+	mu      sync.Mutex
+	out     *bufio.Writer
 }
 
 // ServePipe serves one client until in ends, which is no error, or until ctx ends
@@ -49,7 +52,7 @@ type pipe struct {
 //
 // meet, which may be nil, gets the client's first request that has its capabilities, before that is answered.
 func (s *Server) ServePipe(ctx context.Context, in io.Reader, out io.Writer, maxLine int, meet func(*Request)) error {
-	p := &pipe{server: s, meet: meet, session: newSession(), out: out, eof: make(chan struct{}), work: make(chan *pipeCall), values: context.WithoutCancel(ctx)}
+	p := &pipe{server: s, meet: meet, session: newSession(), out: bufio.NewWriterSize(out, 16<<10), eof: make(chan struct{}), work: make(chan *pipeCall), values: context.WithoutCancel(ctx)}
 	p.caller = s.backend.Caller(ctx)
 	p.ctx, p.fail = context.WithCancelCause(ctx)
 	defer p.fail(nil)
@@ -132,7 +135,7 @@ func (s *Server) AwaitPipe(ctx context.Context) error {
 }
 
 func (p *pipe) awaitIdle(ctx context.Context) error {
-	for (p.session.busy() || p.running.Load() > 0) && p.ctx.Err() == nil {
+	for (p.session.busy() || p.running.Load() > 0 || p.writers.Load() > 0) && p.ctx.Err() == nil {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -253,13 +256,26 @@ func (p *pipe) refuse(id json.RawMessage, code int64, message string) {
 	p.write(wire.Response(id, nil, &jsonrpc.Error{Code: code, Message: message}))
 }
 
-func (p *pipe) write(e wire.Message) {
-	f := e.Frame("", "\n")
+func (p *pipe) write(e wire.Message) { _ = p.send(e.Frame("", "\n").Send) }
+
+// send lets write add to the output. Messages that are ready together go out in one
+// write, which costs more than all else that a small call needs.
+func (p *pipe) send(write func(io.Writer) error) error {
+	p.writers.Add(1)
+	if p.running.Load() > 1 {
+		runtime.Gosched()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := f.Send(p.out); err != nil {
+	defer p.writers.Add(-1)
+	err := write(p.out)
+	if err == nil && p.writers.Load() == 1 {
+		err = p.out.Flush()
+	}
+	if err != nil {
 		p.fail(err)
 	}
+	return err
 }
 
 // An sdkWriter takes the SDK's messages, each of which is one Write.
@@ -269,9 +285,10 @@ func (w sdkWriter) Write(line []byte) (int, error) {
 	if m, _ := rawjson.ParseObject(line); m.Get("method") == nil {
 		defer w.session.finish(sdkCall(idKey(m.Get("id"))))
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.out.Write(line)
+	return len(line), w.send(func(out io.Writer) error {
+		_, err := out.Write(line)
+		return err
+	})
 }
 
 func (sdkWriter) Close() error { return nil }

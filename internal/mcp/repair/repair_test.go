@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -123,6 +124,34 @@ func FuzzDepth(f *testing.F) {
 		if m, err := rawjson.ParseMessage([]byte(`{"a":` + value + "}")); err == nil && json.Valid([]byte(value)) && m.Depth > 1 {
 			check.Equal(t, deeperThan(m.Depth-1, []byte(value)), false)
 			check.Equal(t, deeperThan(m.Depth-2, []byte(value)), true)
+		}
+	})
+}
+
+// A result is repaired the same whether or not the parser has vouched for its members, and is then readable.
+func FuzzResult(f *testing.F) {
+	for _, seed := range []string{
+		`{"content":[{"type":"text","text":"\ud83d \\ud83d \ud83d\ude00"}],"_meta":{"progressToken":1.5}}`, "{\"a\":\"\xff\"}",
+		`{"structuredContent":[1e999],"content":null,"isError":null}`, `{"a":` + nested(101) + `,"b":` + nested(996) + `}`,
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		parsed, err := rawjson.ParseObject(text)
+		if err != nil {
+			return
+		}
+		var made rawjson.Object
+		for _, m := range parsed {
+			made = append(made, rawjson.Member{Name: m.Name, Value: m.Value})
+		}
+		for _, revision := range []string{"2024-11-05", wire.OldVersion, wire.NewVersion} {
+			got, err := Result("tools/call", parsed, revision)
+			want, wantErr := Result("tools/call", made, revision)
+			check.Equal(t, fmt.Sprint(string(got.JSON()), err), fmt.Sprint(string(want.JSON()), wantErr))
+			if !jsontext.Value(got.JSON()).IsValid(jsontext.AllowDuplicateNames(true)) {
+				t.Errorf("%s is not valid JSON in valid Unicode", got.JSON())
+			}
 		}
 	})
 }

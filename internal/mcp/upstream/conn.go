@@ -19,9 +19,8 @@ import (
 
 // A transport carries a conn's messages. It gives what arrives to [conn.receive].
 type transport interface {
-	// send starts a request, and reports a failure through the exchange. It returns
-	// at the latest when ctx or the exchange ends.
-	send(ctx context.Context, ex *exchange)
+	// send starts a pending request, and does not wait. It reports a failure through the exchange.
+	send(ex *exchange)
 	// post sends a notification or a response.
 	post(ctx context.Context, msg []byte) error
 	// close ends the transport. It posts cancellations if the server would otherwise work on.
@@ -181,7 +180,7 @@ func (c *conn) begin(ctx context.Context, ex *exchange) error {
 	}
 	c.mu.Unlock()
 	if err == nil {
-		c.transport.send(ctx, ex)
+		c.transport.send(ex)
 	}
 	return err
 }

@@ -64,8 +64,8 @@ func (w *legacySSE) listen(opened chan struct{}) error {
 	return errors.New("its event stream ended")
 }
 
-func (w *legacySSE) send(_ context.Context, ex *exchange) {
-	msg := ex.encode()
+func (w *legacySSE) send(ex *exchange) {
+	msg := ex.encode(nil)
 	w.start(ex, ex.method != "initialize", func(ctx context.Context) error { return w.post(ctx, msg) })
 }
 

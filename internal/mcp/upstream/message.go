@@ -41,8 +41,8 @@ func response(id, result json.RawMessage, err error) []byte {
 	return wire.Response(id, o, err).Line()
 }
 
-// encode returns the request as a line.
-func (ex *exchange) encode() []byte {
+// encode appends the request to b, as a line.
+func (ex *exchange) encode(b []byte) []byte {
 	call := ex.call
 	if call == nil {
 		call = &Call{Capabilities: ex.conn.offered}
@@ -78,7 +78,7 @@ func (ex *exchange) encode() []byte {
 	if len(meta) > 0 {
 		params = params.With("_meta", meta.JSON())
 	}
-	return wire.Request(id, ex.method, params).Line()
+	return wire.Request(id, ex.method, params).AppendLine(b)
 }
 
 // receive takes a message, which it keeps. If that came on the stream of one request, via is that request.

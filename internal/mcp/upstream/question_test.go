@@ -32,10 +32,10 @@ func scripted(t testing.TB, cfg Config) (*Server, *script) {
 	return s, w
 }
 
-func (w *script) send(ctx context.Context, ex *exchange) {
-	msg := ex.encode()
+func (w *script) send(ex *exchange) {
+	msg := ex.encode(nil)
 	ex.claim()
-	_ = w.post(ctx, msg)
+	_ = w.post(context.Background(), msg)
 }
 
 func (w *script) post(_ context.Context, msg []byte) error {

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -20,7 +22,11 @@ type stdio struct {
 	in      io.Writer
 	out     io.Closer
 	stop    func(grace time.Duration) // ends the server; it may be called again
-	writing chan struct{}             // holds a token while a message is being written
+	writing chan struct{}             // holds a token while something is being written
+
+	// The conn's mutex guards these. Its pending requests, in the order of their ids, are the queue.
+	flushing bool
+	taken    int64 // the id of the last request that flush has looked at
 }
 
 func (c *conn) openStdio() error {
@@ -86,19 +92,68 @@ func (c *conn) openInProcess() error {
 	return nil
 }
 
-func (w *stdio) send(ctx context.Context, ex *exchange) {
-	for ex.delivery.Load() != withdrawn {
-		select {
-		case w.writing <- struct{}{}:
-			if !ex.claim() {
-				<-w.writing
-				return
+// send has another goroutine write the request, so that a cancelled call never leaves half a message.
+func (w *stdio) send(*exchange) {
+	w.conn.mu.Lock()
+	idle := !w.flushing
+	w.flushing = true
+	w.conn.mu.Unlock()
+	if idle {
+		w.conn.work(w.flush) // if the conn has closed, it has failed the request
+	}
+}
+
+// A batch is requests that go out in one write, since a write costs more than all else that a small call needs.
+type batch struct {
+	text      []byte
+	exchanges []*exchange
+	ends      []int // of each one's line in text
+}
+
+// A batch takes no more once it has batchSize bytes, and is not used again if it has grown past maxKeptBatch.
+const batchSize, maxKeptBatch = 16 << 10, 1 << 20
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
+// flush writes requests until none is waiting.
+func (w *stdio) flush() {
+	for more := true; more; {
+		if w.conn.server.busy.Load() > 1 { // other calls that are ready to run may join the batch
+			runtime.Gosched()
+		}
+		w.writing <- struct{}{}
+		b := batches.Get().(*batch)
+		w.fill(b)
+		written := w.write(b.text)
+		for i, ex := range b.exchanges {
+			if written < b.ends[i]-1 { // a request that lacks more than its newline can't have run
+				ex.delivery.Store(unsent)
 			}
-			w.write(ex.encode(), ex)
-			return
-		case <-ex.wake:
-		case <-ctx.Done():
-			return
+		}
+		w.finishWrite(written == len(b.text))
+		if cap(b.text) <= maxKeptBatch {
+			clear(b.exchanges)
+			*b = batch{b.text[:0], b.exchanges[:0], b.ends[:0]}
+			batches.Put(b)
+		}
+		w.conn.mu.Lock()
+		more = w.taken < w.conn.lastID
+		w.flushing = more
+		w.conn.mu.Unlock()
+	}
+}
+
+// fill claims the next requests. It encodes them under the mutex, because a call that
+// is abandoned returns at once, and its arguments may then change.
+func (w *stdio) fill(b *batch) {
+	c := w.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for w.taken < c.lastID && len(b.text) < batchSize {
+		w.taken++
+		if ex := c.pending[w.taken]; ex != nil && ex.claim() {
+			b.text = ex.encode(b.text)
+			b.exchanges, b.ends = append(b.exchanges, ex), append(b.ends, len(b.text))
 		}
 	}
 }
@@ -106,32 +161,29 @@ func (w *stdio) send(ctx context.Context, ex *exchange) {
 func (w *stdio) post(ctx context.Context, msg []byte) error {
 	select {
 	case w.writing <- struct{}{}:
-		w.write(msg, nil)
-		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// write sends a line, which is the request of ex unless that is nil, and then gives the
-// token back. It does not wait, so that a cancelled call never leaves half a message.
-func (w *stdio) write(line []byte, ex *exchange) {
-	started := w.conn.work(func() {
-		defer func() { <-w.writing }()
-		n, err := w.in.Write(line)
-		if err == nil {
-			return
-		}
-		if ex != nil && n < len(line)-1 { // a request that lacks more than its newline can't have run
-			ex.delivery.Store(unsent)
-		}
-		if w.conn.ctx.Err() == nil {
-			w.stop(Quickly)
-		}
-	})
+	started := w.conn.work(func() { w.finishWrite(w.write(msg) == len(msg)) })
 	if !started {
 		<-w.writing
 	}
+	return nil
+}
+
+func (w *stdio) write(text []byte) (written int) {
+	if len(text) > 0 {
+		written, _ = w.in.Write(text) // the server's exit will say why it failed
+	}
+	return written
+}
+
+// finishWrite gives the token back. It stops a server that has not taken all.
+func (w *stdio) finishWrite(whole bool) {
+	if !whole && w.conn.ctx.Err() == nil {
+		w.stop(Quickly)
+	}
+	<-w.writing
 }
 
 func (w *stdio) close(grace time.Duration, _ [][]byte) {

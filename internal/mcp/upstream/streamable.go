@@ -44,8 +44,8 @@ func (w *streamable) header(version string, accept []string) http.Header {
 	return h
 }
 
-func (w *streamable) send(_ context.Context, ex *exchange) {
-	msg := ex.encode()
+func (w *streamable) send(ex *exchange) {
+	msg := ex.encode(nil)
 	header := w.header(ex.version, eitherType)
 	if ex.version == wire.NewVersion {
 		ex.mirror(header)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -101,8 +102,11 @@ func (m Message) encode(b []byte, appendValue func(b, value []byte) []byte) []by
 }
 
 // Line returns the message as one line, with its newline.
-func (m Message) Line() []byte {
-	b := make([]byte, 0, envelopeSize+len(m.method)+m.body.Size())
+func (m Message) Line() []byte { return m.AppendLine(nil) }
+
+// AppendLine appends [Message.Line] to b.
+func (m Message) AppendLine(b []byte) []byte {
+	b = slices.Grow(b, envelopeSize+len(m.method)+m.body.Size())
 	b = m.encode(b, func(b, value []byte) []byte { return append(b, oneLine(value)...) })
 	return append(b, '\n')
 }
