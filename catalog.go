@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -293,10 +294,11 @@ func (s *snapshot) addPrompts() {
 
 // An exposure is the part of a toolkit that one route lets out.
 type exposure struct {
-	only   map[string]bool // nil for every tool
-	search bool            // the search tools are listed in place of the tools
-	always map[string]bool // the tools that are listed beside them
-	apps   bool            // the client shows pages, and keeps their tools from its model
+	only    map[string]bool // nil for every tool
+	search  bool            // the search tools are listed in place of the tools
+	always  map[string]bool // the tools that are listed beside them
+	apps    bool            // the client shows pages, and keeps their tools from its model
+	maxName int             // the length that longer names are cut to, or 0
 
 	endpoints map[string]EndpointConfig // those that narrow this one further
 	patterns  []string                  // of an endpoint; nil for every tool
@@ -341,7 +343,7 @@ func (x *exposure) covers(tool *ToolInfo) bool {
 // endpoint returns the part of the exposure that is served at /mcp/name, or nil if there is none.
 func (x *exposure) endpoint(st *state, name string) *exposure {
 	config, named := x.endpoints[name]
-	narrowed := &exposure{only: x.only, patterns: config.Tools, search: config.Search}
+	narrowed := &exposure{only: x.only, maxName: x.maxName, patterns: config.Tools, search: config.Search}
 	if config.Search {
 		narrowed.always = setOf(config.AlwaysShow)
 	}
@@ -359,7 +361,9 @@ func (x *exposure) endpoint(st *state, name string) *exposure {
 func (x *exposure) usesOwnNames() bool { return x.server != "" && !x.search }
 
 // nameOf returns what the exposure calls an entry.
-func (x *exposure) nameOf(e *entry) string {
+func (x *exposure) nameOf(e *entry) string { return names.Fit(x.wholeNameOf(e), x.maxName) }
+
+func (x *exposure) wholeNameOf(e *entry) string {
 	if x.usesOwnNames() {
 		return e.ownName()
 	}
@@ -395,8 +399,22 @@ func (s *snapshot) find(caller *Caller, x *exposure, name string) *entry {
 	if x.usesOwnNames() {
 		e = s.byOwnName()[[2]string{x.server, name}]
 	}
+	if e == nil && x.maxName > 0 && len(name) == x.maxName {
+		e = s.findCut(x, name)
+	}
 	if x.reaches(caller, e) {
 		return e
+	}
+	return nil
+}
+
+// findCut returns the tool whose name an exposure has cut to that, or nil.
+func (s *snapshot) findCut(x *exposure, name string) *entry {
+	start := name[:max(0, strings.LastIndexByte(name, '_'))] // without its hash
+	for _, e := range s.entries {
+		if strings.HasPrefix(x.wholeNameOf(e), start) && x.covers(e.original) && x.nameOf(e) == name {
+			return e
+		}
 	}
 	return nil
 }
@@ -407,7 +425,7 @@ func (s *snapshot) listed(caller *Caller, x *exposure) (listed []*entry) {
 		listed = s.searchEntriesFor(caller, x)
 	}
 	for _, e := range s.entries {
-		if (!x.search || x.always[e.info.Name]) && s.find(caller, x, x.nameOf(e)) == e {
+		if (!x.search || x.always[e.info.Name]) && s.find(caller, x, x.wholeNameOf(e)) == e {
 			listed = append(listed, e)
 		}
 	}

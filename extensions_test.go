@@ -230,6 +230,42 @@ func TestATaskAsks(t *testing.T) {
 	})
 }
 
+// waitingServer asks a question in the old way, and reports when its call is cancelled.
+func waitingServer(cancelled chan<- struct{}) toolmux.ServerConfig {
+	server := mcp.NewServer(&mcp.Implementation{Name: "waits"}, nil)
+	mcp.AddTool(server, &mcp.Tool{Name: "job"}, func(ctx context.Context, req *mcp.CallToolRequest, _ struct{}) (*mcp.CallToolResult, any, error) {
+		_, err := req.Session.Elicit(ctx, &mcp.ElicitParams{Message: "Which?", RequestedSchema: json.RawMessage(`{"type":"object","properties":{}}`)})
+		cancelled <- struct{}{}
+		return nil, nil, err
+	})
+	return toolmux.ServerConfig{Server: server, ProtocolVersion: mcptest.Old, Prefix: new("")}
+}
+
+func TestCancellingATaskAtItsQuestionFreesTheServer(t *testing.T) {
+	t.Parallel()
+	for _, behind := range []string{"", mcptest.Old, mcptest.New} {
+		cancelled := make(chan struct{}, 1)
+		tk := kittest.Load(t, kittest.Servers{"s": waitingServer(cancelled)}, toolmux.LoadOptions{})
+		if behind != "" { // a second gateway is a server that makes a task of the call
+			job := toolmux.NativeTool("job", "Asks.", func(ctx context.Context, _ struct{}) (*toolmux.Result, error) {
+				return tk.Execute(ctx, "job", nil)
+			}, toolmux.AsTask())
+			url := serveToolkit(t, kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{job}}), toolmux.ServeOptions{}).URL()
+			cancelAtQuestion(t, kittest.Load(t, kittest.Servers{"s": {URL: url + "/mcp", ProtocolVersion: behind, Prefix: new("")}}, toolmux.LoadOptions{}))
+		} else {
+			cancelAtQuestion(t, tk)
+		}
+		check.Receive(t, cancelled)
+	}
+}
+
+func cancelAtQuestion(t *testing.T, tk *toolmux.Toolkit) {
+	c := newTaskClient(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.Old, "")
+	id := c.start("job", `{}`)
+	c.await(id, `"status":"input_required"`)
+	check.Holds(t, c.send("tasks/cancel", id, ""), `"status":"cancelled"`)
+}
+
 func TestReplicasOfferNoTasks(t *testing.T) {
 	j := job{release: make(chan struct{})}
 	close(j.release)

@@ -43,6 +43,8 @@ type LoadOptions struct {
 	// load does not wait for that server: they are listed while it starts, and calls wait for it.
 	// A lock file takes their place. The default is to keep none.
 	CacheDir string
+	// RefreshCache loads as if CacheDir were empty, and so only fills it for a later load.
+	RefreshCache bool
 
 	// AwaitClient is for a toolkit that loads in the Background and then calls [Toolkit.ServeStdio].
 	// Servers start at once, and their handshakes wait up to 2 s for the client's, so that they
@@ -94,7 +96,7 @@ func (o *LoadOptions) cacheFor(name string, config *ServerConfig) *fleet.Cache {
 	if err != nil {
 		return nil
 	}
-	return &fleet.Cache{Dir: o.CacheDir, Key: sha256.Sum256(text), Secrets: secrets, Wait: o.loadWait()}
+	return &fleet.Cache{Dir: o.CacheDir, Key: sha256.Sum256(text), Secrets: secrets, Wait: o.loadWait(), Background: o.Background, WriteOnly: o.RefreshCache}
 }
 
 // An MCPSource is a set of MCP servers. It is safe for concurrent use.

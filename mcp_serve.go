@@ -43,6 +43,8 @@ type MCPServeConfig struct {
 	// the whole list.
 	Search     bool     `json:"search"`
 	AlwaysShow []string `json:"alwaysShow"`
+	// MaxNameLength cuts the longer names in a list of tools, for clients that add a prefix. It is 0 or from 24 to 64.
+	MaxNameLength int `json:"maxNameLength"`
 
 	// Endpoints serves parts of the toolkit, each at /mcp/NAME. Each server, OpenAPI document and
 	// agent is also served alone at /mcp/SERVER, with its own names. An endpoint only narrows:
@@ -77,9 +79,13 @@ type EndpointConfig struct {
 	AlwaysShow []string `json:"alwaysShow"`
 }
 
-// checkEndpoints returns an error for an endpoint that could not be served. c may be nil.
-func (c *MCPServeConfig) checkEndpoints(config *Config) error {
-	endpoints := cmp.Or(c, &MCPServeConfig{}).Endpoints
+// check returns an error for settings that could not be served. c may be nil.
+func (c *MCPServeConfig) check(config *Config) error {
+	c = cmp.Or(c, &MCPServeConfig{})
+	if n := c.MaxNameLength; n != 0 && (n < names.MinLimit || n > 64) {
+		return fmt.Errorf("mcpServer.maxNameLength: it is %d, and must be from %d to 64", n, names.MinLimit)
+	}
+	endpoints := c.Endpoints
 	for _, name := range slices.Sorted(maps.Keys(endpoints)) {
 		switch {
 		case httpx.Endpoint("/mcp/"+name) != name || strings.Trim(name, ".") == "":
@@ -221,7 +227,7 @@ func (tk *Toolkit) mcpServeConfig(cfg *MCPServeConfig) *MCPServeConfig {
 }
 
 func (c *MCPServeConfig) exposure() *exposure {
-	x := &exposure{search: c.Search, always: setOf(c.AlwaysShow), endpoints: configfile.Clone(c.Endpoints)}
+	x := &exposure{search: c.Search, always: setOf(c.AlwaysShow), maxName: c.MaxNameLength, endpoints: configfile.Clone(c.Endpoints)}
 	if c.Tools != nil {
 		x.only = setOf(c.Tools)
 	}

@@ -280,7 +280,7 @@ func (tk *Toolkit) newRoutes(ctx context.Context, opts ServeOptions) (s *routes,
 	if mcp.LedgerURL != "" && opts.Ledger == nil {
 		ledger, err = s.openLedger(ctx, mcp.LedgerURL)
 	}
-	err = cmp.Or(err, checkStateKey(mcp.StateKey, ledger), opts.MCP.checkEndpoints(config))
+	err = cmp.Or(err, checkStateKey(mcp.StateKey, ledger), opts.MCP.check(config))
 	if err != nil {
 		s.close()
 		return nil, err

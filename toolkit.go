@@ -328,7 +328,7 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 	if tk.closed() {
 		return nil, ErrClosed
 	}
-	if err := cmp.Or(ctx.Err(), config.Auth.check(), config.Limits.check(), config.checkOverrides(), config.MCPServer.checkEndpoints(config)); err != nil {
+	if err := cmp.Or(ctx.Err(), config.Auth.check(), config.Limits.check(), config.checkOverrides(), config.MCPServer.check(config)); err != nil {
 		return nil, err
 	}
 	specs, err := tk.sourcesOf(config)

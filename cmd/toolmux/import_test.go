@@ -72,6 +72,7 @@ func TestReadmeLeadsFromCodexToAGateway(t *testing.T) {
 	client := connectAs(t, url, "")
 	check.Same(t, client.call("notes_env", object{"text": "NOTES_KEY"}), "hunter2")
 	wantText(t, client.call("notes_pid", nil), "unknown tool")
+	gateway.says(`name=notes state=connected`)
 	wantText(t, strings.Join(strings.Fields(u.types("toolmux status").exits(0).stdout.String()), " "), url, "notes connected", "test anonymous")
 
 	_ = gateway.Process.Kill() // which leaves its socket behind

@@ -57,6 +57,7 @@ func (a *app) options(config *toolmux.Config) toolmux.Options {
 // If asks is set, the person at the terminal answers questions and sign-ins.
 func (a *app) load(ctx context.Context, config *toolmux.Config, asks bool) (*toolmux.Toolkit, error) {
 	opts := a.options(config)
+	opts.Load.CacheDir, opts.Load.RefreshCache = defaultCacheDir(), true // so that even the first serve starts at once
 	if asks && a.input.terminal {
 		opts.WaitFor = a.input.ask
 	}

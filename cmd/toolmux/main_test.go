@@ -244,6 +244,8 @@ func TestToolsAndCall(t *testing.T) {
 	wantText(t, call(0, "--json", "my_server_raw", `{"data": {"content": [], "structuredContent": {"z": 9007199254740993, "a": 1.0}}}`).stdout.String(),
 		`"structuredContent":{"z":9007199254740993,"a":1.0}`)
 	wantText(t, call(1, "my_server_fail", `{"code": 7, "text": "no luck"}`).stdout.String(), "no luck")
+	const visit = `{"code": -32042, "text": "agree first", "data": {"elicitations": [{"mode": "url", "url": "https://example.com/consent"}]}}`
+	wantText(t, call(1, "my_server_fail", visit).stdout.String(), "https://example.com/consent")
 	asked := call(1, "my_server_elicit", `{"text": "Sure?"}`)
 	wantText(t, asked.stdout.String(), "nobody to ask")
 	piped := command(t, "call", "-c", config, "my_server_echo", "-")

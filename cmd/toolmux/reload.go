@@ -145,7 +145,7 @@ func (g *gateway) reload(ctx context.Context) error {
 // fixedAtStart returns the settings that a reload does not reach.
 func fixedAtStart(config *toolmux.Config) []any {
 	mcp := *cmp.Or(config.MCPServer, &toolmux.MCPServeConfig{})
-	mcp.Tools, mcp.Search, mcp.AlwaysShow, mcp.Endpoints = nil, false, nil, nil
+	mcp.Tools, mcp.Search, mcp.AlwaysShow, mcp.Endpoints, mcp.MaxNameLength = nil, false, nil, nil, 0
 	return []any{mcp, config.A2A}
 }
 

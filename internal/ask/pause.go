@@ -1,6 +1,7 @@
 package ask
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -18,6 +19,8 @@ var ErrPending = errors.New("the call needs an answer from a person")
 type Pause struct {
 	// Relayed says that the requests are an MCP server's, which knows what the client can answer.
 	Relayed bool
+	// Abandon tells a server that waits for the answer that none will come. It is nil if none waits.
+	Abandon func(context.Context)
 
 	state   State
 	journal *Journal // may still grow, while nested calls that run side by side finish

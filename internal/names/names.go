@@ -45,8 +45,21 @@ func Derive(prefix, name string, origin ...string) string {
 }
 
 // Hashed returns a clean name, cut to fit, with a short hash of origin at its end.
-func Hashed(name string, origin ...string) string {
+func Hashed(name string, origin ...string) string { return hashed(name, maxLen, origin) }
+
+func hashed(name string, length int, origin []string) string {
 	sum := sha256.Sum256([]byte(strings.Join(origin, "\x00")))
 	suffix := "_" + hex.EncodeToString(sum[:4])
-	return name[:min(len(name), maxLen-len(suffix))] + suffix
+	return name[:min(len(name), length-len(suffix))] + suffix
+}
+
+// MinLimit is the least length that [Fit] cuts a name to.
+const MinLimit = 24
+
+// Fit cuts a name that is longer than limit, and ends it in a hash of the whole. A limit of 0 is none.
+func Fit(name string, limit int) string {
+	if limit == 0 || len(name) <= max(limit, MinLimit) {
+		return name
+	}
+	return hashed(name, max(limit, MinLimit), []string{name})
 }

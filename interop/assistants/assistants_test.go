@@ -11,6 +11,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -143,6 +144,43 @@ func TestCodexReadsThroughSearch(t *testing.T) {
 		check.Holds(t, c.call("call_tool", write), "approval")
 		check.Holds(t, c.call("call_read_only_tool", write), "read-only")
 		check.Holds(t, c.call("call_read_only_tool", read), "Buy milk.")
+		c.finish()
+	})
+}
+
+// Gemini CLI never begins a new session, so the new gateway has to take up the old one.
+func TestGeminiOutlivesItsGateway(t *testing.T) {
+	withFiles(t, gemini, object{}, func(t *testing.T, u *user, restart func()) {
+		c := u.prompt()
+		check.Holds(t, c.call("files_read_text_file", object{"path": "note"}), "Buy milk.")
+		restart()
+		check.Holds(t, c.call("files_read_text_file", object{"path": "note"}), "Buy milk.")
+		c.finish()
+	})
+}
+
+// Codex gives a server a second, and a run of `codex exec` may be over before a slow one has started.
+func TestCodexHasEveryToolAtItsFirstStartAfterTools(t *testing.T) {
+	support.Offline(t, func(t *testing.T, toolmux string) {
+		u := newUser(t, toolmux, object{"files": entry(append([]string{"sh", "-c", `sleep 2; exec "$@"`, "sh"}, filesServer(t)...))})
+		u.install(codex, gateway{command: append(u.gateway, "--stdio")})
+		u.run(toolmux, "tools", "--config", "toolmux.json")
+		c := u.prompt()
+		check.Holds(t, c.tools, "files_read_text_file")
+		c.finish()
+	})
+}
+
+func TestAServerThatHangsCostsCodexOneRun(t *testing.T) {
+	support.Offline(t, func(t *testing.T, toolmux string) {
+		u := newUser(t, toolmux, object{"files": entry(filesServer(t)), "hangs": entry([]string{"sleep", "600"})})
+		u.install(codex, gateway{command: append(u.gateway, "--stdio")})
+		c := u.prompt()
+		u.awaitCache(1)
+		time.Sleep(6 * time.Second) // the model thinks for longer than the gateway waits
+		c.finish()
+		c = u.prompt()
+		check.Holds(t, c.tools, "files_read_text_file")
 		c.finish()
 	})
 }

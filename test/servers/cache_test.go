@@ -109,6 +109,42 @@ func TestASecondRunListsAtOnce(t *testing.T) {
 	check.Same(t, s.listsAtOnce(toolmux.LoadOptions{}), "[s_new s_grow]")
 }
 
+func TestAServerThatNeverStartsInTimeIsWaitedForOnce(t *testing.T) {
+	t.Parallel()
+	s := newSlowServer(t)
+	s.config.Timeout = time.Hour
+	release, opts := s.hold(), toolmux.LoadOptions{Background: true, LoadWait: 10 * time.Millisecond}
+	first := s.load(opts)
+	check.Same(t, listed(t, connect(t, first, mcptest.New, nil)), "[]")
+	time.Sleep(opts.LoadWait)
+	first.Close()
+	check.Same(t, string(check.Must(os.ReadFile(s.files()[0]))(t)), "10ms")
+
+	// Had it missed an hour, a client would not wait that hour again. It would wait for a longer time.
+	write(t, s.files()[0], []byte("1h"))
+	opts.LoadWait = time.Hour
+	second := s.load(opts)
+	check.Same(t, listed(t, connect(t, second, mcptest.New, nil)), "[]")
+	second.Close()
+	opts.LoadWait = 2 * time.Hour
+	time.AfterFunc(50*time.Millisecond, release)
+	third := s.load(opts)
+	check.Same(t, listed(t, connect(t, third, mcptest.New, nil)), "[s_grow]")
+	third.Close()
+	check.Same(t, check.Must(filepath.Glob(filepath.Join(s.dir, "*.late")))(t), "[]")
+}
+
+func TestRefreshCacheOnlyWrites(t *testing.T) {
+	t.Parallel()
+	s := newSlowServer(t)
+	s.load(toolmux.LoadOptions{}).Close()
+	s.add("new")
+	tk := s.load(toolmux.LoadOptions{RefreshCache: true})
+	check.Same(t, kittest.Names(tk.Tools()), "[s_new s_grow]")
+	tk.Close()
+	check.Same(t, s.listsAtOnce(toolmux.LoadOptions{}), "[s_new s_grow]")
+}
+
 func TestCachedToolsKeepTheirBytesAndNoSecret(t *testing.T) {
 	t.Parallel()
 	s := newSlowServer(t, `{"name":"a","description":"<b> & sk-0123456789","inputSchema":{"type":"object","maximum":1.50}}`)

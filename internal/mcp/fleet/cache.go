@@ -23,11 +23,17 @@ import (
 //
 // A server may list other things for a client that can do more. So there is one file for each
 // set of capabilities that the primary has been told, named KEY-CLIENT.json by two hashes.
+//
+// A server that never starts in time would have no file, and so hold up the other servers' lists
+// at each run. So KEY.late holds the Wait that it has missed, which it does not get again.
 type Cache struct {
 	Dir     string
 	Key     [sha256.Size]byte // a hash of the server's settings
 	Secrets *httpx.Secrets    // are stored as labels
 	Wait    time.Duration     // how long a look for an entry that the cache lacks waits for the server's start
+
+	Background bool // the load waits for nobody, and a client's first requests for at most Wait
+	WriteOnly  bool
 }
 
 const (
@@ -40,13 +46,31 @@ const (
 )
 
 // cacheFile matches the files that a cache may delete. Its folder may hold others.
-var cacheFile = regexp.MustCompile(`^[0-9a-f]{32}-[0-9a-f]{16}\.json$`)
+var cacheFile = regexp.MustCompile(`^[0-9a-f]{32}(-[0-9a-f]{16}\.json|\.late)$`)
 
 func (c *Cache) prefix() string { return fmt.Sprintf("%x-", c.Key[:16]) }
 
 func (c *Cache) name(capabilities json.RawMessage) string {
 	sum := sha256.Sum256(capabilities)
 	return fmt.Sprintf("%s%x.json", c.prefix(), sum[:8])
+}
+
+func (c *Cache) latePath() string { return filepath.Join(c.Dir, fmt.Sprintf("%x.late", c.Key[:16])) }
+
+// wasLate reports whether waiting for the server was in vain at its last start.
+func (c *Cache) wasLate() bool {
+	text, _ := os.ReadFile(c.latePath())
+	missed, err := time.ParseDuration(string(text))
+	return err == nil && c.Background && missed >= c.Wait
+}
+
+// setLate records whether the server has missed the wait. A failure only costs the next run that wait.
+func (c *Cache) setLate(late bool) {
+	if !late {
+		_ = os.Remove(c.latePath())
+	} else if os.MkdirAll(c.Dir, 0o700) == nil {
+		_ = atomicfile.Write(c.latePath(), []byte(c.Wait.String()), 0o600)
+	}
 }
 
 // newest returns the name of the server's latest file, for whichever client, or "".
@@ -131,13 +155,29 @@ func (c *Cache) prune() {
 // another such client: a caller over HTTP must not see what was listed for that one's roots.
 func (s *Server) recall() *upstream.Listing {
 	cache := s.cfg.Cache
-	switch {
-	case cache == nil:
+	if cache == nil || cache.WriteOnly {
 		return nil
-	case s.cfg.Sole.expected:
-		return cache.read(cache.newest())
 	}
-	return cache.read(cache.name(nil))
+	name := cache.name(nil)
+	if s.cfg.Sole.expected {
+		name = cache.newest()
+	}
+	known := cache.read(name)
+	if known == nil && cache.wasLate() {
+		return &upstream.Listing{}
+	}
+	return known
+}
+
+// noteLateness is called when the primary's first attempt is over, or has been cut short.
+func (s *Server) noteLateness(primary *instance) {
+	cache := s.cfg.Cache
+	switch overdue := time.Since(s.created) >= cache.Wait; {
+	case primary.HasStarted() || !overdue && s.life.Err() == nil:
+		cache.setLate(false)
+	case overdue && cache.Background && cache.Wait > 0:
+		cache.setLate(true)
+	}
 }
 
 // cacheName returns the file for the client that the primary is told of.
@@ -164,6 +204,7 @@ func (s *Server) RecallForSole() {
 // keepCached stores the primary's pristine lists once it has started, and again when they change.
 func (s *Server) keepCached(primary *instance) {
 	s.cfg.Cache.prune()
+	s.noteLateness(primary)
 	var stored *upstream.Listing
 	for open := true; open; {
 		select {

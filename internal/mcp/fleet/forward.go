@@ -94,6 +94,7 @@ func (s *Server) forward(ctx context.Context, client *ask.Client, r Request) (ra
 	case string(resultType) == wire.InputRequired:
 		pause := client.Pause(s.nameIn(result.Object("inputRequests")), s.origin(client, &r), result.Get("requestState"))
 		pause.Relayed = true
+		pause.Abandon = func(ctx context.Context) { in.abandon(ctx, call, result.Get("requestState")) }
 		return nil, pause
 	case resultType != nil && string(resultType) != `"complete"`:
 		return nil, fmt.Errorf("server %q gave a result of the type %.100s, which toolmux can't carry", s.Name, resultType)

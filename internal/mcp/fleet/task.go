@@ -66,14 +66,23 @@ func (in *instance) call(ctx context.Context, call *upstream.Call, client *ask.C
 
 // resumeTask goes on with a task whose call has come back with answers.
 func (in *instance) resumeTask(ctx context.Context, call *upstream.Call, client *ask.Client, state json.RawMessage, responses rawjson.Object) (rawjson.Object, error) {
+	t, err := in.pausedTask(call, state)
+	if err != nil {
+		return nil, fmt.Errorf("the state of the call is damaged: %w", err)
+	}
+	return t.follow(ctx, client, nil, responses)
+}
+
+// pausedTask returns the task that a state is of. It fails on a server's own state, which is a string.
+func (in *instance) pausedTask(call *upstream.Call, state json.RawMessage) (*task, error) {
 	t := &task{in: in, call: call}
 	if err := json.Unmarshal(state, t); err != nil {
-		return nil, fmt.Errorf("the state of the call is damaged: %w", err)
+		return nil, err
 	}
 	if !t.Old {
 		call.Capabilities = wire.WithExtension(call.Capabilities, wire.Tasks, "{}")
 	}
-	return t.follow(ctx, client, nil, responses)
+	return t, nil
 }
 
 // follow returns the task's result, or an input_required one for a client that has to come back.
@@ -93,11 +102,25 @@ func (t *task) follow(ctx context.Context, client *ask.Client, status, responses
 		result, err = t.followNew(ctx, status, responses)
 	}
 	if err != nil && wire.PeerError(err) == nil { // nobody will come for its result
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelWait)
-		defer cancel()
-		_, _ = t.request(ctx, "tasks/cancel", nil)
+		t.cancel(ctx)
 	}
 	return result, err
+}
+
+// cancel cancels the task at its server, even if ctx has ended.
+func (t *task) cancel(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelWait)
+	defer cancel()
+	_, _ = t.request(ctx, "tasks/cancel", nil) // it will expire in any case
+}
+
+// abandon ends what the server keeps for a call that has stopped with a state: a task, a request that is held open, or both.
+func (in *instance) abandon(ctx context.Context, call *upstream.Call, state json.RawMessage) {
+	if t, err := in.pausedTask(call, state); err == nil {
+		t.cancel(ctx)
+		state = t.State
+	}
+	in.owner.pool.Abandon(rawjson.Unquote(state))
 }
 
 // request makes a request about the task that carries no question.

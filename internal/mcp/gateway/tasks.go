@@ -234,6 +234,10 @@ func (g *Gateway) runTask(ctx context.Context, t *task, r request) {
 		state.Responses, err = g.tasks.awaitAnswers(ctx, t, strconv.Itoa(round)+"-", state.Requests)
 		if err != nil {
 			g.tasks.finish(t, nil, err)
+			if pause.Abandon != nil {
+				pause.Abandon(ctx)
+			}
+			return
 		}
 		r.client.Journal = state.Resume()
 	}

@@ -46,6 +46,8 @@ type HTTP struct {
 	stateful, stateless http.Handler
 	oldVersions         []string
 	sessions            sessionTable
+	run                 string // [thisRun], but for tests
+	lost                lostSessions
 	noLane              bool // leave all to the SDK, for the test that compares the two
 
 	draining context.Context
@@ -59,7 +61,7 @@ func (s *Server) HTTP(opts HTTPOptions) *HTTP {
 			func(r *http.Request) *mcp.Server { return r.Context().Value(httpKey{}).(*mcp.Server) },
 			&mcp.StreamableHTTPOptions{Stateless: stateless, PropagateRequestCancellation: stateless, DisableLocalhostProtection: true, MaxRequestBodyBytes: -1, StreamKeepAlive: keepAlive})
 	}
-	h := &HTTP{server: s, opts: opts, stateful: sdk(false), stateless: sdk(true)}
+	h := &HTTP{server: s, opts: opts, run: thisRun, stateful: sdk(false), stateless: sdk(true)}
 	h.oldVersions = slices.DeleteFunc(mcp.SupportedProtocolVersions(), func(v string) bool { return v >= wire.NewVersion })
 	h.sessions = sessionTable{timeout: opts.SessionTimeout, maxIdle: opts.MaxIdleSessions, byID: map[string]*httpSession{}, idleOf: map[string]int{}}
 	h.draining, h.drain = context.WithCancel(s.life)
@@ -80,7 +82,7 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	caller := h.opts.Caller(r.Context())
 	var sess *session
 	if id := first(r.Header, sessionHeader); id != "" && !stateless {
-		hs := h.sessions.enter(id, caller)
+		hs := h.enterSession(r, id, caller)
 		if hs == nil {
 			http.Error(w, "session not found", http.StatusNotFound)
 			return
@@ -245,13 +247,21 @@ func (h *HTTP) toSDK(w http.ResponseWriter, r *http.Request, body []byte, m *raw
 	case sess == nil:
 		// The SDK keeps this context for the session. It must not keep the request's values.
 		caller := h.opts.Caller(ctx)
+		id, revived := ctx.Value(revivedKey{}).(string)
+		if !revived {
+			id = h.newSessionID(r, m.Params)
+		}
+		w = handshakeResponse{w, id}
 		ctx, cancel = context.WithCancel(context.Background())
 		defer cancel()
 		defer context.AfterFunc(r.Context(), cancel)()
-		ctx = context.WithValue(ctx, sessionKey{}, h.sessions.prepare(caller))
+		ctx = context.WithValue(ctx, sessionKey{}, h.sessions.prepare(id, caller))
 	}
 	r = r.Clone(context.WithValue(ctx, httpKey{}, sdk))
 	r.Header.Set(ticketHeader, ticket)
+	if sess != nil {
+		r.Header.Set(sessionHeader, sess.standing.Load().ss.ID())
+	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	handler.ServeHTTP(w, r)
 }

@@ -24,8 +24,8 @@ type sessionTable struct {
 
 type httpSession struct {
 	*session
-	ss     *mcp.ServerSession
-	caller string
+	ss         *mcp.ServerSession
+	id, caller string // the id is the client's for it, and the SDK has another
 
 	open      int
 	idleSince time.Time
@@ -33,12 +33,12 @@ type httpSession struct {
 }
 
 // prepare returns a session that enters the table if its handshake succeeds.
-func (t *sessionTable) prepare(caller string) *session {
-	hs := &httpSession{session: newSession(), caller: caller, open: 1}
+func (t *sessionTable) prepare(id, caller string) *session {
+	hs := &httpSession{session: newSession(), id: id, caller: caller, open: 1}
 	hs.began = func(ss *mcp.ServerSession) {
 		hs.ss = ss
 		t.mu.Lock()
-		t.byID[ss.ID()] = hs
+		t.byID[id] = hs
 		t.mu.Unlock()
 		t.leave(hs)
 	}
@@ -59,11 +59,17 @@ func (t *sessionTable) enter(id, caller string) *httpSession {
 	return hs
 }
 
+func (t *sessionTable) has(id string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byID[id] != nil
+}
+
 func (t *sessionTable) leave(hs *httpSession) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	hs.open--
-	if hs.open > 0 || t.byID[hs.ss.ID()] != hs {
+	if hs.open > 0 || t.byID[hs.id] != hs {
 		return
 	}
 	hs.idleSince, hs.place = time.Now(), t.idle.PushBack(hs)
@@ -124,7 +130,7 @@ func (t *sessionTable) remove(hs *httpSession) {
 }
 
 func (t *sessionTable) drop(hs *httpSession) {
-	delete(t.byID, hs.ss.ID())
+	delete(t.byID, hs.id)
 	t.unlist(hs)
 	hs.end()
 }

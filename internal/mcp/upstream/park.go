@@ -82,12 +82,7 @@ func (p *parking) park(ctx context.Context, ex *exchange, first *question, call 
 	}
 	ex.conn.server.busy.Add(1)
 	ex.conn.server.parked++
-	p.calls[state] = &parkedCall{ex, questions, ex.conn.cfg.Budgets.Outlast(call.Caller, call.Params.Size()), time.AfterFunc(parkedLife, func() {
-		if p.take(state) != nil {
-			ex.conn.abandon(ex, context.Canceled)
-			ex.conn.server.leave()
-		}
-	})}
+	p.calls[state] = &parkedCall{ex, questions, ex.conn.cfg.Budgets.Outlast(call.Caller, call.Params.Size()), time.AfterFunc(parkedLife, func() { p.abandon(state) })}
 	requests := make(rawjson.Object, len(questions))
 	for i, q := range questions {
 		request := rawjson.Object{{Name: "method", Value: rawjson.Quote(q.method)}}.With("params", q.params)
@@ -111,6 +106,16 @@ func (p *parking) take(state string) *parkedCall {
 		parked.ex.conn.server.parked--
 	}
 	return parked
+}
+
+// Abandon cancels the call that an old server holds open at a question, if state is the requestState of one.
+func (p *Pool) Abandon(state string) { p.parked.abandon(state) }
+
+func (p *parking) abandon(state string) {
+	if parked := p.take(state); parked != nil {
+		parked.ex.conn.abandon(parked.ex, context.Canceled)
+		parked.ex.conn.server.leave()
+	}
 }
 
 // resume answers the questions of a parked call, and follows that call for its new caller.
