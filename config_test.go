@@ -296,6 +296,8 @@ var configFaults = []struct{ path, text, want string }{
 	{"a.yaml", "a: 1\n---\nb: 2\n", "more than one"},
 	{"a.yaml", "a: &a [*a]\n", "contains itself"},
 	{"a.yaml", "- a\n", "mapping"},
+	{"a.yaml", "mcpServers:\n  s:\n    command: x\n\u00a0\u00a0\u00a0\u00a0disabled: true\n", "line 4 has a no-break"},
+	{"a.yaml", "s: {command: x, tools: {write\u3000: false}}\n", "line 1 has a no-break"},
 	{"a.yaml", "# nothing\n", "empty"},
 	{"a.json", "// nothing\n", "empty"},
 	{"a.json", "[]", "must be a JSON object"},

@@ -1,12 +1,19 @@
 package toolmux_test
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -379,4 +386,259 @@ func ExampleLogin() {
 	// Output:
 	// Sign in to the MCP server "docs".
 	// true <nil>
+}
+
+func ExampleOverride() {
+	type query struct {
+		Table string `json:"table"`
+	}
+	drop := toolmux.NativeTool("drop", "Drop a table.", func(_ context.Context, q query) (string, error) { return "dropped " + q.Table, nil }, toolmux.Destructive())
+	ctx := context.Background()
+	tk, _ := toolmux.New(ctx, toolmux.Options{Tools: []toolmux.Tool{drop}, Config: &toolmux.Config{Overrides: map[string]toolmux.Override{
+		"drop": {Annotations: json.RawMessage(`{"openWorldHint": false}`), Arguments: map[string]toolmux.ArgumentOverride{"table": {Default: "scratch"}}},
+	}}})
+	defer tk.Close()
+	hints := tk.Tools()[0].Info().Hints()
+	fmt.Println(hints == toolmux.Hints{Destructive: true})
+	fmt.Println(tk.Execute(ctx, "drop", nil))
+	// Output:
+	// true
+	// dropped scratch <nil>
+}
+
+func ExampleWebhook() {
+	approver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"action": "accept", "by": "on-call"}`)
+	}))
+	defer approver.Close()
+	webhook := &toolmux.Webhook{URL: approver.URL, Headers: map[string]string{"X-Team": "ops"}, Timeout: time.Minute}
+	ctx := context.Background()
+	tk, _ := toolmux.New(ctx, toolmux.Options{
+		Tools:  []toolmux.Tool{toolmux.NativeTool("deploy", "Deploy.", func(context.Context, struct{}) (string, error) { return "live", nil })},
+		Config: &toolmux.Config{Rules: []toolmux.Rule{{Action: toolmux.RuleAsk, Webhook: webhook}}},
+		OnEvent: func(_ context.Context, e toolmux.Event) {
+			if e.Method == "answer" {
+				fmt.Println("approved by", e.By)
+			}
+		},
+	})
+	defer tk.Close()
+	fmt.Println(tk.Execute(ctx, "deploy", nil))
+	// Output:
+	// approved by on-call
+	// live <nil>
+}
+
+func ExampleOutcome() {
+	onEvent := func(_ context.Context, e toolmux.Event) {
+		switch what := cmp.Or(e.Call.Tool.Name, e.Target); e.Outcome {
+		case toolmux.OutcomeOK, toolmux.OutcomePending, toolmux.OutcomeCanceled:
+			slog.Debug(what, "began", e.Time, "took", e.Duration)
+		case toolmux.OutcomeDenied, toolmux.OutcomeError:
+			fmt.Println(e.Method, what, e.Outcome)
+		}
+	}
+	ctx := context.Background()
+	tk, _ := toolmux.New(ctx, toolmux.Options{OnEvent: onEvent})
+	defer tk.Close()
+	_, _ = tk.ReadResource(ctx, "docs://missing")
+	// Output: resources/read docs://missing error
+}
+
+// A host can watch who is connected, how a call has come, and the tool's own part of it.
+func ExampleOriginFrom() {
+	ctx := context.Background()
+	tk, _ := toolmux.New(ctx, toolmux.Options{
+		Tools: []toolmux.Tool{toolmux.NativeTool("ping", "", func(context.Context, struct{}) (string, error) { return "pong", nil })},
+		WrapTool: func(next toolmux.CallFunc) toolmux.CallFunc {
+			return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+				origin := toolmux.OriginFrom(ctx)
+				fmt.Println(call.Tool.Name, "by MCP", origin.MCPVersion, "as", origin.Header.Get("Content-Type"))
+				return next(ctx, call)
+			}
+		},
+	})
+	defer tk.Close()
+	server, _ := tk.Serve(ctx, "127.0.0.1:0", toolmux.ServeOptions{})
+	transport := &mcp.StreamableClientTransport{Endpoint: server.URL() + "/mcp"}
+	session, _ := mcp.NewClient(&mcp.Implementation{Name: "editor"}, nil).Connect(ctx, transport, nil)
+	defer session.Close()
+	_, _ = session.CallTool(ctx, &mcp.CallToolParams{Name: "ping"})
+	for _, client := range tk.Clients() {
+		fmt.Println(client.Name, client.ProtocolVersion, client.Session, time.Since(client.Since) < time.Hour)
+	}
+	// Output:
+	// ping by MCP 2026-07-28 as application/json
+	// editor 2026-07-28 false true
+}
+
+func ExampleOptions_wrapRun() {
+	ctx := context.Background()
+	tk, _ := toolmux.New(ctx, toolmux.Options{WrapRun: func(ctx context.Context, model toolmux.Model, run func(context.Context, toolmux.Model) error) error {
+		return run(ctx, toolmux.ModelFunc(func(ctx context.Context, request *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+			reply, err := model.Generate(ctx, request)
+			if err == nil && !request.Summary {
+				fmt.Println("a turn wrote", reply.Usage.CacheWriteTokens, "tokens to the cache")
+			}
+			return reply, err
+		}))
+	}})
+	defer tk.Close()
+	model := toolmux.ModelFunc(func(context.Context, *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+		return &toolmux.ModelReply{Message: toolmux.Message{Text: "Hello."}, Usage: toolmux.Usage{InputTokens: 900, CacheWriteTokens: 800}}, nil
+	})
+	_, _ = (&toolmux.Client{Toolkit: tk, Model: model}).Run(ctx, toolmux.Input{Prompt: "Hi.", ToolChoice: toolmux.ToolChoiceNone})
+	// Output: a turn wrote 800 tokens to the cache
+}
+
+func ExampleConversationLister() {
+	ctx, store := context.Background(), toolmux.MemoryTaskStore(nil)
+	_ = store.SaveConversation(ctx, "ann", "chat", []byte(`{}`), 0)
+	if lister, ok := store.(toolmux.ConversationLister); ok {
+		list, _ := lister.ListConversations(ctx, "ann")
+		for _, info := range list {
+			fmt.Println(info.ID, "is stale:", time.Since(info.Updated) > 24*time.Hour)
+		}
+	}
+	// Output: chat is stale: false
+}
+
+func ExampleTokenStore() {
+	ctx := context.Background()
+	dir, _ := os.MkdirTemp("", "tokens")
+	defer os.RemoveAll(dir)
+	opened, err := toolmux.OpenTokenStore(ctx, toolmux.TokenConfig{Store: "file:" + dir})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer opened.Close()
+	_ = opened.UpdateToken(ctx, "ann", "5e", func([]byte) ([]byte, error) { return []byte("an entry"), nil })
+
+	entry, _ := toolmux.FileTokenStore(dir).LoadToken(ctx, "ann", "5e") // as another process would
+	fmt.Println(string(entry))
+	// Output: an entry
+}
+
+// Replicas share each caller's sign-ins, and the record of which answers have been used.
+func ExampleSQLTokenStore() {
+	ctx := context.Background()
+	db, err := sql.Open("pgx", os.Getenv("DATABASE_URL")) // import github.com/jackc/pgx/v5/stdlib
+	if err != nil {
+		log.Fatal(err)
+	}
+	tokens, err := toolmux.SQLTokenStore(ctx, db, os.Getenv("TOKEN_KEY"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	ledger, err := toolmux.SQLTaskStore(ctx, db, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	const issuer = "https://login.example.com"
+	tk, err := toolmux.New(ctx, toolmux.Options{Ledger: ledger, Load: toolmux.LoadOptions{Tokens: tokens}, Config: &toolmux.Config{
+		Auth: &toolmux.AuthConfig{OIDC: &toolmux.OIDCConfig{
+			Issuer: issuer, Audience: "gateway", Tools: []string{"*"}, RequestScopes: []string{"api://gateway/mcp"},
+			ClientID: "gateway", ClientSecret: os.Getenv("CLIENT_SECRET"),
+		}},
+		MCPServers: map[string]toolmux.ServerConfig{
+			"drive": {URL: "https://drive.example.com/mcp", OAuth: &toolmux.OAuthConfig{
+				PerCaller: true, ClientID: "gateway", AuthorizationURL: issuer + "/authorize", TokenURL: issuer + "/token",
+			}},
+			"crm": {URL: "https://crm.example.com/mcp", OAuth: &toolmux.OAuthConfig{Exchange: true, ClientID: "gateway", Issuer: issuer}},
+		},
+	}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer tk.Close()
+}
+
+func ExampleLogout() {
+	site := startLoginSite() // an MCP server on loopback that wants a token
+	defer site.close()
+	ctx, server := context.Background(), toolmux.ServerConfig{URL: site.url + "/mcp"}
+	tokens := toolmux.MemoryTokenStore()
+	_, _ = toolmux.Login(ctx, "docs", server, &toolmux.LoadOptions{Tokens: tokens, WaitFor: loginBrowser})
+	opts := &toolmux.LoadOptions{Tokens: tokens}
+	if err := toolmux.Logout(ctx, "docs", server, opts); err != nil {
+		log.Fatal(err)
+	}
+
+	source, _ := toolmux.LoadMCP(ctx, map[string]toolmux.ServerConfig{"docs": server}, opts)
+	defer source.Close()
+	err := source.Status()["docs"].Err
+	fmt.Println(errors.Is(err, toolmux.ErrSignInNeeded), errors.Is(err, toolmux.ErrTokenRefused))
+	// Output: true false
+}
+
+func ExampleInstance() {
+	ctx := context.Background()
+	demo := toolmux.ServerConfig{
+		Command: mcptest.Command(), Args: mcptest.Options{Only: []string{"echo"}}.Args(),
+		Instance: "caller", MaxInstances: 8, MaxCallTime: time.Hour, Tools: map[string]bool{"ehco": false},
+	}
+	tk, _ := toolmux.New(ctx, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"demo": demo}, Skills: []string{"no-such-folder"}}})
+	defer tk.Close()
+	_, _ = tk.Execute(toolmux.WithCaller(ctx, toolmux.Caller{Name: "ann", Tools: []string{"*"}}), "demo_echo", nil)
+
+	for _, in := range tk.Instances() {
+		fmt.Printf("%s for %q is %s%s\n", in.Server, in.Caller, in.Status.State, in.Stderr)
+	}
+	fmt.Println(tk.MCPStatus()["demo"].Unmatched, tk.SourceStatus()["skills"].State)
+	templates, _ := tk.ResourceTemplates(ctx)
+	fmt.Println(templates[0].URITemplate)
+	// Output:
+	// demo for "" is connected
+	// demo for "ann" is connected
+	// [ehco] failed
+	// test://items/{id}
+}
+
+func ExampleToolkit_ServeStdioEndpoint() {
+	ctx := context.Background()
+	config, err := toolmux.ReadConfig("mcp.json")
+	if err != nil {
+		log.Fatal(err)
+	}
+	config.Audit = &toolmux.AuditConfig{File: "audit.jsonl", Results: true, MaxBytes: 1024}
+	config.MCPServer = &toolmux.MCPServeConfig{Endpoints: map[string]toolmux.EndpointConfig{
+		"dev": {Tools: []string{"github/*", "files/*"}, Search: true, AlwaysShow: []string{"files_read_file"}},
+	}}
+	load := toolmux.LoadOptions{Background: true, AwaitClient: true, LoadWait: 10 * time.Second, CallerDir: "callers"}
+	tk, err := toolmux.New(ctx, toolmux.Options{Config: config, Load: load})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer tk.Close()
+	log.Print(tk.ServeStdioEndpoint(ctx, "dev"))
+}
+
+func ExampleOpenAPIConfig() {
+	const document = `{"swagger": "2.0", "host": "pets.example.com", "paths": {"/pets": {
+		"get": {"operationId": "list"}, "post": {"operationId": "add", "tags": ["admin"]}, "delete": {"operationId": "clear"}}},
+		"securityDefinitions": {"key": {"type": "apiKey", "in": "header", "name": "X-Key"}}}`
+	tools, err := toolmux.OpenAPITools(context.Background(), "pets", toolmux.OpenAPIConfig{
+		Data: []byte(document), Security: map[string]string{"key": "made-up"},
+		ExcludeTags: []string{"admin"}, ExcludeOperations: []string{"DELETE /*"}, SkipValidation: true, MaxSchemaBytes: 4096,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, tool := range tools {
+		fmt.Println(tool.Info().Name)
+	}
+	// Output: pets_list
+}
+
+// A config, and each of its sections, can be part of a program's own JSON. It is read as in a file.
+func ExampleConfig_UnmarshalJSON() {
+	var settings struct {
+		Gateway toolmux.Config
+		Search  toolmux.ServerConfig
+	}
+	err := json.Unmarshal([]byte(`{
+		"gateway": {"http": {"status": {"url": "https://example.com/status", "timeout": 2000}}},
+		"search": {"url": "https://example.com/mcp", "timeout": 1500}}`), &settings)
+	fmt.Println(settings.Gateway.HTTP["status"].Timeout, settings.Search.Timeout, err)
+	// Output: 2s 1.5s <nil>
 }

@@ -520,28 +520,38 @@ func TestToolkitsThatShareAStoreRefreshOnce(t *testing.T) {
 	}
 }
 
-func TestCloseWaitsForARefresh(t *testing.T) {
+func TestARefreshOutlivesACloseAndAReload(t *testing.T) {
 	t.Parallel()
-	site, opts := newLoginSite(t), toolmux.LoadOptions{TokenDir: t.TempDir()}
-	servers := site.signedIn(t, opts)
-	tk := kittest.Load(t, servers, opts)
-	rotated, callEnded := make(chan bool), make(chan bool)
-	site.with(func() {
-		clear(site.tokens)
-		site.routes["/token"] = func(w http.ResponseWriter, r *http.Request) {
-			site.own.ServeHTTP(w, r) // the answer stays in the buffer
-			close(rotated)
-			<-callEnded
+	for _, reloads := range []bool{false, true} {
+		site, opts := newLoginSite(t), toolmux.LoadOptions{TokenDir: t.TempDir()}
+		servers := site.signedIn(t, opts)
+		tk := kittest.Load(t, servers, opts)
+		rotated, callEnded := make(chan bool), make(chan bool)
+		site.with(func() {
+			clear(site.tokens)
+			site.routes["/token"] = func(w http.ResponseWriter, r *http.Request) {
+				site.own.ServeHTTP(w, r) // the answer stays in the buffer
+				close(rotated)
+				<-callEnded
+			}
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			defer close(callEnded)
+			kittest.Call(ctx, tk, "my_site_echo", `{}`)
+		}()
+		check.Receive(t, rotated)
+		if reloads {
+			cancel()
+			reloadTo(t, tk, toolmux.Config{MCPServers: kittest.Servers{"my site": {URL: site.url + "/mcp", Timeout: time.Minute}}})
+		} else {
+			tk.Close()
+			tk = kittest.Load(t, servers, opts)
 		}
-	})
-	go func() {
-		defer close(callEnded)
-		kittest.Call(t.Context(), tk, "my_site_echo", `{}`)
-	}()
-	check.Receive(t, rotated)
-	tk.Close()
-	loginTenCalls(t, kittest.Load(t, servers, opts), "it ran")
-	check.Same(t, site.granted(), "[authorization_code refresh_token]")
+		loginTenCalls(t, tk, "it ran")
+		check.Same(t, site.granted(), "[authorization_code refresh_token]")
+		cancel()
+	}
 }
 
 // A brokenStore fails its updates: before it has called the function, or after.

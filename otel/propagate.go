@@ -40,7 +40,7 @@ func (t *tracer) upstream(next toolmux.CallFunc) toolmux.CallFunc {
 		case toolmux.SourceMCP:
 			return t.callServer(ctx, *call, next)
 		case toolmux.SourceHTTP, toolmux.SourceA2A:
-			ctx = toolmux.WithInterceptor(ctx, t.sendTraced)
+			ctx = httpx.WithInterceptor(ctx, t.sendTraced)
 		}
 		return next(ctx, call)
 	}
@@ -58,7 +58,7 @@ func (t *tracer) callServer(ctx context.Context, call toolmux.Call, next toolmux
 	if len(meta.members) > 0 {
 		call.Meta = meta.members.JSON()
 	}
-	result, err := next(toolmux.WithInterceptor(ctx, func(req *http.Request, next httpx.Sender) (*http.Response, error) {
+	result, err := next(httpx.WithInterceptor(ctx, func(req *http.Request, next httpx.Sender) (*http.Response, error) {
 		span.SetAttributes(addressOf(req)...)
 		return next(t.inject(ctx, req))
 	}), &call)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -64,6 +65,12 @@ func yamlToJSON(n *yaml.Node) (value json.RawMessage, err error) {
 		}
 		return rawjson.Array(items...), nil
 	case yaml.MappingNode:
+		for pair := range slices.Chunk(n.Content, 2) {
+			// To YAML, a no-break space from a web page is part of the key, which then has another name and place.
+			if key := pair[0]; key.Style == 0 && strings.TrimSpace(key.Value) != key.Value {
+				return nil, fmt.Errorf("line %d has a no-break or other special space beside its key; use ordinary spaces", key.Line)
+			}
+		}
 		var members map[string]yaml.Node
 		if err := n.Decode(&members); err != nil { // which applies merges
 			return nil, err
