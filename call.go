@@ -14,7 +14,6 @@ import (
 
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
-	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
@@ -64,12 +63,6 @@ func OriginFrom(ctx context.Context) (origin Origin) {
 		origin.MCPVersion = cmp.Or(rec.client.MCP.ProtocolVersion(), origin.Header.Get("Mcp-Protocol-Version"), "2025-03-26")
 	}
 	return origin
-}
-
-// WithInterceptor returns a context whose calls give intercept their HTTP requests to MCP
-// servers, endpoints and agents. It sends each with next, and changes only a copy.
-func WithInterceptor(ctx context.Context, intercept func(req *http.Request, next func(*http.Request) (*http.Response, error)) (*http.Response, error)) context.Context {
-	return httpx.WithInterceptor(ctx, intercept)
 }
 
 // Progress says how far a call has come.

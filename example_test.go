@@ -327,8 +327,8 @@ func ExampleLoadOptions_cacheDir() {
 	}
 	defer os.RemoveAll(dir)
 	servers := map[string]toolmux.ServerConfig{"demo": {Command: mcptest.Command(), Args: mcptest.Options{Only: []string{"echo"}}.Args()}}
-	for range 2 { // the second load does not wait for the server
-		source, err := toolmux.LoadMCP(context.Background(), servers, &toolmux.LoadOptions{CacheDir: dir})
+	for _, refresh := range []bool{false, false, true} { // only the second load does not wait for the server
+		source, err := toolmux.LoadMCP(context.Background(), servers, &toolmux.LoadOptions{CacheDir: dir, RefreshCache: refresh})
 		if err != nil {
 			log.Fatal(err)
 		}
@@ -336,6 +336,7 @@ func ExampleLoadOptions_cacheDir() {
 		source.Close()
 	}
 	// Output:
+	// demo_echo
 	// demo_echo
 	// demo_echo
 }
@@ -544,7 +545,7 @@ func ExampleSQLTokenStore() {
 			"drive": {URL: "https://drive.example.com/mcp", OAuth: &toolmux.OAuthConfig{
 				PerCaller: true, ClientID: "gateway", AuthorizationURL: issuer + "/authorize", TokenURL: issuer + "/token",
 			}},
-			"crm": {URL: "https://crm.example.com/mcp", OAuth: &toolmux.OAuthConfig{Exchange: true, ClientID: "gateway", Issuer: issuer}},
+			"crm": {URL: "https://crm.example.com/mcp", HTTPClient: &http.Client{Transport: http.DefaultTransport}, OAuth: &toolmux.OAuthConfig{Exchange: true, ClientID: "gateway", Issuer: issuer}},
 		},
 	}})
 	if err != nil {
@@ -601,7 +602,8 @@ func ExampleToolkit_ServeStdioEndpoint() {
 		log.Fatal(err)
 	}
 	config.Audit = &toolmux.AuditConfig{File: "audit.jsonl", Results: true, MaxBytes: 1024}
-	config.MCPServer = &toolmux.MCPServeConfig{Endpoints: map[string]toolmux.EndpointConfig{
+	config.Limits = &toolmux.LimitsConfig{Bytes: 64 << 20}
+	config.MCPServer = &toolmux.MCPServeConfig{MaxNameLength: 48, Endpoints: map[string]toolmux.EndpointConfig{
 		"dev": {Tools: []string{"github/*", "files/*"}, Search: true, AlwaysShow: []string{"files_read_file"}},
 	}}
 	load := toolmux.LoadOptions{Background: true, AwaitClient: true, LoadWait: 10 * time.Second, CallerDir: "callers"}
@@ -619,6 +621,7 @@ func ExampleOpenAPIConfig() {
 		"securityDefinitions": {"key": {"type": "apiKey", "in": "header", "name": "X-Key"}}}`
 	tools, err := toolmux.OpenAPITools(context.Background(), "pets", toolmux.OpenAPIConfig{
 		Data: []byte(document), Security: map[string]string{"key": "made-up"},
+		Servers:     map[string]string{"https://pets.example.com": "https://pets.staging.example.com"},
 		ExcludeTags: []string{"admin"}, ExcludeOperations: []string{"DELETE /*"}, SkipValidation: true, MaxSchemaBytes: 4096,
 	})
 	if err != nil {

@@ -246,7 +246,8 @@ func ExampleClient_contextTokens() {
 		case toolmux.EventCompact:
 			fmt.Println("old results are left out")
 		case toolmux.EventDone:
-			fmt.Println(e.Run.Stop == toolmux.StopBudget, len(e.Run.Conversation.Messages[2].Text))
+			stored := e.Run.Conversation.Messages // whole, with a mark where the model's view was shortened
+			fmt.Println(e.Run.Stop == toolmux.StopBudget, len(stored[2].Text), slices.ContainsFunc(stored, func(m toolmux.Message) bool { return m.Compaction != nil }))
 		}
 	}
 	// Output:
@@ -256,5 +257,5 @@ func ExampleClient_contextTokens() {
 	// turn 4
 	// old results are left out
 	// turn 5
-	// true 5000
+	// true 5000 true
 }

@@ -188,6 +188,9 @@ func (a *app) reportTrouble(all ...map[string]toolmux.ServerStatus) (found bool)
 			if len(status.Withheld) > 0 {
 				a.warn(fmt.Sprintf("server %q: %s", name, withheldText(status.Withheld)))
 			}
+			if len(status.Unmatched) > 0 {
+				a.warn(fmt.Sprintf("server %q: %s", name, unmatchedText(status.Unmatched)))
+			}
 			found = found || status.Err != nil || len(status.Withheld) > 0
 		}
 	}
@@ -200,6 +203,13 @@ func withheldText(tools []string) string {
 	}
 	list, _ := fit(oneLine(strings.Join(tools, ", ")), 300)
 	return fmt.Sprintf("%s withheld: %s; review with %s, and accept with %s", count(len(tools), "tool"), list, reviewHint(), cmdline.Hint("lock"))
+}
+
+func unmatchedText(entries []string) string {
+	if len(entries) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("in its tool filter, no tool matches %q", entries)
 }
 
 func indent(text string) string {

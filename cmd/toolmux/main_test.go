@@ -280,6 +280,16 @@ func TestToolsAndCall(t *testing.T) {
 	}
 }
 
+func TestAFilterEntryThatMatchesNothingIsReported(t *testing.T) {
+	t.Parallel()
+	entry := server(mcptest.Options{Only: []string{"echo", "pid"}})
+	entry["tools"] = object{"s_pid": false, "ehco": false}
+	config := configFile(t, object{"s": entry})
+	wantText(t, command(t, "tools", "-c", config).exits(0).stderr.String(), "1 tool,", `no tool matches ["ehco"]`)
+	p, _ := serve(t, config)
+	p.says(`no tool matches \W+ehco`)
+}
+
 func TestLock(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()

@@ -203,7 +203,7 @@ func (g *gateway) announce(server string, status toolmux.ServerStatus) {
 	if status.Err != nil {
 		g.pastErrors.Store(server, pastError{status.Err.Error(), time.Now()})
 	}
-	trouble := cmp.Or(errorText(status.Err), withheldText(status.Withheld))
+	trouble := cmp.Or(errorText(status.Err), withheldText(status.Withheld), unmatchedText(status.Unmatched))
 	news := cmp.Or(errorText(status.Err), string(status.State)+trouble) // a retry that fails with the same error is not logged again
 	if last, _ := g.announced.Swap(server, news); last == news {
 		return

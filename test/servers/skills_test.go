@@ -211,7 +211,7 @@ func TestServersSkillsArePassedOn(t *testing.T) {
 		check.Holds(t, string(host.load(notes).FrontMatter), "Helps.")
 		check.Holds(t, string(host.load("skill://only/notes/SKILL.md").FrontMatter), "B's.") // as its server's instructions would name it
 		check.Same(t, check.Must(host.send("skills/get", "skill://toolmux/a/notes/SKILL.md"))(t).CacheScope, "private")
-		for resource := range host.Resources(t.Context(), nil) {
+		for _, resource := range check.Must(host.ListResources(t.Context(), nil))(t).Resources {
 			if resource.URI == notes {
 				t.Error("a server's resource is listed under the URI of our skill")
 			}
