@@ -7,12 +7,14 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/toolmux/toolmux/bench/internal/load"
+	"github.com/toolmux/toolmux/bench/internal/process"
 	"github.com/toolmux/toolmux/bench/internal/work"
 )
 
@@ -22,14 +24,17 @@ const (
 	slowReaders  = 5
 	nonReaders   = 5
 	stalledCalls = 20
+	instanced    = 5
 )
 
 // A crowd is the gateway's clients, apart from the watched one. Half are of each era.
 type crowd struct {
 	plan
-	url string
+	setup   setup
+	gateway *process.Gateway
 
-	calls, abandoned, unread, stalled, killed atomic.Int64
+	dialed, calls, abandoned, unread, stalled, killed atomic.Int64
+	instances, denied, tasks, reloads                 atomic.Int64
 }
 
 func echo(server string) load.Request { return load.Echo(server+"_echo", work.SmallText) }
@@ -63,10 +68,14 @@ func (c *crowd) start(ctx context.Context, group *errgroup.Group) {
 	each("a client that doesn't read", nonReaders, c.pace(5*time.Second), both, c.readAtMost(image, 0))
 	each("a stalled call", stalledCalls, c.pace(time.Second), both, failing(doomedCall("slow_stall"), &c.stalled))
 	each("killing an upstream", 1, c.pace(3*time.Second), both, c.kill)
+	each("a client with a process of its own", instanced, c.pace(time.Second), []string{work.Old}, c.leaveInstance)
+	each("a denied call", 2, c.pace(time.Second/5), both, failing(doomedCall("steady_crash"), &c.denied))
+	each("a reload", 1, c.pace(2*time.Second), []string{work.New}, c.reload)
+	group.Go(func() error { return c.runTasks(ctx) })
 }
 
 func (c *crowd) connected(ctx context.Context, era string, act func(context.Context, *load.Conn) error) error {
-	conn, err := load.Dial(c.url, era, "")
+	conn, err := load.Dial(c.gateway.URL, era, token(int(c.dialed.Add(1))%callers))
 	if err != nil {
 		return err
 	}
@@ -81,7 +90,7 @@ func (c *crowd) once(era string, request load.Request) error {
 
 // callRegularly calls once a second for a minute or so. Every call must succeed.
 func (c *crowd) callRegularly(ctx context.Context, conn *load.Conn) error {
-	calls := []func() error{conn.Caller(echo("steady")), conn.Caller(echo("remote"))}
+	calls := []func() error{conn.Caller(echo("steady")), conn.Caller(echo("remote")), conn.Caller(echo("reloaded"))}
 	for i := range 30 + rand.N(60) {
 		if err := calls[i%len(calls)](); err != nil {
 			return err
@@ -92,9 +101,30 @@ func (c *crowd) callRegularly(ctx context.Context, conn *load.Conn) error {
 	return nil
 }
 
-// abandon leaves a session that has made a call, every other time with its stream open.
+// leaveInstance leaves a session that has started a process.
+func (c *crowd) leaveInstance(_ context.Context, conn *load.Conn) error {
+	c.instances.Add(1)
+	return conn.Caller(echo("own"))()
+}
+
+// reload changes the config, and waits until the gateway follows the new one.
+func (c *crowd) reload(ctx context.Context, conn *load.Conn) error {
+	generation := c.reloads.Add(1)
+	if err := c.gateway.Reconfigure(c.setup.config(generation)); err != nil {
+		return err
+	}
+	denied := conn.Caller(doomedCall("steady_crash"))
+	return eventually(func() error {
+		if err := denied(); ctx.Err() == nil && !strings.Contains(fmt.Sprint(err), denial(generation)) {
+			return fmt.Errorf("the old rules hold: %w", err)
+		}
+		return nil
+	})
+}
+
+// abandon leaves a session that has one with the remote server, every other time with its stream open.
 func (c *crowd) abandon(_ context.Context, conn *load.Conn) error {
-	err := conn.Caller(echo("steady"))()
+	err := conn.Caller(echo("remote"))()
 	if err == nil && c.abandoned.Add(1)%2 == 0 {
 		err = conn.Listen()
 	}
@@ -144,7 +174,7 @@ func (c *crowd) kill(ctx context.Context, conn *load.Conn) error {
 // awaitRecovery waits until every upstream answers.
 func (c *crowd) awaitRecovery() error {
 	return eventually(func() (err error) {
-		for _, server := range []string{"steady", "remote", "bulky", "slow", "doomed"} {
+		for _, server := range []string{"steady", "remote", "bulky", "slow", "doomed", "own", "reloaded"} {
 			err = errors.Join(err, c.once(work.New, echo(server)))
 		}
 		return err
@@ -152,8 +182,10 @@ func (c *crowd) awaitRecovery() error {
 }
 
 func (c *crowd) tally() string {
-	return fmt.Sprintf("%d calls checked, %d sessions abandoned, %d replies left unread, %d calls stalled, %d upstreams killed",
-		c.calls.Load(), c.abandoned.Load(), c.unread.Load(), c.stalled.Load(), c.killed.Load())
+	return fmt.Sprintf("%d calls checked, %d sessions abandoned, %d replies left unread, %d calls stalled, %d upstreams killed, "+
+		"%d processes left behind, %d calls denied, %d tasks finished, %d reloads",
+		c.calls.Load(), c.abandoned.Load(), c.unread.Load(), c.stalled.Load(), c.killed.Load(),
+		c.instances.Load(), c.denied.Load(), c.tasks.Load(), c.reloads.Load())
 }
 
 func sleep(ctx context.Context, d time.Duration) { wait(ctx, time.After(d)) }

@@ -1,5 +1,5 @@
-// Soak runs `toolmux serve` on loopback under careless clients and failing
-// upstreams. It fails if a well-behaved client suffers, or if the gateway's
+// Soak runs `toolmux serve` on loopback under careless clients, failing upstreams
+// and a changing config. It fails if a well-behaved client suffers, or if the gateway's
 // memory, goroutines or files don't level off.
 package main
 
@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"time"
@@ -64,27 +66,23 @@ func (p plan) run(out io.Writer) (*record, error) {
 	if err != nil {
 		return nil, err
 	}
-	type object = map[string]any
-	gateway, err := process.StartGateway(nil, bin, object{"mcpServers": object{
-		"steady": object{"command": []string{upstream, "-era", work.Old}},
-		"remote": object{"url": remoteURL + "/mcp"},
-		"bulky":  object{"command": []string{upstream}},
-		"slow":   object{"command": []string{upstream}, "callTimeout": p.pace(2 * time.Second).Milliseconds()},
-		"doomed": object{"command": []string{upstream, "-era", work.Old}},
-	}})
+	model := httptest.NewServer(http.HandlerFunc(scriptedModel))
+	defer model.Close()
+	c := &crowd{plan: p, setup: setup{upstream, remoteURL, model.URL, p.pace(2 * time.Second), max(p.pace(10*time.Second), time.Second)}}
+	gateway, err := process.StartGateway(nil, bin, c.setup.config(0))
 	if err != nil {
 		return nil, err
 	}
 	defer gateway.Stop()
 	r := &record{}
-	return r, gateway.Explain(p.load(gateway, r, out))
+	return r, gateway.Explain(p.load(c, gateway, r, out))
 }
 
 // pace returns d, or less in a soak too short to repeat d many times.
 func (p plan) pace(d time.Duration) time.Duration { return min(d, p.duration/10) }
 
-func (p plan) load(gateway *process.Gateway, r *record, out io.Writer) (err error) {
-	c := &crowd{plan: p, url: gateway.URL}
+func (p plan) load(c *crowd, gateway *process.Gateway, r *record, out io.Writer) (err error) {
+	c.gateway = gateway
 	if err := c.once(work.New, echo("steady")); err != nil {
 		return err
 	}

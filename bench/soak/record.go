@@ -45,7 +45,7 @@ func take(gateway *process.Gateway) (sample, error) {
 
 // watch is the well-behaved client, a hundred calls a second in one session. It takes the samples too.
 func (p plan) watch(ctx context.Context, gateway *process.Gateway, r *record, out io.Writer) error {
-	conn, err := load.Dial(gateway.URL, work.Old, "")
+	conn, err := load.Dial(gateway.URL, work.Old, token(0))
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,12 @@
 package faults
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -137,6 +139,14 @@ func (c *crowded) send(r *http.Request) string {
 	return fmt.Sprintf("%d after %q: %.600s", resp.StatusCode, resp.Header.Get("Retry-After"), body)
 }
 
+// sendWholeThenRead returns the status, as a client that does one thing at a time.
+func (c *crowded) sendWholeThenRead(r *http.Request) string {
+	conn := check.Must(net.Dial("tcp", r.URL.Host))(c.t)
+	defer conn.Close()
+	check.Same(c.t, r.Write(conn), "<nil>")
+	return check.Must(bufio.NewReader(conn).ReadString('\n'))(c.t)
+}
+
 // leaveUnread returns once the response has begun.
 func (c *crowded) leaveUnread(r *http.Request) (hangUp func()) {
 	resp := check.Must(c.web.Do(r))(c.t) //nolint:bodyclose // hangUp does
@@ -175,6 +185,9 @@ func TestLargeRequestsInFlightAreBounded(t *testing.T) {
 			check.Holds(t, c.send(c.call(t.Context(), by, "ann", "echo", large, 1)), `429 after "1"`, "limits.bytes", "nothing ran")
 			check.Holds(t, c.send(c.call(t.Context(), by, "ann", "echo", "small", 1)), "200 after", "small")
 			check.Holds(t, c.send(c.call(t.Context(), by, "bob", "echo", large, 1)), "200 after", "largelarge")
+		}
+		if holder == lane {
+			check.Holds(t, c.sendWholeThenRead(c.call(t.Context(), lane, "ann", "echo", strings.Repeat("x", beyondSockets), 1)), "429")
 		}
 		c.openGate()
 		check.Eventually(t, func() bool {

@@ -92,3 +92,12 @@ func awaitListener(addr string) error {
 		}
 	}
 }
+
+// Reconfigure replaces the config file, which the gateway watches.
+func (g *Gateway) Reconfigure(config any) error {
+	data, _ := json.Marshal(config)
+	if err := os.WriteFile(g.config+".next", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(g.config+".next", g.config)
+}

@@ -22,7 +22,11 @@ func main() {
 	tools := flag.Int("tools", 0, "add tools until there are this many")
 	useHTTP := flag.Bool("http", false, "serve on loopback and print the URL")
 	certificate := flag.String("certificate", "", "with -http, serve HTTPS with the certificate and key in this `file`")
+	size := flag.Int("image", 0, "make the image this many bytes, in place of the usual one")
 	flag.Parse()
+	if *size > 0 {
+		image = sync.OnceValue(func() string { return strings.Repeat("A", *size) })
+	}
 	s := newServer(*era, *tools)
 	if *useHTTP {
 		log.Fatal(work.Serve(s, *certificate))

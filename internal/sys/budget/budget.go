@@ -1,9 +1,9 @@
 // Package budget bounds the calls and bytes that a toolkit holds at once, and divides them
 // among its callers.
 //
-// A caller's share is the limit, less a quarter of what the other callers hold. So a caller
+// A caller's share is the limit, less a third of what the other callers hold. So a caller
 // who is alone has the whole limit, a greedy one leaves most of it to the next, and all
-// together stay near four times the limit. A weighted semaphore can't say that: it has
+// together stay near three times the limit. A weighted semaphore can't say that: it has
 // one size for all, and serves in order of arrival.
 package budget
 
@@ -166,7 +166,7 @@ func (h *Hold) addIf(n int64, hasRoom func(a account, share int64) bool) error {
 func (h *Hold) addLocked(n int64, hasRoom func(a account, share int64) bool) bool {
 	b := h.budget
 	a := b.accounts[h.caller]
-	if !hasRoom(a, b.limit-(b.total-b.weight(a))/4) {
+	if !hasRoom(a, b.limit-(b.total-b.weight(a))/3) {
 		return false
 	}
 	if h.arriving {
