@@ -19,7 +19,7 @@ import (
 
 // appServer has a tool with an unlisted page, for clients that show pages, and a tool for that page alone.
 func appServer(name string) toolmux.ServerConfig {
-	server := mcp.NewServer(&mcp.Implementation{Name: name}, &mcp.ServerOptions{HasResources: true})
+	server := mcp.NewServer(&mcp.Implementation{Name: name}, &mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Resources: &mcp.ResourceCapabilities{}}})
 	add := func(tool string, ui map[string]any) {
 		server.AddTool(&mcp.Tool{Name: tool, Description: "Weather.", InputSchema: json.RawMessage(`{"type":"object"}`), Meta: mcp.Meta{"ui": ui}},
 			func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
@@ -71,7 +71,7 @@ func TestApps(t *testing.T) {
 		check.Holds(t, callMCP(t.Context(), dialMCP(t, url, era, "bob a/*", appHost()), "only_b", nil), "unknown tool")
 
 		pages := map[string]string{}
-		for tool := range host.Tools(t.Context(), nil) {
+		for _, tool := range check.Must(host.ListTools(t.Context(), nil))(t).Tools {
 			pages[tool.Name], _ = tool.Meta["ui"].(map[string]any)["resourceUri"].(string)
 		}
 		check.Same(t, pages["a_show"]+" "+pages["b_c_show"], "ui://weather/page.html ui://toolmux/b+c/weather/page.html")

@@ -40,9 +40,9 @@ var fixtureLimits = map[string]map[string]limit{
 			shows: func(o outcome) bool { return mentions(o.Result, "tool executed") },
 		},
 		// Likewise it asks at once for all that the session offers, though this caller offers only
-		// sampling. The scenario passes if the gateway's refusal of the form comes late.
+		// sampling. The scenario passes if the gateway's refusal of the form or of the roots comes late.
 		"input-required-result-capability-check": {
-			fault:     "the client lacks the capability elicitation",
+			fault:     "the client does not support",
 			sometimes: true,
 			tool:      "test_input_required_result_capabilities",
 			shows:     func(o outcome) bool { return mentions(o.Events, "requestedSchema") && mentions(o.Events, "maxTokens") },

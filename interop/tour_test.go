@@ -47,8 +47,9 @@ func TestTheGatewayChangesNothing(t *testing.T) {
 			for server, steps := range tour {
 				direct[server] = c.visit(t, servers[server], steps)
 				checkExpectations(t, steps, direct[server])
+				expectChanges(direct[server], c.era)
 				if c.name == "TypeScript" && c.era == newEra {
-					dropRemovedFields(direct[server])
+					dropExecution(direct[server])
 				}
 			}
 			for transport, start := range gateways {
@@ -95,16 +96,30 @@ func checkExpectations(t *testing.T, steps []step, v visit) {
 	}
 }
 
-// dropRemovedFields drops two fields that the new era has removed. The gateway
-// sends them on, and the TypeScript client strips them when it speaks that era.
-func dropRemovedFields(v visit) {
+// expectChanges makes the manual's two changes to what a client has seen directly: a tool that must
+// run as a task need not, and a new-era client gets no elicitationId, which its era has removed.
+func expectChanges(v visit, era string) {
+	for _, o := range v.Outcomes {
+		tools, _ := o.Result["tools"].([]any)
+		for _, tool := range tools {
+			if execution, _ := tool.(object)["execution"].(object); execution["taskSupport"] == "required" {
+				execution["taskSupport"] = "optional"
+			}
+		}
+		for _, event := range o.Events {
+			if era == newEra {
+				delete(event, "elicitationId")
+			}
+		}
+	}
+}
+
+// dropExecution drops a field that the gateway sends on, and that the TypeScript client strips when it speaks the new era.
+func dropExecution(v visit) {
 	for _, o := range v.Outcomes {
 		tools, _ := o.Result["tools"].([]any)
 		for _, tool := range tools {
 			delete(tool.(object), "execution")
-		}
-		for _, event := range o.Events {
-			delete(event, "elicitationId")
 		}
 	}
 }

@@ -89,11 +89,17 @@ func TestAListenLeavesOutWhatAServerRefuses(t *testing.T) {
 		"notifications":{"toolsListChanged":true,"resourceSubscriptions":["test://static","test://items/1"]},
 		"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}`)))(t)
 	req.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}, "Mcp-Protocol-Version": {mcptest.New}, "Mcp-Method": {"subscriptions/listen"}}
-	resp := check.Must(http.DefaultClient.Do(req))(t)
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	lines := bufio.NewScanner(resp.Body)
 	next := func() string {
-		for lines.Scan() && !strings.Contains(lines.Text(), "jsonrpc") {
+		for lines.Scan() {
+			if strings.Contains(lines.Text(), "jsonrpc") {
+				break
+			}
 		}
 		return lines.Text()
 	}
