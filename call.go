@@ -395,7 +395,7 @@ func CallAs[Out any](ctx context.Context, tk *Toolkit, name string, in any) (Out
 }
 
 // LimitsConfig bounds what a served toolkit holds at once for one caller. A caller's share
-// shrinks by a quarter of what the others hold, so all together have about four times as much.
+// shrinks by a third of what the others hold, so all together have about three times as much.
 // Past its share, a caller waits briefly or is refused. 0 means the default.
 type LimitsConfig struct {
 	// Calls is the most calls in flight, and apart from those the most open streams; default 2,000.

@@ -14,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // A task is a whole call that goes on after its request has been answered. An old-era
@@ -21,9 +22,10 @@ import (
 // it will be long: see [ask.Client.BecomeTask].
 
 const (
-	taskLife     = time.Hour // from its last change, or from when its client last looked at it
-	maxTasks     = 1000      // of one caller; the oldest finished one makes way
-	maxTaskBytes = 64 << 20  // of one caller's results, likewise
+	taskLife        = time.Hour        // from its last change, or from when its client last looked at it
+	maxTasks        = 1000             // of one caller; the oldest finished one makes way
+	maxTaskBytes    = 64 << 20         // of one caller's results, likewise
+	maxAllTaskBytes = 3 * maxTaskBytes // of all results; the caller who has most makes way
 )
 
 // A taskTable holds a gateway's tasks.
@@ -84,6 +86,7 @@ func (table *taskTable) finish(t *task, result rawjson.Object, err error) {
 		close(t.done)
 		if t.expiry != nil {
 			table.trim(t.caller, maxTasks, t)
+			table.trimAll(t)
 		}
 	})
 	t.cancel()
@@ -124,6 +127,29 @@ func (table *taskTable) trim(caller string, most int, keep *task) {
 			size -= t.result.Size()
 			table.drop(t)
 		}
+	}
+}
+
+// trimAll drops the oldest results of the callers who have most, but for keep, until all are within their limit.
+func (table *taskTable) trimAll(keep *task) {
+	for keep.result.Size() > budget.Small {
+		var victim *task
+		total, most := 0, 0
+		for _, tasks := range table.byCaller {
+			size := 0
+			for _, t := range tasks {
+				size += t.result.Size()
+			}
+			total += size
+			oldest := slices.IndexFunc(tasks, func(t *task) bool { return t != keep && t.ended() })
+			if oldest >= 0 && size > most {
+				victim, most = tasks[oldest], size
+			}
+		}
+		if total <= maxAllTaskBytes || victim == nil {
+			return
+		}
+		table.drop(victim)
 	}
 }
 
