@@ -68,9 +68,12 @@
 //	}
 //
 // A call is made for a [Caller], who sees and may call only some tools. [WithCaller]
-// names one from Go, and [Auth] names the one behind an HTTP request:
+// sets the caller from Go, and [Auth] finds the caller of an HTTP request:
 //
 //	ctx = toolmux.WithCaller(ctx, toolmux.Caller{Name: "ann", Tools: []string{"add", "files/read*"}})
+//
+// Each caller gets its own process or session of each MCP server. A config's [Rule] list
+// allows, denies or asks about calls, and [Options.OnEvent] reports them.
 //
 // # Asking a person
 //
@@ -84,8 +87,8 @@
 //		return nil, errors.New("not approved")
 //	}
 //
-// An MCP client gets that as an elicitation. For a call from Go, [Options.WaitFor]
-// answers it. With no WaitFor the call stops, and its result is [Pending]:
+// An MCP client gets the question as an elicitation. For a call from Go, [Options.WaitFor]
+// answers it. With no WaitFor the call pauses, and its result has a [Pending]:
 //
 //	if pending := result.Pending(); pending != nil {
 //		fmt.Println(pending.Request.Message)
@@ -100,7 +103,7 @@
 // [Toolkit.Serve] serves the toolkit at /mcp, to clients of every revision of MCP from
 // 2025-03-26 to 2026-07-28:
 //
-//	server, err := tk.Serve(ctx, "127.0.0.1:8080", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}})
+//	server, err := tk.Serve(ctx, "127.0.0.1:8080", toolmux.ServeOptions{})
 //	...
 //	return server.Wait()
 //
@@ -112,7 +115,6 @@
 // Behind a service's own checks, name the user with [WithCaller] and pass [NoAuth]:
 //
 //	handler, err := tk.Handler(toolmux.ServeOptions{
-//		MCP:          &toolmux.MCPServeConfig{},
 //		Auth:         toolmux.NoAuth,
 //		AllowedHosts: []string{"api.example.com"},
 //	})
@@ -137,7 +139,7 @@
 //
 // # Lifetimes
 //
-// The context of [New] or [LoadMCP] bounds the load, not the servers. Close stops
-// them, with all the processes that they started; so does the death of your program.
+// The context of [New] or [LoadMCP] bounds only the load. The servers run until Close, which
+// stops them and every process that they started. They also stop if your program dies.
 // The package has no global state, and logs only to the logger that it is given.
 package toolmux
