@@ -117,3 +117,21 @@ func TestAMiddlewareNamesOneCaller(t *testing.T) {
 	bob = toolmux.Caller{Name: "bob", Tools: []string{}}
 	check.Holds(t, kittest.Outcome(tk.Execute(asAnn, "who", nil)), "unknown tool")
 }
+
+func TestARecordedResultStaysWithItsCaller(t *testing.T) {
+	var tk *toolmux.Toolkit
+	order := []string{"ann", "bob"}
+	who := toolNamed("who", func(ctx context.Context) (string, error) { return toolmux.CallerFrom(ctx).Name, nil })
+	each := toolNamed("each", func(ctx context.Context) (string, error) {
+		got := map[string]string{}
+		for _, name := range order {
+			got[name] = kittest.Call(toolmux.WithCaller(ctx, toolmux.Caller{Name: name, Tools: []string{"*"}}), tk, "who", `{}`)
+		}
+		_, err := toolmux.Ask(ctx, toolmux.Request{Message: "Go on?"})
+		return fmt.Sprint(got), err
+	})
+	tk = kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{who, each}})
+	pending := check.Must(tk.Execute(t.Context(), "each", nil))(t).Pending()
+	slices.Reverse(order) // as a map or goroutines may
+	check.Same(t, kittest.Outcome(tk.Resume(t.Context(), pending, toolmux.Answer{Action: toolmux.Accept})), "map[ann:ann bob:bob]")
+}

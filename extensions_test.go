@@ -3,11 +3,13 @@ package toolmux_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -327,4 +329,59 @@ func ExampleAsTask() {
 	result, _ := build.Execute(context.Background(), nil) // from Go it is an ordinary call
 	fmt.Println(result.Text())
 	// Output: built
+}
+
+func TestARetiringServerFinishesItsTasks(t *testing.T) {
+	eachTaskRoute(t, func(t *testing.T, tk *toolmux.Toolkit, j job) {
+		c := newTaskClient(t, serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), mcptest.Old, "")
+		id := c.start("job", `{}`)
+		c.await(id, "half way")
+		check.Same(t, tk.Reload(t.Context(), nil), "<nil>")
+		j.release <- struct{}{}
+		check.Holds(t, c.send("tasks/result", id, ""), `"text":"done"`)
+	})
+}
+
+// A call that did not run may be made again, as it is after a caller's sign-in.
+func TestALostTaskIsNoCallThatDidNotRun(t *testing.T) {
+	t.Parallel()
+	j := job{make(chan struct{}), make(chan struct{}, 1)}
+	expiring := func(r *http.Request) (toolmux.Caller, error) {
+		if r.Header.Get("Mcp-Method") == "tasks/get" {
+			return toolmux.Caller{}, errors.New("the token has expired")
+		}
+		return toolmux.Caller{}, nil
+	}
+	url := serveToolkit(t, kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{j.tool()}}), toolmux.ServeOptions{Auth: expiring}).URL()
+	result := check.Must(loadOne(t, toolmux.ServerConfig{URL: url + "/mcp"}).Execute(t.Context(), "s_job", nil))(t)
+	check.Holds(t, result.Text(), "outcome is unknown")
+	check.Equal(t, strings.Contains(result.Text(), "did not run"), false)
+	check.Equal(t, errors.Is(result.Err(), toolmux.ErrSignInNeeded), false)
+
+	url = serveToolkit(t, kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{j.tool()}}), toolmux.ServeOptions{}).URL()
+	check.Receive(t, j.cancelled)
+	limited := loadOne(t, toolmux.ServerConfig{URL: url + "/mcp", MaxCallTime: 300 * time.Millisecond})
+	check.Holds(t, kittest.Call(t.Context(), limited, "s_job", `{}`), "maxCallTime", "outcome is unknown")
+}
+
+func TestATaskFindsItsToolAsACallDoes(t *testing.T) {
+	t.Parallel()
+	refused := make(chan string, 1)
+	tk := kittest.Open(t, toolmux.Options{
+		Config: &toolmux.Config{MCPServers: kittest.Servers{"a": appServer("a")}},
+		Tools:  []toolmux.Tool{bareTool{Name: "schemaless"}},
+		OnEvent: func(_ context.Context, e toolmux.Event) {
+			if e.Outcome == toolmux.OutcomeDenied {
+				refused <- e.Call.Tool.Name
+			}
+		},
+	})
+	c := &taskClient{t: t, url: serveToolkit(t, tk, toolmux.ServeOptions{}).URL(), era: mcptest.Old, headers: "User: "}
+	_, header := c.post(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25",` +
+		`"capabilities":{"extensions":{"io.modelcontextprotocol/ui":{}}},"clientInfo":{"name":"c","version":"1"}}}`)
+	c.session = header.Get("Mcp-Session-Id")
+	check.Holds(t, c.send("tasks/result", c.start("poll", `{}`), ""), "a poll")
+	c.await(c.start("schemaless", `{}`), `"status":"completed"`)
+	check.Holds(t, c.send("tools/call", "missing", `,"task":{}`), "-32602", "unknown tool")
+	check.Same(t, check.Receive(t, refused), "missing")
 }

@@ -447,3 +447,19 @@ func ExampleServerConfig_forCaller() {
 	// 1
 	// 0
 }
+
+func TestOnlyARouteToAServerSaysWhyItCannotStart(t *testing.T) {
+	t.Parallel()
+	tk := kittest.Load(t, serversOf(t, `{"s": {"url": "http://127.0.0.1:1/mcp", "headers": {"X-Key": "${caller:KEY}"}}}`), toolmux.LoadOptions{})
+	call := func(config *toolmux.MCPServeConfig, path, tool string) string {
+		url := serveToolkit(t, tk, toolmux.ServeOptions{MCP: config}).URL()
+		reply, _ := sendHTTP(t, http.MethodPost, url+path, strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"`+tool+`"}}`),
+			"Content-Type: application/json", "Accept: application/json, text/event-stream")
+		return reply
+	}
+	config := &toolmux.MCPServeConfig{Stateless: true, Endpoints: map[string]toolmux.EndpointConfig{"other": {Tools: []string{"other/*"}}}}
+	check.Holds(t, call(config, "/mcp", "s_echo"), "KEY")
+	check.Holds(t, call(config, "/mcp/s", "echo"), "KEY")
+	check.Holds(t, call(config, "/mcp/other", "s_echo"), "unknown tool")
+	check.Holds(t, call(&toolmux.MCPServeConfig{Stateless: true, Tools: []string{}}, "/mcp", "s_echo"), "unknown tool")
+}

@@ -145,7 +145,7 @@ func (l *modelLoop) reachable(s *snapshot, rec *record) map[string]bool {
 	}
 	only, narrowed := map[string]bool{}, &Caller{Tools: l.Tools}
 	for _, e := range s.entries {
-		if e.info.Name != own && narrowed.mayUse(&e.info) {
+		if e.info.Name != own && narrowed.mayUse(e.original) {
 			only[e.info.Name] = true
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/check"
+	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
@@ -258,4 +259,20 @@ func ExampleClient_contextTokens() {
 	// old results are left out
 	// turn 5
 	// true 5000 true
+}
+
+func TestAClientsPatternsMatchOriginalNames(t *testing.T) {
+	tk := kittest.Open(t, toolmux.Options{
+		Tools:  []toolmux.Tool{toolSaying("read", ""), toolSaying("wipe", "")},
+		Config: &toolmux.Config{Overrides: map[string]toolmux.Override{"read": {Name: "look"}, "wipe": {Name: "read_and_wipe"}}},
+	})
+	model := toolmux.ModelFunc(func(_ context.Context, req *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+		reply := &toolmux.ModelReply{}
+		for _, tool := range req.Tools {
+			reply.Message.Text += tool.Name
+		}
+		return reply, nil
+	})
+	client := &toolmux.Client{Toolkit: tk, Model: model, Tools: []string{"read*"}}
+	check.Same(t, check.Must(client.Run(t.Context(), toolmux.Input{Prompt: "Which tools?"}))(t).Text, "look")
 }

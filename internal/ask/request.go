@@ -100,8 +100,7 @@ func (a Answer) Reply() (json.RawMessage, error) {
 
 // Elicitation returns MCP's inputRequests with r as the only one.
 func Elicitation(key string, r Request) rawjson.Object {
-	request := rawjson.Object{{Name: "method", Value: rawjson.Quote(wire.Elicit)}, {Name: "params", Value: r.Params()}}
-	return rawjson.Object{{Name: key, Value: request.JSON()}}
+	return rawjson.Object{wire.InputRequest(key, wire.Elicit, r.Params())}
 }
 
 // Check reads the result of an MCP elicitation, and returns an error unless it fits r.

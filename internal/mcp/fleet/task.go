@@ -36,6 +36,7 @@ type task struct {
 	Reports  int             `json:"reports,omitempty"`  // of progress so far
 
 	in      *instance
+	visit   upstream.Visit // keeps the server from retiring between two polls
 	call    *upstream.Call // that made it
 	message string         // the last status message
 }
@@ -53,14 +54,19 @@ func (in *instance) call(ctx context.Context, call *upstream.Call, client *ask.C
 	if asksForTask {
 		call.Params = call.Params.With("task", json.RawMessage("{}"))
 	}
-	result, err := in.Do(ctx, call)
+	visit, err := in.Visit()
+	if err != nil {
+		return nil, err
+	}
+	defer visit.End()
+	result, err := visit.Do(ctx, call)
 	status, old := result, asksForTask && result.Object("task") != nil
 	if old {
 		status = result.Object("task")
 	} else if string(result.Get("resultType")) != `"task"` {
 		return result, err
 	}
-	t := &task{ID: status.Text("taskId"), Old: old, in: in, call: call}
+	t := &task{ID: status.Text("taskId"), Old: old, in: in, visit: visit, call: call}
 	return t.follow(ctx, client, status, nil)
 }
 
@@ -68,21 +74,25 @@ func (in *instance) call(ctx context.Context, call *upstream.Call, client *ask.C
 func (in *instance) resumeTask(ctx context.Context, call *upstream.Call, client *ask.Client, state json.RawMessage, responses rawjson.Object) (rawjson.Object, error) {
 	t, err := in.pausedTask(call, state)
 	if err != nil {
-		return nil, fmt.Errorf("the state of the call is damaged: %w", err)
+		return nil, err
 	}
+	defer t.visit.End()
 	return t.follow(ctx, client, nil, responses)
 }
 
-// pausedTask returns the task that a state is of. It fails on a server's own state, which is a string.
+// pausedTask returns the task that a state is of, with a visit that the caller must end. It fails on a
+// server's own state, which is a string.
 func (in *instance) pausedTask(call *upstream.Call, state json.RawMessage) (*task, error) {
 	t := &task{in: in, call: call}
 	if err := json.Unmarshal(state, t); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the state of the call is damaged: %w", err)
 	}
 	if !t.Old {
 		call.Capabilities = wire.WithExtension(call.Capabilities, wire.Tasks, "{}")
 	}
-	return t, nil
+	var err error
+	t.visit, err = in.Visit()
+	return t, err
 }
 
 // follow returns the task's result, or an input_required one for a client that has to come back.
@@ -91,17 +101,21 @@ func (t *task) follow(ctx context.Context, client *ask.Client, status, responses
 	if client.BecomeTask != nil {
 		client.BecomeTask()
 	}
-	if limit := t.in.owner.cfg.Link.MaxCallTime; limit > 0 && !t.Old { // an old task is one request, which the link bounds
+	bounded, limit := ctx, t.in.owner.cfg.Link.MaxCallTime
+	if limit > 0 && !t.Old { // an old task is one request, which the link bounds
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, limit)
+		bounded, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
 	}
 	if t.Old {
 		result, err = t.followOld(ctx, status, responses)
 	} else {
-		result, err = t.followNew(ctx, status, responses)
+		result, err = t.followNew(bounded, status, responses)
 	}
 	if err != nil && wire.PeerError(err) == nil { // nobody will come for its result
+		if bounded.Err() != nil && ctx.Err() == nil {
+			err = fmt.Errorf("server %q: %w", t.in.owner.Name, upstream.OverTime(limit))
+		}
 		t.cancel(ctx)
 	}
 	return result, err
@@ -117,6 +131,7 @@ func (t *task) cancel(ctx context.Context) {
 // abandon ends what the server keeps for a call that has stopped with a state: a task, a request that is held open, or both.
 func (in *instance) abandon(ctx context.Context, call *upstream.Call, state json.RawMessage) {
 	if t, err := in.pausedTask(call, state); err == nil {
+		defer t.visit.End()
 		t.cancel(ctx)
 		state = t.State
 	}
@@ -128,7 +143,7 @@ func (t *task) request(ctx context.Context, method string, params rawjson.Object
 	refuse := func(context.Context, string, json.RawMessage) (json.RawMessage, error) {
 		return nil, errors.New("there is nobody to ask")
 	}
-	return t.in.Do(ctx, &upstream.Call{
+	return t.visit.Continue(ctx, &upstream.Call{
 		Caller: t.in.owner.cfg.Caller(ctx),
 		Method: method, Params: params.With("taskId", rawjson.Quote(t.ID)), Meta: t.call.Meta,
 		Capabilities: t.call.Capabilities, Ask: refuse, Unattended: true,
@@ -187,7 +202,7 @@ func (t *task) followOld(ctx context.Context, status, responses rawjson.Object) 
 			return wait(ctx, method, unrelated(params))
 		}
 	}
-	result, err := t.in.Do(waiting, &call)
+	result, err := t.visit.Continue(waiting, &call)
 	if err != nil && waiting.Err() != nil {
 		err = context.Cause(waiting)
 	}
@@ -255,9 +270,5 @@ func (t *task) followNew(ctx context.Context, status, responses rawjson.Object) 
 
 func (t *task) inputRequired(requests rawjson.Object) rawjson.Object {
 	state, _ := json.Marshal(t) // its parts are valid JSON
-	return rawjson.Object{
-		{Name: "resultType", Value: json.RawMessage(wire.InputRequired)},
-		{Name: "inputRequests", Value: requests.JSON()},
-		{Name: "requestState", Value: state},
-	}
+	return wire.NeedsInput(requests, state)
 }

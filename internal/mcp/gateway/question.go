@@ -49,10 +49,7 @@ func interactive(run method) method {
 // suspend returns the input_required result for a pause.
 func (g *Gateway) suspend(ctx context.Context, r *request, pause *ask.Pause) (rawjson.Object, error) {
 	state := pause.State()
-	result := rawjson.Object{{Name: "resultType", Value: json.RawMessage(wire.InputRequired)}}
-	if state.Requests != nil {
-		result = result.With("inputRequests", state.Requests.JSON())
-	}
+	requests := state.Requests
 	if state.Origin != "" {
 		state.Requests = nil // the server or agent that asked gets all the responses, so their keys need no record
 	}
@@ -60,7 +57,7 @@ func (g *Gateway) suspend(ctx context.Context, r *request, pause *ask.Pause) (ra
 	if err != nil {
 		return nil, err
 	}
-	return result.With("requestState", rawjson.Quote(g.opts.Box.Seal(text, g.purpose(ctx, r)))), nil
+	return wire.NeedsInput(requests, rawjson.Quote(g.opts.Box.Seal(text, g.purpose(ctx, r)))), nil
 }
 
 // resume returns the journal of a request, with the answers that it has come back with.

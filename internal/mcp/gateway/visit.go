@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"encoding/json"
 	"errors"
 	"slices"
 	"strconv"
@@ -29,14 +28,9 @@ func askToVisit(r *request, refusal *jsonrpc.Error, visits []rawjson.Object) (ra
 	}
 	var requests rawjson.Object
 	for i, params := range visits {
-		request := rawjson.Object{{Name: "method", Value: rawjson.Quote(wire.Elicit)}, {Name: "params", Value: params.JSON()}}
-		requests = append(requests, rawjson.Member{Name: "visit-" + strconv.Itoa(i+1), Value: request.JSON()})
+		requests = append(requests, wire.InputRequest("visit-"+strconv.Itoa(i+1), wire.Elicit, params.JSON()))
 	}
-	return rawjson.Object{
-		{Name: "resultType", Value: json.RawMessage(wire.InputRequired)},
-		{Name: "inputRequests", Value: requests.JSON()},
-		{Name: "requestState", Value: rawjson.Quote(visitState)},
-	}, nil
+	return wire.NeedsInput(requests, rawjson.Quote(visitState)), nil
 }
 
 // checkVisited returns an error unless the person has agreed to every visit. The server would only ask again.

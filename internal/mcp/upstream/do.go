@@ -28,11 +28,38 @@ const (
 // Do sends a request and returns its result. An error that the server sent is a
 // bare *jsonrpc.Error, and no other error is or wraps one.
 func (s *Server) Do(ctx context.Context, call *Call) (rawjson.Object, error) {
-	var v visit
-	if err := v.moveTo(s); err != nil {
+	v, err := s.Visit()
+	if err != nil {
 		return nil, err
 	}
-	defer v.end()
+	defer v.End()
+	return v.Do(ctx, call)
+}
+
+// Do is [Server.Do] within the visit. It must not be called concurrently.
+func (v *Visit) Do(ctx context.Context, call *Call) (rawjson.Object, error) {
+	result, err := v.converseInTime(ctx, call)
+	return result, v.outward(ctx, err)
+}
+
+// Continue is Do for a request about a task that an earlier request of the visit has started. It goes
+// to the same server, even one that is retiring, and may be called concurrently. Its error never
+// says or matches that the call did not run, on which somebody would make that call again.
+func (v *Visit) Continue(ctx context.Context, call *Call) (rawjson.Object, error) {
+	v.busy.Add(1)
+	own := *v
+	defer own.End()
+	result, err := own.converseInTime(ctx, call)
+	if err != nil && wire.PeerError(err) == nil {
+		if refused, ok := errors.AsType[undelivered](err); ok {
+			err = refused.cause
+		}
+		err = errors.New("the call has started as a task that can't be followed, so its outcome is unknown: " + err.Error())
+	}
+	return result, own.outward(ctx, err)
+}
+
+func (v *Visit) converseInTime(ctx context.Context, call *Call) (rawjson.Object, error) {
 	bounded, limit := ctx, v.cfg.MaxCallTime
 	if limit > 0 {
 		var cancel context.CancelFunc
@@ -41,9 +68,9 @@ func (s *Server) Do(ctx context.Context, call *Call) (rawjson.Object, error) {
 	}
 	result, err := v.converse(bounded, call)
 	if err != nil && wire.PeerError(err) == nil && bounded.Err() != nil {
-		err = fmt.Errorf("timed out: not finished after %v (maxCallTime); the call was cancelled, and its outcome is unknown", limit)
+		err = OverTime(limit)
 	}
-	return result, v.outward(ctx, err)
+	return result, err
 }
 
 // outward returns an error as it leaves the package: the server's own, the context's, or a failure.
@@ -58,7 +85,7 @@ func (s *Server) outward(ctx context.Context, err error) error {
 }
 
 // converse makes a call, and again for as long as a new server wants input that Ask can give.
-func (v *visit) converse(ctx context.Context, call *Call) (rawjson.Object, error) {
+func (v *Visit) converse(ctx context.Context, call *Call) (rawjson.Object, error) {
 	params := call.Params
 	if state := params.Text("requestState"); isParkedState(state) {
 		result, err := v.cfg.Pool.parked.resume(ctx, state, call)
@@ -89,7 +116,7 @@ func (v *visit) converse(ctx context.Context, call *Call) (rawjson.Object, error
 }
 
 // deliver gets one request run. It tries again only where the server cannot have run it.
-func (v *visit) deliver(ctx context.Context, call *Call, params rawjson.Object) (rawjson.Object, error) {
+func (v *Visit) deliver(ctx context.Context, call *Call, params rawjson.Object) (rawjson.Object, error) {
 	for try, signIns := 1, 0; ; try++ {
 		c, err := v.connection(ctx, true)
 		if err != nil {
@@ -133,7 +160,7 @@ func (v *visit) deliver(ctx context.Context, call *Call, params rawjson.Object) 
 		} else if c.lost.Err() != nil && try < maxTries {
 			continue
 		}
-		return nil, fmt.Errorf("the call did not run: %w", err)
+		return nil, undelivered{err}
 	}
 }
 

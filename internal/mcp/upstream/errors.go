@@ -3,6 +3,7 @@ package upstream
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 var (
@@ -16,6 +17,17 @@ var (
 type notRun struct{ error }
 
 func (e notRun) Unwrap() error { return e.error }
+
+// undelivered is the last error of a request that has not run, and is not tried again.
+type undelivered struct{ cause error }
+
+func (e undelivered) Error() string { return fmt.Sprint("the call did not run: ", e.cause) }
+func (e undelivered) Unwrap() error { return e.cause }
+
+// OverTime returns the error of a call that has outlasted [Config.MaxCallTime].
+func OverTime(limit time.Duration) error {
+	return fmt.Errorf("timed out: not finished after %v (maxCallTime); the call was cancelled, and its outcome is unknown", limit)
+}
 
 func outcomeUnknown(cause error) error {
 	return fmt.Errorf("the outcome of the call is unknown, and it was not sent again: %w", cause)

@@ -85,14 +85,9 @@ func (p *parking) park(ctx context.Context, ex *exchange, first *question, call 
 	p.calls[state] = &parkedCall{ex, questions, ex.conn.cfg.Budgets.Outlast(call.Caller, call.Params.Size()), time.AfterFunc(parkedLife, func() { p.abandon(state) })}
 	requests := make(rawjson.Object, len(questions))
 	for i, q := range questions {
-		request := rawjson.Object{{Name: "method", Value: rawjson.Quote(q.method)}}.With("params", q.params)
-		requests[i] = rawjson.Member{Name: questionKey(i), Value: request.JSON()}
+		requests[i] = wire.InputRequest(questionKey(i), q.method, q.params)
 	}
-	return rawjson.Object{
-		{Name: "resultType", Value: []byte(wire.InputRequired)},
-		{Name: "inputRequests", Value: requests.JSON()},
-		{Name: "requestState", Value: rawjson.Quote(state)},
-	}, nil
+	return wire.NeedsInput(requests, rawjson.Quote(state)), nil
 }
 
 func (p *parking) take(state string) *parkedCall {

@@ -10,19 +10,25 @@ import (
 // handoverWait is how long a server waits for the one that it replaces.
 const handoverWait = time.Second
 
-// A visit is a request that counts as in flight on a server. While it waits for a connection
-// it moves on to each replacement, so that it keeps no outdated process alive.
-type visit struct{ *Server }
+// A Visit counts as a call in flight on a server, which does not retire until the visit ends. While a
+// request of it waits for a connection it moves on to each replacement, so that it keeps no outdated process alive.
+type Visit struct{ *Server }
 
-// moveTo counts the request in on s or on what has replaced it, and out where it was.
-func (v *visit) moveTo(s *Server) error {
+// Visit begins a visit of the server, or of what has replaced it. Unless it fails, [Visit.End] must follow.
+func (s *Server) Visit() (v Visit, err error) {
+	err = v.moveTo(s)
+	return v, err
+}
+
+// moveTo counts the visit as in flight on s, or on what has replaced s, and no longer where it was.
+func (v *Visit) moveTo(s *Server) error {
 	for {
 		s.busy.Add(1)
 		// A replacement is set before its predecessor retires, so it is read after.
 		retiring := s.retiring.Load()
 		next := s.next.Load()
 		if next == nil && !retiring {
-			v.end()
+			v.End()
 			v.Server = s
 			return nil
 		}
@@ -34,14 +40,15 @@ func (v *visit) moveTo(s *Server) error {
 	}
 }
 
-func (v *visit) end() {
+// End ends the visit.
+func (v *Visit) End() {
 	if v.Server != nil {
 		v.leave()
 	}
 }
 
 // connection is [Server.ready] with one bound on the wait, however often the server is replaced meanwhile.
-func (v *visit) connection(ctx context.Context, forRoots bool) (*conn, error) {
+func (v *Visit) connection(ctx context.Context, forRoots bool) (*conn, error) {
 	for began := clock(); ; {
 		c, err := v.ready(ctx, began, forRoots)
 		if !errors.Is(err, errReplaced) {

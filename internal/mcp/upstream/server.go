@@ -323,9 +323,9 @@ func (s *Server) ready(ctx context.Context, began time.Duration, forRoots bool) 
 		case s.next.Load() != nil:
 			return nil, errReplaced
 		case s.final || s.state == NeedsAuth && !s.asking || triedInVain || s.err != nil && (waited >= bound || s.heldOff() > maxHeldCall):
-			return nil, fmt.Errorf("the call did not run: %w", s.err)
+			return nil, undelivered{s.err}
 		case waited >= bound:
-			return nil, fmt.Errorf("the call did not run: still connecting after %v", bound)
+			return nil, undelivered{fmt.Errorf("still connecting after %v", bound)}
 		}
 		nudge(s.wanted)
 		s.changed.wait(ctx, &s.mu, bound-waited)

@@ -37,11 +37,11 @@ func newSubscriptions() *subscriptions {
 // Subscribe passes the params of the server's updates of a resource to updated,
 // which must not block, until stop is called. It lasts across restarts.
 func (s *Server) Subscribe(ctx context.Context, uri string, updated func(params rawjson.Object)) (stop func(), err error) {
-	var v visit
-	if err := v.moveTo(s); err != nil {
+	v, err := s.Visit()
+	if err != nil {
 		return nil, err
 	}
-	defer v.end()
+	defer v.End()
 	sub := &subscriber{updated}
 	s.subs.edit(uri, func(subs []*subscriber) []*subscriber { return append(subs, sub) })
 	stop = sync.OnceFunc(func() {

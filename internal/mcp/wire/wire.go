@@ -34,6 +34,21 @@ func CheckVersion(version string) error {
 // InputRequired is the resultType, as JSON, of a new-era result that asks for input.
 const InputRequired = `"input_required"`
 
+// NeedsInput returns the new-era result that asks for input. With nil requests, it only asks to be sent the state again.
+func NeedsInput(requests rawjson.Object, state json.RawMessage) rawjson.Object {
+	result := rawjson.Object{{Name: "resultType", Value: json.RawMessage(InputRequired)}}
+	if requests != nil {
+		result = result.With("inputRequests", requests.JSON())
+	}
+	return result.With("requestState", state)
+}
+
+// InputRequest returns one of the requests of such a result. params may be nil.
+func InputRequest(key, method string, params json.RawMessage) rawjson.Member {
+	request := rawjson.Object{{Name: "method", Value: rawjson.Quote(method)}}.With("params", params)
+	return rawjson.Member{Name: key, Value: request.JSON()}
+}
+
 // LowestLogLevel is the level at which every log message is sent.
 const LowestLogLevel = "debug"
 
