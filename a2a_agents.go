@@ -105,14 +105,21 @@ type agentArgs struct {
 	Task string `json:"task" jsonschema:"What the agent is to do, with all that it needs to know"`
 }
 
-// agentTool returns the tool that hands a task to one of an agent's skills.
-func agentTool(name string, agent *remote.Agent, skill remote.Skill) *funcTool {
-	info := ToolInfo{Name: skill.ID, Title: skill.Title, Description: skill.Description, Source: SourceA2A, Server: name, OriginalName: skill.ID}
+// delegatingTool returns a tool that hands its one argument, a task, to an agent.
+func delegatingTool(info ToolInfo, do func(ctx context.Context, task string) (*Result, error)) *funcTool {
 	return libraryTool(info, func(ctx context.Context, in agentArgs) (*Result, error) {
 		if strings.TrimSpace(in.Task) == "" {
 			return nil, invalidArguments(errors.New("the task is empty"))
 		}
-		fields, err := agent.Call(ctx, &recordFrom(ctx).client, valuesOfCall(ctx), skill.ID, in.Task)
+		return do(ctx, in.Task)
+	})
+}
+
+// agentTool returns the tool that hands a task to one of an agent's skills.
+func agentTool(name string, agent *remote.Agent, skill remote.Skill) *funcTool {
+	info := ToolInfo{Name: skill.ID, Title: skill.Title, Description: skill.Description, Source: SourceA2A, Server: name, OriginalName: skill.ID}
+	return delegatingTool(info, func(ctx context.Context, task string) (*Result, error) {
+		fields, err := agent.Call(ctx, &recordFrom(ctx).client, valuesOfCall(ctx), skill.ID, task)
 		if fields == nil {
 			return nil, err
 		}

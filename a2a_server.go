@@ -225,9 +225,7 @@ func (s *routes) servePublic(w http.ResponseWriter, r *http.Request, section *se
 	}
 	issuer := ""
 	if section != nil {
-		if auth := section.tk.state.Load().config.Auth; auth != nil && auth.OIDC != nil {
-			issuer = auth.OIDC.Issuer
-		}
+		issuer = section.tk.callersIssuer()
 	}
 	return s.a2a.ServePublicCard(w, r, issuer)
 }
@@ -274,7 +272,7 @@ func (s *a2aServer) Prepare(ctx context.Context, contextID string, m *a2a.Messag
 		if err != nil {
 			return nil, server.Unclear{Question: parts.RequestMessage(request, err)}
 		}
-		in.Answer = &Answer{Action(answer.Action), answer.Content}
+		in.Answer = new(publicAnswer(answer))
 	} else {
 		prompt, images, err := parts.Input(m)
 		if err != nil {

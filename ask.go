@@ -71,7 +71,7 @@ func Ask(ctx context.Context, r Request) (Answer, error) {
 		}
 	}
 	answer, err := rec.client.Ask(ctx, r.internal())
-	return Answer{Action(answer.Action), answer.Content}, err
+	return publicAnswer(answer), err
 }
 
 // Pending is a call that has stopped for an answer. It can be stored as JSON and
@@ -127,7 +127,7 @@ func (tk *Toolkit) resume(ctx context.Context, p *Pending, a Answer, ledger Ledg
 	if err != nil {
 		return nil, fmt.Errorf("the answer's content: %w", err)
 	}
-	exposed := &exposure{search: tk.snapshot().byName[p.Tool] == nil} // a middleware may have asked about search_tools
+	exposed := tk.exposureWithSearch(p.Tool) // a middleware may have asked about search_tools
 	e, err := tk.find(ctx, &from.call.Caller, exposed, p.Tool)
 	if err != nil {
 		return nil, err
@@ -191,6 +191,8 @@ func (f WaitFor) waiter() ask.WaitFunc {
 func publicRequest(r ask.Request) Request {
 	return Request{RequestKind(r.Kind), r.Message, r.Schema, r.URL, r.Server}
 }
+
+func publicAnswer(a ask.Answer) Answer { return Answer{Action(a.Action), a.Content} }
 
 func (r Request) internal() ask.Request {
 	return ask.Request{Kind: string(r.Kind), Message: r.Message, Schema: r.Schema, URL: r.URL}

@@ -308,6 +308,11 @@ type exposure struct {
 // everything is the exposure of a call from Go.
 var everything = &exposure{}
 
+// exposureWithSearch returns the exposure for a call from Go that may be of a search tool. Another tool of that name comes first.
+func (tk *Toolkit) exposureWithSearch(name string) *exposure {
+	return &exposure{search: tk.snapshot().byName[name] == nil}
+}
+
 func setOf(list []string) map[string]bool {
 	set := make(map[string]bool, len(list))
 	for _, s := range list {

@@ -280,11 +280,8 @@ func (a *typedAnswer) readText(text string) error {
 // the answer, resuming it goes on from there and repeats nothing. When a run makes the call, the
 // sub-agent's tokens count in that run's Usage and TokenBudget. A sub-agent is not shown its own tool.
 func (c *Client) AsTool(name, description string) Tool {
-	return libraryTool(ToolInfo{Name: name, Description: description}, func(ctx context.Context, in agentArgs) (*Result, error) {
-		if strings.TrimSpace(in.Task) == "" {
-			return nil, invalidArguments(errors.New("the task is empty"))
-		}
-		return c.delegate(ctx, name, in.Task)
+	return delegatingTool(ToolInfo{Name: name, Description: description}, func(ctx context.Context, task string) (*Result, error) {
+		return c.delegate(ctx, name, task)
 	})
 }
 
@@ -301,7 +298,7 @@ type subAgentState struct {
 
 func (c *Client) delegate(ctx context.Context, name, task string) (*Result, error) {
 	asker := recordFrom(ctx).client
-	key := asker.Journal.Key(fmt.Appendf(nil, "%s sub-agent %s %s", asker.Scope, name, task))
+	key := asker.Journal.Key(fmt.Appendf(nil, "%s %q sub-agent %s %s", asker.Scope, CallerFrom(ctx).Name, name, task))
 	var state subAgentState
 	if recorded := asker.Journal.Lookup(key); recorded != nil {
 		if err := json.Unmarshal(recorded, &state); err != nil {
@@ -316,7 +313,7 @@ func (c *Client) delegate(ctx context.Context, name, task string) (*Result, erro
 			if err != nil {
 				return nil, err
 			}
-			in.Prompt, in.Conversation, in.Answer, in.claimed = "", state.Conversation, &Answer{Action(answer.Action), answer.Content}, true
+			in.Prompt, in.Conversation, in.Answer, in.claimed = "", state.Conversation, new(publicAnswer(answer)), true
 		}
 		run, err := c.run(ctx, &in, progressOfCalls(ctx))
 		state.advance(run, err)

@@ -227,7 +227,7 @@ func (o *questionObserver) answeredBy(by, method string, params, reply json.RawM
 		e.Outcome, e.By = OutcomeError, ""
 	case method == wire.Elicit:
 		answer, _ := ask.Request{}.Check(reply) // a malformed one has no action
-		e.Answer = &Answer{Action(answer.Action), answer.Content}
+		e.Answer = new(publicAnswer(answer))
 		e.Outcome = cmp.Or(outcomeOfAction[e.Answer.Action], OutcomeError)
 	}
 	o.tk.emit(o.rec, e)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/modelwire"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // A Model writes the next message of a conversation. [NewModel] returns one that
@@ -367,9 +368,8 @@ func convertImages[To, From ~[]byte](images []From) (converted []To) {
 }
 
 func (image Image) check() error {
-	kind := http.DetectContentType(image)
-	if !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
-		return fmt.Errorf("it is %s, not PNG, JPEG, GIF or WebP", kind)
+	if textfile.ImageType(image) == "" {
+		return fmt.Errorf("it is %s, not PNG, JPEG, GIF or WebP", image.MIMEType())
 	}
 	return nil
 }

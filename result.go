@@ -208,7 +208,7 @@ type Content struct {
 // result as [Result.ForModel] does. Whatever goes wrong, a tool that does not exist too,
 // becomes text that the model can act on. Questions and approvals go to [Options.WaitFor].
 func (tk *Toolkit) ExecuteForModel(ctx context.Context, name string, args json.RawMessage) (text string, images []Image, failed bool) {
-	result, err := tk.execute(ctx, &exposure{search: tk.snapshot().byName[name] == nil}, name, args) // the loop may offer the search tools
+	result, err := tk.execute(ctx, tk.exposureWithSearch(name), name, args) // the loop may offer the search tools
 	if err != nil {
 		result = ErrorResult(err)
 	}

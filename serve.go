@@ -431,7 +431,7 @@ var noEndpoint = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 func (m *mcpRoutes) endpoint(ctx context.Context, name string) http.Handler {
 	st, caller := m.host.tk.state.Load(), &recordFrom(ctx).call.Caller
 	x := m.host.whole(st).endpoint(st, name)
-	if x == nil || x.server != "" && !caller.unrestricted() && !reachServer(caller.Tools, name) {
+	if x == nil || x.server != "" && !caller.mayUseSome(name) {
 		return noEndpoint
 	}
 	m.mu.Lock()

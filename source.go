@@ -13,6 +13,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/source/poll"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A Source says where a tool comes from.
@@ -260,12 +261,8 @@ func (m *mount) naming() names.Source {
 
 // awaitLoad waits until the source has made its attempt to load, or ctx ends.
 func (m *mount) awaitLoad(ctx context.Context) {
-	for _, done := range []<-chan struct{}{m.source.loaded(), m.settled} {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
-	}
+	_ = wait.For(ctx, m.source.loaded())
+	_ = wait.For(ctx, m.settled)
 }
 
 // servers returns the enabled MCP servers, sorted by name.
@@ -282,10 +279,7 @@ func (s *state) servers() (servers []*fleet.Server) {
 func (s *state) await(ctx context.Context, pick func(*mount) bool) {
 	for _, m := range s.mounts {
 		if pick(m) {
-			select {
-			case <-m.settled:
-			case <-ctx.Done():
-			}
+			_ = wait.For(ctx, m.settled)
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/sys/atomicfile"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A Cache keeps what one server listed at its last start, so that the next can list that at once.
@@ -218,25 +219,15 @@ func (s *Server) keepCached(primary *instance) {
 			if err := s.cfg.Cache.write(s.cacheName(), l); err != nil {
 				s.cfg.Logger.Debug("MCP server: its lists were not cached", "server", s.Name, "error", err)
 			}
-			select {
-			case <-time.After(storeInterval):
-			case <-s.life.Done():
-			}
+			wait.AtMost(s.life, storeInterval, nil)
 		}
 	}
 }
 
 // noteUnstored has keepCached look again.
-func (s *Server) noteUnstored() {
-	select {
-	case s.unstored <- struct{}{}:
-	default:
-	}
-}
+func (s *Server) noteUnstored() { wait.Nudge(s.unstored) }
 
 // awaitStart waits for the first attempt of a primary whose lists come from the cache, as long as a first run would have.
 func (s *Server) awaitStart(ctx context.Context, primary *instance) {
-	ctx, cancel := context.WithDeadline(ctx, s.created.Add(s.cfg.Cache.Wait))
-	defer cancel()
-	_ = await(ctx, primary.Loaded())
+	wait.AtMost(ctx, s.cfg.Cache.Wait-time.Since(s.created), primary.Loaded())
 }

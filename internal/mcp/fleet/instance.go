@@ -14,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // defaultIdleTimeout is for an instance that no session's end will stop. The primary has none.
@@ -62,7 +63,7 @@ func (s *Server) acquireAny(ctx context.Context, peer ask.MCPClient) (*instance,
 			}
 		default:
 			s.mu.Unlock()
-			err = await(ctx, opening)
+			err = wait.For(ctx, opening)
 		}
 	}
 	if ctx.Err() != nil {
@@ -72,15 +73,6 @@ func (s *Server) acquireAny(ctx context.Context, peer ask.MCPClient) (*instance,
 }
 
 func (s *Server) errClosed() error { return fmt.Errorf("server %q: it has been closed", s.Name) }
-
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
 
 func (in *instance) release() { in.owner.rest(in) }
 
@@ -101,7 +93,7 @@ func (s *Server) open(ctx context.Context, peer ask.MCPClient, k key) (in *insta
 		close(s.opening[k])
 		delete(s.opening, k)
 	}()
-	if err := await(ctx, s.started); err != nil {
+	if err := wait.For(ctx, s.started); err != nil {
 		return nil, err
 	}
 	settings := s.cfg.Settings

@@ -14,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A Mode says who has an instance to themselves.
@@ -142,14 +143,7 @@ func (s *Sole) Meet(caller string, peer ask.MCPClient) {
 	})
 }
 
-func (s *Sole) isKnown() bool {
-	select {
-	case <-s.met:
-		return s.session != nil
-	default:
-		return false
-	}
-}
+func (s *Sole) isKnown() bool { return wait.IsOver(s.met) && s.session != nil }
 
 func (s *Sole) has(k key) bool {
 	return k.session != nil && k.caller == "" && s.isKnown() && k.session == s.session
@@ -160,10 +154,5 @@ func (s *Sole) await(ctx context.Context) {
 		return
 	}
 	deadline, _ := ctx.Deadline()
-	ctx, cancel := context.WithTimeout(ctx, min(soleWait, time.Until(deadline)/4))
-	defer cancel()
-	select {
-	case <-s.met:
-	case <-ctx.Done():
-	}
+	wait.AtMost(ctx, min(soleWait, time.Until(deadline)/4), s.met)
 }

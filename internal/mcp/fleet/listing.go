@@ -10,6 +10,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // Listing returns what the primary last offered. It is never nil.
@@ -53,7 +54,7 @@ func (s *Server) List(ctx context.Context, peer ask.MCPClient) error {
 	if in.NeverStarted() {
 		in.TryAgain()
 	}
-	return await(ctx, in.Loaded())
+	return wait.For(ctx, in.Loaded())
 }
 
 // Connect starts a client's instance, and waits for it as a call would.
@@ -76,8 +77,8 @@ func Refresh(ctx context.Context, peer ask.MCPClient, method string, missed bool
 		if in == nil {
 			continue
 		}
-		if wait := in.Refresh(method, missed); wait != nil {
-			waits = append(waits, wait)
+		if refreshed := in.Refresh(method, missed); refreshed != nil {
+			waits = append(waits, refreshed)
 		} else if missed && in.atLoad && s.recalled {
 			waits = append(waits, func(ctx context.Context) { s.awaitStart(ctx, in) })
 		}

@@ -23,6 +23,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // Settings are what one instance starts with.
@@ -211,10 +212,7 @@ func (s *Server) inherit() {
 			if subscriber != nil && in.Subscribed() {
 				s.resubscribe(subscriber)
 			}
-			select {
-			case <-in.Done():
-			case <-s.life.Done():
-			}
+			_ = wait.For(s.life, in.Done())
 			s.forget(in)
 		})
 	}
@@ -260,9 +258,7 @@ func (s *Server) Status() Status {
 }
 
 func (s *Server) stateOfOthers() upstream.State {
-	select {
-	case <-s.started:
-	default:
+	if !wait.IsOver(s.started) {
 		return upstream.Connecting
 	}
 	for _, in := range s.instances {

@@ -15,6 +15,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A server's task is followed to its end inside the call that made it. So it is an ordinary
@@ -74,25 +75,26 @@ func (in *instance) call(ctx context.Context, call *upstream.Call, client *ask.C
 func (in *instance) resumeTask(ctx context.Context, call *upstream.Call, client *ask.Client, state json.RawMessage, responses rawjson.Object) (rawjson.Object, error) {
 	t, err := in.pausedTask(call, state)
 	if err != nil {
+		return nil, fmt.Errorf("the state of the call is damaged: %w", err)
+	}
+	t.visit, err = in.Visit()
+	if err != nil {
 		return nil, err
 	}
 	defer t.visit.End()
 	return t.follow(ctx, client, nil, responses)
 }
 
-// pausedTask returns the task that a state is of, with a visit that the caller must end. It fails on a
-// server's own state, which is a string.
+// pausedTask returns the task that a state is of. It fails on a server's own state, which is a string.
 func (in *instance) pausedTask(call *upstream.Call, state json.RawMessage) (*task, error) {
 	t := &task{in: in, call: call}
 	if err := json.Unmarshal(state, t); err != nil {
-		return nil, fmt.Errorf("the state of the call is damaged: %w", err)
+		return nil, err
 	}
 	if !t.Old {
 		call.Capabilities = wire.WithExtension(call.Capabilities, wire.Tasks, "{}")
 	}
-	var err error
-	t.visit, err = in.Visit()
-	return t, err
+	return t, nil
 }
 
 // follow returns the task's result, or an input_required one for a client that has to come back.
@@ -131,9 +133,12 @@ func (t *task) cancel(ctx context.Context) {
 // abandon ends what the server keeps for a call that has stopped with a state: a task, a request that is held open, or both.
 func (in *instance) abandon(ctx context.Context, call *upstream.Call, state json.RawMessage) {
 	if t, err := in.pausedTask(call, state); err == nil {
-		defer t.visit.End()
-		t.cancel(ctx)
 		state = t.State
+		t.visit, err = in.Visit()
+		if err == nil { // otherwise the instance is closing, which ends its tasks
+			defer t.visit.End()
+			t.cancel(ctx)
+		}
 	}
 	in.owner.pool.Abandon(rawjson.Unquote(state))
 }
@@ -152,17 +157,15 @@ func (t *task) request(ctx context.Context, method string, params rawjson.Object
 
 // poll waits for as long as the last status asks, if there is one, and returns the next.
 func (t *task) poll(ctx context.Context, last rawjson.Object) (rawjson.Object, error) {
-	wait := minPoll
+	delay := minPoll
 	if last != nil {
-		wait = defaultPoll
+		delay = defaultPoll
 	}
 	ms, err := strconv.ParseFloat(cmp.Or(string(last.Get("pollIntervalMs")), string(last.Get("pollInterval"))), 64)
 	if err == nil {
-		wait = max(minPoll, time.Duration(min(ms*float64(time.Millisecond), float64(maxPoll))))
+		delay = max(minPoll, time.Duration(min(ms*float64(time.Millisecond), float64(maxPoll))))
 	}
-	select {
-	case <-time.After(wait):
-	case <-ctx.Done():
+	if !wait.AtMost(ctx, delay, nil) {
 		return nil, ctx.Err()
 	}
 	status, err := t.request(ctx, "tasks/get", nil)

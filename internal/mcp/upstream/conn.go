@@ -15,6 +15,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A transport carries a conn's messages. It gives what arrives to [conn.receive].
@@ -59,7 +60,7 @@ type conn struct {
 	warned  [listKinds]atomic.Bool // the log has been told of a bad entry in that list
 
 	mu           sync.Mutex
-	changed      signal // an exchange has ended, or a list has been read
+	changed      wait.Signal // an exchange has ended, or a list has been read
 	lastID       int64
 	pending      map[int64]*exchange
 	heard        time.Duration // when the last reply or progress came
@@ -137,7 +138,7 @@ func newConn(s *Server) *conn {
 	c.stderr = &stderrTail{log: c.debug}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.lost, c.setLost = context.WithCancelCause(context.Background())
-	c.sweeper = time.AfterFunc(forever, c.sweep)
+	c.sweeper = time.AfterFunc(wait.Forever, c.sweep)
 	c.hello.Store(&serverInfo{})
 	return c
 }
@@ -196,8 +197,8 @@ func (c *conn) finishLocked(ex *exchange, result rawjson.Object, err error) {
 func (c *conn) end(ex *exchange, result rawjson.Object, err error) {
 	delete(c.pending, ex.id)
 	ex.done, ex.result, ex.err = true, result, err
-	c.changed.broadcast()
-	nudge(ex.wake)
+	c.changed.Broadcast()
+	wait.Nudge(ex.wake)
 }
 
 // abandon ends an exchange that the server may still be working on, and tells it to stop.
@@ -236,7 +237,7 @@ func (c *conn) awaitLocked(ctx context.Context, d time.Duration, ok func() bool)
 		if left <= 0 || ctx.Err() != nil {
 			return false
 		}
-		c.changed.wait(ctx, &c.mu, left)
+		c.changed.Wait(ctx, &c.mu, left)
 	}
 	return true
 }
@@ -246,7 +247,7 @@ func (c *conn) extend(ex *exchange) {
 	if ex.call.Patient {
 		return
 	}
-	ex.deadline = clock() + min(c.cfg.CallTimeout, forever/2)
+	ex.deadline = clock() + min(c.cfg.CallTimeout, wait.Forever/2)
 	c.sweepBy(ex.deadline)
 }
 
@@ -288,7 +289,7 @@ func (c *conn) lose(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.setLost(cause)
-	c.changed.broadcast()
+	c.changed.Broadcast()
 }
 
 // abort loses the conn, and fails all that is in flight.
@@ -296,7 +297,7 @@ func (c *conn) abort(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.setLost(cause)
-	c.changed.broadcast()
+	c.changed.Broadcast()
 	for _, q := range slices.Clone(c.questions) {
 		c.forget(q)
 	}
@@ -316,7 +317,7 @@ func (c *conn) abort(cause error) {
 func (c *conn) drain(ctx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.awaitLocked(ctx, forever, func() bool {
+	c.awaitLocked(ctx, wait.Forever, func() bool {
 		for _, ex := range c.pending {
 			if ex.call != nil {
 				return false

@@ -15,6 +15,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 const (
@@ -56,7 +57,7 @@ func (s *Server) connectInTime() (*conn, error) {
 	probe := !sse && !s.oldEra && (s.cfg.Version == "" || s.cfg.Version == wire.NewVersion)
 	probeTimeout := min(probeWait, s.cfg.Timeout/2)
 	if s.cfg.Version != "" {
-		probeTimeout = forever
+		probeTimeout = wait.Forever
 	}
 	var refusal error // of streamable HTTP, which says more than that of the fallback
 	for {
@@ -81,8 +82,8 @@ func (s *Server) connectInTime() (*conn, error) {
 		switch {
 		case errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(err, context.DeadlineExceeded):
 			err = fmt.Errorf("%w%s", timeoutError{step, s.cfg.Timeout}, c.stderr.lastLines())
-		case errors.Is(err, errSlowProbe) && probeTimeout != forever:
-			probeTimeout = forever
+		case errors.Is(err, errSlowProbe) && probeTimeout != wait.Forever:
+			probeTimeout = wait.Forever
 			continue
 		case fallback && exited && probe: // some old servers exit on a method that they don't know
 			probe = false
@@ -166,22 +167,22 @@ func (c *conn) handshake(ctx context.Context, probe bool, probeTimeout time.Dura
 		defer close(probed)
 		hello, probeErr = c.discover(probeCtx, &isNew)
 	})
-	if !pause(ctx, probeTimeout, probed) || isNew.Load() && !pause(ctx, forever, probed) {
+	if !wait.AtMost(ctx, probeTimeout, probed) || isNew.Load() && !wait.AtMost(ctx, wait.Forever, probed) {
 		return ctx.Err()
 	}
-	if isClosed(probed) && probeErr != nil && c.server.heldOff() > 0 {
+	if wait.IsOver(probed) && probeErr != nil && c.server.heldOff() > 0 {
 		return probeErr
 	}
 	// Some old servers answer 401 to any method that they don't know, whatever the token.
-	if isClosed(probed) && errors.As(probeErr, new(*signin.Challenge)) && c.cfg.Version == "" {
+	if wait.IsOver(probed) && errors.As(probeErr, new(*signin.Challenge)) && c.cfg.Version == "" {
 		if err := c.initialize(ctx); err == nil {
 			return nil
 		}
 	}
-	if !isClosed(probed) || probeErr != nil && c.cfg.Version == "" && !errors.As(probeErr, new(notRun)) {
+	if !wait.IsOver(probed) || probeErr != nil && c.cfg.Version == "" && !errors.As(probeErr, new(notRun)) {
 		// A new server that is slow to start will answer the probe yet, and may refuse this.
 		err := c.initialize(ctx)
-		if err == nil && c.cfg.URL == nil || !pause(ctx, Quickly, probed) || !isClosed(probed) || probeErr != nil {
+		if err == nil && c.cfg.URL == nil || !wait.AtMost(ctx, Quickly, probed) || !wait.IsOver(probed) || probeErr != nil {
 			return err
 		}
 		if c.cfg.URL != nil {

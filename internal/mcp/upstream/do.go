@@ -15,6 +15,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 const (
@@ -107,7 +108,7 @@ func (v *Visit) converse(ctx context.Context, call *Call) (rawjson.Object, error
 				return nil, err
 			}
 			responses = answers.JSON()
-		} else if !pause(ctx, min(backoff(round), time.Second), nil) { // it is busy
+		} else if !wait.AtMost(ctx, min(backoff(round), time.Second), nil) { // it is busy
 			return nil, ctx.Err()
 		}
 		params = call.Params.With("inputResponses", responses).With("requestState", result.Get("requestState"))
@@ -269,7 +270,7 @@ func (ex *exchange) push(e event) {
 		copy(ex.events[1:], ex.events[:i])
 		ex.events[0], ex.events = event{}, ex.events[1:]
 	}
-	nudge(ex.wake)
+	wait.Nudge(ex.wake)
 }
 
 // countBacklog reports whether the caller has room for the queued events, and takes it.

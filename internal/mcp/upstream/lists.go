@@ -10,6 +10,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // The lists of a server.
@@ -76,7 +77,7 @@ func (c *conn) readPages(ctx context.Context, kind int) (items []rawjson.Object,
 		cursors = map[string]bool{}
 		size    int
 	)
-	ttl = forever
+	ttl = wait.Forever
 	for range c.cfg.MaxPages {
 		page, err := c.request(ctx, spec.method, params)
 		if string(params.Get("cursor")) == `""` && wire.PeerError(err) != nil { // it had meant that there is no more
@@ -152,17 +153,17 @@ func (c *conn) refreshLocked(kinds ...int) {
 func (c *conn) keepFresh(kind int) {
 	l := &c.lists[kind]
 	for round, more := 0, true; more; round++ {
-		pause(c.lost, c.server.heldOff(), nil)
+		wait.AtMost(c.lost, c.server.heldOff(), nil)
 		c.mu.Lock()
 		wanted := l.wanted
 		c.mu.Unlock()
 		err := c.reread(kind)
 		c.mu.Lock()
 		l.tried, l.failed = wanted, err != nil
-		c.changed.broadcast()
+		c.changed.Broadcast()
 		c.mu.Unlock()
 		// The pause spares a server that announces a change with every list.
-		pause(c.lost, min(time.Duration(round+1)*sweepStep, time.Second), nil)
+		wait.AtMost(c.lost, min(time.Duration(round+1)*sweepStep, time.Second), nil)
 		c.mu.Lock()
 		more = l.wanted != wanted && c.lost.Err() == nil
 		l.running = more
@@ -216,7 +217,7 @@ func (c *conn) awaitRefresh(ctx context.Context, kinds ...int) bool {
 	for _, kind := range kinds {
 		l := &c.lists[kind]
 		fresh := func() bool { return l.tried >= before[kind].wanted }
-		c.awaitLocked(ctx, forever, func() bool { return fresh() || c.lost.Err() != nil })
+		c.awaitLocked(ctx, wait.Forever, func() bool { return fresh() || c.lost.Err() != nil })
 		ok = ok && fresh() && !l.failed
 	}
 	return ok

@@ -13,6 +13,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 const (
@@ -44,7 +45,7 @@ func isParkedState(state string) bool { return strings.HasPrefix(state, statePre
 // gather returns first, and the questions that follow it at once, so that one round trip answers them all.
 func (ex *exchange) gather(ctx context.Context, first *question, call *Call) []*question {
 	questions := []*question{first}
-	for found := true; found && pause(ctx, gatherWait, nil); {
+	for found := true; found && wait.AtMost(ctx, gatherWait, nil); {
 		var more []*question
 		ex.conn.mu.Lock()
 		ex.events = slices.DeleteFunc(ex.events, func(e event) bool {

@@ -169,7 +169,7 @@ func (c *conn) forget(q *question) bool {
 	}
 	c.questions = slices.Delete(c.questions, i, i+1)
 	q.close()
-	c.changed.broadcast()
+	c.changed.Broadcast()
 	for _, ex := range c.pending {
 		if q.mayBeOf(ex) {
 			c.extend(ex)

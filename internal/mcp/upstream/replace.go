@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // handoverWait is how long a server waits for the one that it replaces.
@@ -69,14 +71,14 @@ func (s *Server) replace(old *Server) {
 	defer old.mu.Unlock()
 	s.earlier = append(slices.Clone(old.earlier), old)
 	old.next.Store(s)
-	old.changed.broadcast()
+	old.changed.Broadcast()
 }
 
 // stillRunning returns the servers that s replaces, directly or not, which have yet to close.
 func (s *Server) stillRunning() []*Server {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.earlier = slices.DeleteFunc(s.earlier, func(old *Server) bool { return isClosed(old.done) })
+	s.earlier = slices.DeleteFunc(s.earlier, func(old *Server) bool { return wait.IsOver(old.done) })
 	return slices.Clone(s.earlier)
 }
 
@@ -85,7 +87,7 @@ func (s *Server) stillRunning() []*Server {
 func (s *Server) awaitHandover() {
 	until := clock() + handoverWait
 	for _, old := range s.stillRunning() {
-		pause(s.ctx, until-clock(), old.done)
+		wait.AtMost(s.ctx, until-clock(), old.done)
 	}
 	for s.ctx.Err() == nil {
 		running := s.stillRunning()
@@ -93,6 +95,6 @@ func (s *Server) awaitHandover() {
 		if len(running) < 2 || closing < 0 {
 			return
 		}
-		pause(s.ctx, Quickly, running[closing].done)
+		wait.AtMost(s.ctx, Quickly, running[closing].done)
 	}
 }

@@ -43,11 +43,11 @@ func (c *conn) announceRoots() {
 // keepForNextCall leaves a question for roots open. A call may be waiting for the server's start, which may hang on it.
 func (c *conn) keepForNextCall(q *question) {
 	q.waiting = true
-	c.changed.broadcast()
+	c.changed.Broadcast()
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
 	c.server.wantsRoots = c
-	c.server.changed.broadcast()
+	c.server.changed.Broadcast()
 }
 
 // giveRoots returns errRootsGiven once the server has the roots that it has asked for.
@@ -83,11 +83,11 @@ func (c *conn) awaitRoots(ctx context.Context, call *Call) *exchange {
 			}
 			until = max(until, q.came+rootsWait)
 		}
-		wait := min(until, limit) - clock()
-		if wait <= 0 {
+		left := min(until, limit) - clock()
+		if left <= 0 {
 			break
 		}
-		c.changed.wait(ctx, &c.mu, wait)
+		c.changed.Wait(ctx, &c.mu, left)
 	}
 	return nil
 }

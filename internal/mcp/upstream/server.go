@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/mcp/signin"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A State says how a server is doing.
@@ -76,7 +77,7 @@ type Server struct {
 	wantsRoots *conn     // has a question that only a call can carry; may be nil
 	spoken     bool      // Listing is no longer the one that was known beforehand
 	earlier    []*Server // those that it replaces, until they have closed
-	changed    signal
+	changed    wait.Signal
 }
 
 // New returns a link that does nothing until [Server.Start].
@@ -173,7 +174,7 @@ func (s *Server) Connect(ctx context.Context) error {
 }
 
 // TryAgain has another attempt made, if the last has failed. It does not wait.
-func (s *Server) TryAgain() { nudge(s.wanted) }
+func (s *Server) TryAgain() { wait.Nudge(s.wanted) }
 
 // Close stops the server, and fails its calls in flight. A process has grace to exit.
 func (s *Server) Close(grace time.Duration) {
@@ -196,7 +197,7 @@ func (s *Server) Retire() {
 
 func (s *Server) leave() {
 	if s.busy.Add(-1) == 0 && s.retiring.Load() {
-		nudge(s.quiet)
+		wait.Nudge(s.quiet)
 	}
 }
 
@@ -206,9 +207,9 @@ func (s *Server) run() {
 	defer loaded()
 	defer s.set(func() { s.state, s.err, s.final = Failed, errClosed, true })
 	s.cfg.OnState()
-	pause(s.ctx, s.cfg.Delay, s.wanted)
+	wait.AtMost(s.ctx, s.cfg.Delay, s.wanted)
 	s.awaitHandover()
-	for failures := 0; pause(s.ctx, s.heldOff(), nil); failures++ {
+	for failures := 0; wait.AtMost(s.ctx, s.heldOff(), nil); failures++ {
 		s.set(func() { s.state = Connecting })
 		// A server may be unable to start while the one that it replaces holds a port or a file.
 		overlaps := len(s.stillRunning()) > 0
@@ -251,16 +252,16 @@ func (s *Server) rest(delay time.Duration, persist bool) {
 	case s.final:
 		<-s.ctx.Done()
 	case !persist:
-		pause(s.ctx, forever, s.wanted)
+		wait.AtMost(s.ctx, wait.Forever, s.wanted)
 	default:
-		pause(s.ctx, min(delay, demandPause), nil)
-		pause(s.ctx, delay-demandPause, s.wanted)
+		wait.AtMost(s.ctx, min(delay, demandPause), nil)
+		wait.AtMost(s.ctx, delay-demandPause, s.wanted)
 	}
 }
 
 // serve waits for the end of a connection, and returns its cause.
 func (s *Server) serve(c *conn) error {
-	pause(s.ctx, forever, c.lost.Done())
+	wait.AtMost(s.ctx, wait.Forever, c.lost.Done())
 	if s.ctx.Err() != nil {
 		c.close(time.Duration(s.grace.Load()))
 		return errClosed
@@ -286,7 +287,7 @@ func (s *Server) set(edit func()) {
 	case <-s.wanted: // a request that still waits will signal again
 	default:
 	}
-	s.changed.broadcast()
+	s.changed.Broadcast()
 	state, err := s.state, s.err
 	s.mu.Unlock()
 	if s.ctx.Err() != nil || state == before && fmt.Sprint(err) == errBefore {
@@ -327,7 +328,7 @@ func (s *Server) ready(ctx context.Context, began time.Duration, forRoots bool) 
 		case waited >= bound:
 			return nil, undelivered{fmt.Errorf("still connecting after %v", bound)}
 		}
-		nudge(s.wanted)
-		s.changed.wait(ctx, &s.mu, bound-waited)
+		wait.Nudge(s.wanted)
+		s.changed.Wait(ctx, &s.mu, bound-waited)
 	}
 }

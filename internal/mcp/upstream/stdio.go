@@ -14,6 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux/internal/sys/proc"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // stdio is the transport of lines over a pair of pipes: to a child process, or to a server in this process.
@@ -49,9 +50,9 @@ func (c *conn) openStdio() error {
 	c.tasks.run(func() {
 		select {
 		case <-p.Done(): // its last replies may be unread, but a daemon of its own may keep the pipe open
-			pause(context.Background(), proc.Linger, ended)
+			wait.AtMost(context.Background(), proc.Linger, ended)
 		case <-ended:
-			pause(context.Background(), Quickly, p.Done())
+			wait.AtMost(context.Background(), Quickly, p.Done())
 			if c.ctx.Err() == nil {
 				p.Stop(Quickly)
 			}
@@ -82,7 +83,7 @@ func (c *conn) openInProcess() error {
 	}()
 	stop := func(grace time.Duration) {
 		in.Close()
-		pause(context.Background(), grace, ended)
+		wait.AtMost(context.Background(), grace, ended)
 	}
 	c.transport = &stdio{conn: c, in: in, out: out, stop: stop, writing: make(chan struct{}, 1)}
 	c.tasks.run(func() {

@@ -14,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // maxResumes is how often in a row a broken stream is asked for, without news, before its request fails.
@@ -124,13 +125,13 @@ func (w *streamable) follow(ctx context.Context, ex *exchange, resp *http.Respon
 		}
 		if at.lastID == "" || ex.version == wire.NewVersion || tries >= maxResumes && at.retry == 0 || c.hasEnded(ex) {
 			if ex.opened != nil { // a stream of notifications, which will be opened again
-				pause(ctx, at.retry, nil)
+				wait.AtMost(ctx, at.retry, nil)
 			}
 			return fmt.Errorf("its stream ended before the reply: %w", cmp.Or(err, io.EOF))
 		}
 		// A server that means the break has closed the stream in good order. After a crash, the caller should hear at once.
 		if err == nil || tries > 0 || at.retry > 0 {
-			pause(ctx, max(at.retry, backoff(0)), nil)
+			wait.AtMost(ctx, max(at.retry, backoff(0)), nil)
 		}
 		resp, err = w.resume(ctx, &at)
 		if err != nil {
@@ -146,7 +147,7 @@ func (w *streamable) resume(ctx context.Context, at *cursor) (*http.Response, er
 		if err == nil || failures == maxResumes || errors.Is(err, errNoStream) || errors.As(err, new(notRun)) {
 			return resp, err
 		}
-		if !pause(ctx, max(at.retry, backoff(failures+1), w.conn.server.heldOff()), nil) {
+		if !wait.AtMost(ctx, max(at.retry, backoff(failures+1), w.conn.server.heldOff()), nil) {
 			return nil, err
 		}
 	}
@@ -175,7 +176,7 @@ func (w *streamable) listener() stream {
 		failures int // in a row
 	)
 	return func(ctx context.Context, opened func()) error {
-		pause(ctx, at.retry, nil)
+		wait.AtMost(ctx, at.retry, nil)
 		resp, err := w.get(ctx, &at)
 		if err != nil {
 			failures++

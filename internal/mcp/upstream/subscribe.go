@@ -16,6 +16,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // streamWait is how long the first list waits for the stream of changes. Some servers
@@ -139,7 +140,7 @@ func (c *conn) resubscribe(ctx context.Context) {
 			c.debug("could not subscribe again", []byte(err.Error()))
 		}
 	})
-	pause(ctx, forever, done)
+	wait.AtMost(ctx, wait.Forever, done)
 }
 
 // reconcile subscribes to a resource or unsubscribes, as its subscribers now need. Only
@@ -150,7 +151,7 @@ func (c *conn) reconcile(ctx context.Context, uri string) (err error) {
 	c.mu.Lock()
 	for other := c.reconciling[uri]; other != nil; other = c.reconciling[uri] {
 		c.mu.Unlock()
-		if !pause(ctx, forever, other) {
+		if !wait.AtMost(ctx, wait.Forever, other) {
 			return ctx.Err()
 		}
 		c.mu.Lock()
@@ -302,7 +303,7 @@ func (c *conn) keepOpen(ctx, life context.Context, open stream, missed func()) e
 			if clock()-began > stableAfter {
 				failures = 0
 			}
-			if !pause(life, max(backoff(failures), c.server.heldOff()), nil) {
+			if !wait.AtMost(life, max(backoff(failures), c.server.heldOff()), nil) {
 				return
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
@@ -165,7 +166,7 @@ func TestASlowServerOverHTTPStaysNew(t *testing.T) {
 		if bytes.Contains(body, []byte(`"initialize"`)) {
 			close(gaveUp)
 			<-answered
-		} else if !isClosed(gaveUp) {
+		} else if !wait.IsOver(gaveUp) {
 			<-gaveUp
 			defer close(answered)
 			fmt.Fprintf(w, `{"jsonrpc":"2.0","id":1,"result":{"supportedVersions":[%q]}}`, wire.NewVersion)

@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // maxWaits is how many times its patience a wait lasts, while the caller's earlier work keeps finishing.
@@ -27,7 +29,7 @@ type Budget struct {
 	total    int64              // the weights of the accounts
 	accounts map[string]account // of the callers that hold something
 	led      bool               // some hold is the leader: see [Hold.Reach]
-	changed  chan struct{}      // closed when there may be more room; nil if nobody waits
+	changed  wait.Signal        // there may be more room
 }
 
 // An account is what one caller holds.
@@ -45,7 +47,7 @@ func (b *Budget) setLimit(limit int64) {
 	for _, a := range b.accounts {
 		b.total += b.weight(a)
 	}
-	b.wake()
+	b.changed.Broadcast()
 }
 
 // For returns an empty hold of a caller.
@@ -146,7 +148,7 @@ func (h *Hold) shrinkTo(size int64) {
 	b.led = b.led && !h.leads
 	h.size, h.arriving, h.leads = size, false, false
 	b.store(h.caller, a)
-	b.wake()
+	b.changed.Broadcast()
 }
 
 // addIf adds n to the hold if hasRoom says so.
@@ -188,7 +190,7 @@ func (h *Hold) await(ctx context.Context, n int64, hasRoom func(a account, share
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var deadline time.Time
-	for waits, finished := 0, 0; !h.addLocked(n, hasRoom); b.sleep(ctx, deadline) {
+	for waits, finished := 0, 0; !h.addLocked(n, hasRoom); b.changed.Wait(ctx, &b.mu, time.Until(deadline)) {
 		switch a := b.accounts[h.caller]; {
 		case a.stuck || ctx.Err() != nil:
 			return b.refusal(h.caller)
@@ -214,29 +216,6 @@ func (b *Budget) store(caller string, a account) {
 		delete(b.accounts, caller)
 	} else {
 		b.accounts[caller] = a
-	}
-}
-
-// sleep gives up the lock until there may be more room.
-func (b *Budget) sleep(ctx context.Context, deadline time.Time) {
-	if b.changed == nil {
-		b.changed = make(chan struct{})
-	}
-	changed, timer := b.changed, time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
-	b.mu.Unlock()
-	defer b.mu.Lock()
-	select {
-	case <-changed:
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-}
-
-func (b *Budget) wake() {
-	if b.changed != nil {
-		close(b.changed)
-		b.changed = nil
 	}
 }
 
