@@ -59,8 +59,8 @@ func OriginFrom(ctx context.Context) (origin Origin) {
 		return origin
 	}
 	origin.Header = percaller.HeaderFrom(ctx)
-	if rec.client.MCP != nil { // the last is what MCP has a server assume
-		origin.MCPVersion = cmp.Or(rec.client.MCP.ProtocolVersion(), origin.Header.Get("Mcp-Protocol-Version"), "2025-03-26")
+	if rec.client.MCP != nil {
+		origin.MCPVersion = rec.client.MCP.ProtocolVersion()
 	}
 	return origin
 }
@@ -156,13 +156,13 @@ func (r *record) derive(ctx context.Context) *record {
 
 // find returns the tool of that name, if the exposure lets it out and the caller may use it.
 func (tk *Toolkit) find(ctx context.Context, caller *Caller, x *exposure, name string) (*entry, error) {
-	return tk.lookUp(ctx, recordFrom(ctx).client.MCP, name, func(s *snapshot) *entry { return s.find(caller, x, name) })
+	return tk.lookUp(ctx, recordFrom(ctx).client.MCP, x.in, name, func(s *snapshot) *entry { return s.find(caller, x, name) })
 }
 
 // lookUp returns the entry that pick finds, if a call can start. A tool that is missing
 // may be on its way back, from a source whose settings a reload has just changed, or be
-// on a server that the client has yet to list.
-func (tk *Toolkit) lookUp(ctx context.Context, client ask.MCPClient, name string, pick func(*snapshot) *entry) (*entry, error) {
+// on a server that the client has yet to list. route gives the exposure that the call has come by.
+func (tk *Toolkit) lookUp(ctx context.Context, client ask.MCPClient, route func(*state) *exposure, name string, pick func(*snapshot) *entry) (*entry, error) {
 	s := tk.snapshotFor(ctx, client)
 	e := pick(s)
 	for awaited := (*Config)(nil); e == nil && s.config != awaited && ctx.Err() == nil; e = pick(s) {
@@ -170,7 +170,7 @@ func (tk *Toolkit) lookUp(ctx context.Context, client ask.MCPClient, name string
 		awaited, s = s.config, tk.snapshotFor(ctx, client)
 	}
 	if e == nil {
-		e = tk.lookUpOwn(ctx, client, name, pick)
+		e = tk.lookUpOwn(ctx, client, route(s.state), name, pick)
 	}
 	switch {
 	case tk.closed() || tk.traffic.Stopped() && !recordFrom(ctx).underWay():
@@ -219,7 +219,7 @@ func (tk *Toolkit) run(ctx context.Context, from *record, x *exposure, e *entry,
 	}
 
 	// The outer call may stop for an answer and run again, and must not repeat this one.
-	rec.client.Scope = journal.Key(fmt.Appendf(nil, "%s %s %s", from.client.Scope, e.info.Name, args))
+	rec.client.Scope = journal.Key(fmt.Appendf(nil, "%s %q %s %s", from.client.Scope, rec.owner, e.info.Name, args))
 	rec.call.ID = journal.CallID + "." + rec.client.Scope // the same on each run
 	if recorded := journal.Lookup(rec.client.Scope); recorded != nil {
 		result := &Result{}

@@ -69,7 +69,7 @@ func (e *entry) Info() ToolInfo { return e.info }
 func (e *entry) Execute(ctx context.Context, args json.RawMessage) (*Result, error) {
 	from := recordFrom(ctx)
 	fromReplacement := from.entry != nil && from.entry.tk == e.tk && from.entry.replaces == e.origin
-	current, err := e.tk.lookUp(ctx, from.client.MCP, e.info.Name, func(s *snapshot) *entry {
+	current, err := e.tk.lookUp(ctx, from.client.MCP, everything.in, e.info.Name, func(s *snapshot) *entry {
 		if current := s.byOrigin[e.origin]; current != nil && (fromReplacement || current.allows(&from.call.Caller)) {
 			return current
 		}
@@ -325,6 +325,9 @@ func setOf(list []string) map[string]bool {
 func (x *exposure) reaches(caller *Caller, e *entry) bool {
 	return e != nil && (x.apps || !e.appOnly) && (x.only == nil || x.only[e.info.Name]) && e.allows(caller) && x.covers(e.original)
 }
+
+// in returns x, for a route whose exposure is the same in every state.
+func (x *exposure) in(*state) *exposure { return x }
 
 // to returns the exposure as it is for an MCP client, which may be nil.
 func (x *exposure) to(client ask.MCPClient) *exposure {

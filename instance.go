@@ -273,24 +273,27 @@ func (tk *Toolkit) refreshTools(ctx context.Context, client ask.MCPClient) (wait
 }
 
 // lookUpOwn looks for a tool on the servers that may have added it unannounced, or that a client
-// has yet to list through its own instances. If the one that the name points to can't start, it returns a tool that says why,
-// or that has the caller sign in.
-func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, name string, pick func(*snapshot) *entry) *entry {
-	var excuse *entry
+// has yet to list through its own instances. If the one that the name points to can't start, and x
+// would let such a tool out, it returns a stand-in that says why, or that has the caller sign in.
+func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, x *exposure, name string, pick func(*snapshot) *entry) *entry {
+	var standIn *entry
 	var likely []*fleet.Server
 	for _, m := range tk.state.Load().mounts {
 		server, ok := m.source.(*mcpSource)
 		naming := m.naming()
 		tool, pointsHere := strings.CutPrefix(name, naming.Stem())
-		if !ok || !pointsHere || !recordFrom(ctx).call.Caller.mayUseOn(m.name, tool) {
+		if x.usesOwnNames() {
+			tool, pointsHere = name, true
+		}
+		info := ToolInfo{Name: naming.Stem() + tool, Source: SourceMCP, Server: m.name, OriginalName: tool, InputSchema: json.RawMessage(`{"type":"object"}`)}
+		if !ok || !pointsHere || !x.reaches(&recordFrom(ctx).call.Caller, &entry{info: info, original: &info}) {
 			continue
 		}
 		likely = append(likely, server.Server)
 		if !server.Personal() {
 			continue
 		}
-		if err := server.Connect(ctx, client); err != nil && excuse == nil {
-			info := ToolInfo{Name: name, Source: SourceMCP, Server: m.name, OriginalName: tool, InputSchema: json.RawMessage(`{"type":"object"}`)}
+		if err := server.Connect(ctx, client); err != nil && standIn == nil {
 			failing := &funcTool{info: info, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
 				if err := server.SignIn(ctx, new(recordFrom(ctx).client), err); err != nil {
 					return nil, err
@@ -301,7 +304,7 @@ func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, name str
 				}
 				return nil, fmt.Errorf("%w: %q", ErrToolNotFound, name)
 			}}
-			excuse = tk.newEntry(failing, names.Origin{Kind: m.kind, Server: m.name}, name)
+			standIn = tk.newEntry(failing, names.Origin{Kind: m.kind, Server: m.name}, info.Name)
 		}
 	}
 	fleet.Refresh(ctx, client, "tools/list", true, likely...)()
@@ -309,5 +312,5 @@ func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, name str
 		return e
 	}
 	tk.listOwn(ctx, client) // the tool may have been renamed
-	return cmp.Or(pick(tk.snapshotFor(ctx, client)), excuse)
+	return cmp.Or(pick(tk.snapshotFor(ctx, client)), standIn)
 }

@@ -451,10 +451,10 @@ func (h *gatewayHost) find(ctx context.Context, client ask.MCPClient, name strin
 		x = h.exposure(s.state)
 		return s.find(caller, x.to(client), name)
 	}
-	e, err = h.tk.lookUp(ctx, client, name, pick)
+	e, err = h.tk.lookUp(ctx, client, h.exposure, name, pick)
 	if errors.Is(err, ErrToolNotFound) {
 		h.AwaitLoad(ctx)
-		e, err = h.tk.lookUp(ctx, client, name, pick)
+		e, err = h.tk.lookUp(ctx, client, h.exposure, name, pick)
 	}
 	return e, x, err
 }
@@ -464,7 +464,7 @@ func (h *gatewayHost) InputSchema(ctx context.Context, client ask.MCPClient, too
 	if err != nil {
 		return nil
 	}
-	return e.info.InputSchema
+	return rawjson.OrEmpty(e.info.InputSchema)
 }
 
 func (h *gatewayHost) CallTool(ctx context.Context, client *ask.Client, tool string, args json.RawMessage) (gateway.Result, error) {

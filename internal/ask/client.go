@@ -56,7 +56,7 @@ type MCPClient interface {
 	Session() Session
 	// ClientName returns the name that the client gives itself, or "".
 	ClientName() string
-	// ProtocolVersion returns the revision of MCP that the request is in, or "" if only its HTTP header can say.
+	// ProtocolVersion returns the revision of MCP that the request is in.
 	ProtocolVersion() string
 	Capabilities() json.RawMessage
 	// LogLevel returns the lowest level of message that the client wants, or "" for none.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // pollInterval is what a client is told to wait between two looks at a task, in milliseconds.
@@ -141,19 +142,12 @@ func (g *Gateway) awaitTask(ctx context.Context, r *request, t *task) (rawjson.O
 	case <-t.done:
 	case <-ctx.Done():
 	}
-	for !t.ended() && ctx.Err() == nil {
-		g.tasks.mu.Lock()
-		requests, changed := t.requests, t.changed
-		g.tasks.mu.Unlock()
-		if len(requests) > 0 {
-			g.askForTask(ctx, r, t, requests[0])
-			continue
+	for {
+		request, ok := g.tasks.awaitRequest(ctx, t)
+		if !ok {
+			break
 		}
-		select {
-		case <-changed:
-		case <-t.done:
-		case <-ctx.Done():
-		}
+		g.askForTask(ctx, r, t, request)
 	}
 	if !t.ended() {
 		return nil, ctx.Err()
@@ -165,11 +159,8 @@ func (g *Gateway) askForTask(ctx context.Context, r *request, t *task, m rawjson
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
-		select {
-		case <-t.done:
-			cancel()
-		case <-ctx.Done():
-		}
+		_ = wait.For(ctx, t.done)
+		cancel()
 	}()
 	request, _ := rawjson.ParseObject(m.Value)
 	response, err := r.Ask(ctx, request.Text("method"), relatedTo(t, request.Object("params")).JSON())

@@ -15,6 +15,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A task is a whole call that goes on after its request has been answered. An old-era
@@ -47,23 +48,14 @@ type task struct {
 
 	expiry              *time.Timer // nil unless it is in the table
 	updated             time.Time
-	changed             chan struct{} // closed and replaced at each change
+	changed             wait.Signal
 	message             string
 	requests, responses rawjson.Object // of the pause that it is at; requests has those still open
 	result              rawjson.Object
 	err                 error
 }
 
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
-}
-
-func (t *task) ended() bool { return isClosed(t.done) }
+func (t *task) ended() bool { return wait.IsOver(t.done) }
 
 // edit changes a task that has not ended, and wakes those who wait for that.
 func (table *taskTable) edit(t *task, edit func()) {
@@ -73,8 +65,8 @@ func (table *taskTable) edit(t *task, edit func()) {
 		return
 	}
 	edit()
-	close(t.changed)
-	t.changed, t.updated = make(chan struct{}), time.Now()
+	t.updated = time.Now()
+	t.changed.Broadcast()
 	if t.expiry != nil {
 		t.expiry.Reset(taskLife)
 	}
@@ -96,7 +88,7 @@ func (table *taskTable) finish(t *task, result rawjson.Object, err error) {
 func (table *taskTable) add(t *task) error {
 	table.mu.Lock()
 	defer table.mu.Unlock()
-	if isClosed(t.listed) || t.ended() {
+	if wait.IsOver(t.listed) || t.ended() {
 		return nil
 	}
 	table.trim(t.caller, maxTasks-1, nil)
@@ -194,21 +186,16 @@ func (table *taskTable) close() {
 func (g *Gateway) callOrTask(ctx context.Context, r *request) (rawjson.Object, error) {
 	asked := !r.NewEra && !rawjson.IsNull(r.Params.Get("task"))
 	mayGetOne := r.NewEra && r.HasExtension(wire.Tasks)
-	if g.opts.NoTasks || !asked && !mayGetOne {
+	if g.opts.NoTasks || !asked && !mayGetOne || asked && !g.hasTool(ctx, r) { // the call of an unknown tool is refused at once
 		return g.callTool(ctx, r)
 	}
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	t := &task{
 		id: rand.Text(), caller: g.host.Caller(ctx), session: r.Session(), created: time.Now(), updated: time.Now(), cancel: cancel,
-		listed: make(chan struct{}), done: make(chan struct{}), asking: make(chan struct{}, 1), changed: make(chan struct{}),
+		listed: make(chan struct{}), done: make(chan struct{}), asking: make(chan struct{}, 1),
 	}
 	if asked {
-		name := r.Params.Text("name")
-		var err error = badParams("unknown tool %q", name)
-		if g.host.InputSchema(ctx, r.Request, name) != nil {
-			err = g.tasks.add(t)
-		}
-		if err != nil {
+		if err := g.tasks.add(t); err != nil {
 			cancel()
 			return nil, err
 		}
@@ -221,12 +208,17 @@ func (g *Gateway) callOrTask(ctx context.Context, r *request) (rawjson.Object, e
 		g.tasks.finish(t, nil, ctx.Err())
 	}
 	switch {
-	case !isClosed(t.listed):
+	case !wait.IsOver(t.listed):
 		return t.result, t.err
 	case asked:
 		return rawjson.Object{{Name: "task", Value: g.tasks.describe(t, false).JSON()}}, nil
 	}
 	return g.tasks.describe(t, true).Without("result", "error", "inputRequests").With("resultType", json.RawMessage(`"task"`)), nil
+}
+
+func (g *Gateway) hasTool(ctx context.Context, r *request) bool {
+	name, err := g.exposedName(ctx, r)
+	return err == nil && g.host.InputSchema(ctx, r.Request, name) != nil
 }
 
 // runTask makes a call, and again after each pause once its client has answered. A pause
@@ -245,14 +237,14 @@ func (g *Gateway) runTask(ctx context.Context, t *task, r request) {
 	r.client.BecomeTask = func() { _ = g.tasks.add(t) } // past the limit, it stays an ordinary call
 	r.client.Progress = func(params rawjson.Object) {
 		g.tasks.edit(t, func() { t.message = params.Text("message") })
-		if progress != nil && !isClosed(t.listed) {
+		if progress != nil && !wait.IsOver(t.listed) {
 			progress(params)
 		}
 	}
 	for round := 1; !t.ended(); round++ {
 		result, err := g.callTool(ctx, &r)
 		pause, paused := errors.AsType[*ask.Pause](err)
-		if !paused || !isClosed(t.listed) {
+		if !paused || !wait.IsOver(t.listed) {
 			g.tasks.finish(t, result, err)
 			return
 		}
@@ -279,27 +271,33 @@ func (table *taskTable) awaitAnswers(ctx context.Context, t *task, prefix string
 		}
 	})
 	if len(requests) == 0 { // the server is busy, and wants to be asked again
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+		wait.AtMost(ctx, time.Second, nil)
 	}
-	for ctx.Err() == nil {
-		table.mu.Lock()
-		open, answers, changed := len(t.requests), t.responses, t.changed
-		table.mu.Unlock()
-		if open == 0 {
-			for _, m := range answers {
-				responses = append(responses, rawjson.Member{Name: m.Name[len(prefix):], Value: m.Value})
-			}
-			return responses, nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	for len(t.requests) > 0 && ctx.Err() == nil {
+		t.changed.Wait(ctx, &table.mu, wait.Forever)
 	}
-	return nil, ctx.Err()
+	if t.ended() { // ctx is about to end, if it has not
+		return nil, context.Canceled
+	}
+	for _, m := range t.responses {
+		responses = append(responses, rawjson.Member{Name: m.Name[len(prefix):], Value: m.Value})
+	}
+	return responses, ctx.Err()
+}
+
+// awaitRequest returns the first open request of a task, unless the task or ctx ends before there is one.
+func (table *taskTable) awaitRequest(ctx context.Context, t *task) (request rawjson.Member, ok bool) {
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	for !t.ended() && ctx.Err() == nil {
+		if len(t.requests) > 0 {
+			return t.requests[0], true
+		}
+		t.changed.Wait(ctx, &table.mu, wait.Forever)
+	}
+	return request, false
 }
 
 // answer takes the responses that are for open requests, and passes over the rest.

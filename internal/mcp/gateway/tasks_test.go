@@ -13,7 +13,7 @@ func TestResultsOfTasksAreBoundedAcrossCallers(t *testing.T) {
 	defer table.close()
 	text := make([]byte, 60<<20)
 	finish := func(caller string, size int) {
-		one := &task{id: "t", caller: caller, cancel: func() {}, listed: make(chan struct{}), done: make(chan struct{}), changed: make(chan struct{})}
+		one := &task{id: "t", caller: caller, cancel: func() {}, listed: make(chan struct{}), done: make(chan struct{})}
 		check.Same(t, table.add(one), "<nil>")
 		table.finish(one, rawjson.Object{{Name: "content", Value: text[:size]}}, nil)
 	}

@@ -158,16 +158,8 @@ func (r *Request) Session() ask.Session {
 	return r.session
 }
 
-// ProtocolVersion returns the revision of MCP that the request is in, or "" if only its HTTP header can say.
-func (r *Request) ProtocolVersion() string {
-	switch {
-	case r.NewEra:
-		return r.meta.Text(mcp.MetaKeyProtocolVersion)
-	case r.session != nil:
-		return r.session.negotiated()
-	}
-	return ""
-}
+// ProtocolVersion returns the revision of MCP that the request is in.
+func (r *Request) ProtocolVersion() string { return r.revision }
 
 // ClientName returns the name that the client gives itself, or "".
 func (r *Request) ClientName() string {
