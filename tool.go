@@ -7,13 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
+	"reflect"
 
-	"github.com/toolmux/toolmux/internal/configfile"
-	"github.com/toolmux/toolmux/internal/configfile/percaller"
-	"github.com/toolmux/toolmux/internal/jsonx/argument"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
@@ -209,259 +204,151 @@ func asFuncTools(tools []Tool) (converted []*funcTool) {
 	return converted
 }
 
-// An Override changes how a tool looks, and what it is called with. What it leaves empty stays as it is.
-type Override struct {
-	Name        string                      `json:"name"`
-	Description string                      `json:"description" config:"literal"`
-	Annotations json.RawMessage             `json:"annotations"` // merged into the tool's own; null removes one
-	Arguments   map[string]ArgumentOverride `json:"arguments"`
-}
-
-// An ArgumentOverride changes one argument. Its values are encoded as JSON.
-type ArgumentOverride struct {
-	// Fixed is the value of every call. The argument leaves the schema, and whatever a caller
-	// sends for it, in any spelling, is dropped. A JSON null leaves it out of every call.
-	Fixed any `json:"fixed"`
-	// Default is the value of a call that gives none, or null.
-	Default     any    `json:"default"`
-	Description string `json:"description" config:"literal"`
-
-	// written is Fixed as a config file has it, before its variables are expanded. An
-	// approval shows this, since a variable often holds a secret.
-	written json.RawMessage
-}
-
-// Wrap returns t with an override, for [Options.Transform] or [Toolkit.Register]. It panics
-// on an override that no tool could take, such as one with a value that is not JSON.
-func Wrap(t Tool, o Override) Tool {
-	if err := o.check(); err != nil {
-		panic(fmt.Sprintf("toolmux.Wrap %q: %v", t.Info().Name, err))
+// NativeTool makes a tool of a Go function.
+//
+// In is a struct or a map. Its schema follows encoding/json: a field is optional
+// if it is a pointer or is tagged omitempty or omitzero, and a jsonschema tag is
+// its description. These tags narrow it, or the items of a list:
+//
+//	enum:"low,high" minimum:"1" maximum:"9" pattern:"^[a-z]+$"
+//
+// A field with a tag such as default:"5" is optional, and gets that value if a call
+// leaves it out. Arguments are validated before fn runs.
+//
+// Out is a string, a [*Result], or any JSON value. An object also gives structured
+// content and an output schema.
+//
+// NativeTool panics on a type that no schema can describe, or a tag that does not fit its
+// field, naming the field.
+func NativeTool[In, Out any](name, description string, fn func(context.Context, In) (Out, error), opts ...ToolOption) Tool {
+	info := ToolInfo{Name: name, Description: description}
+	for _, opt := range opts {
+		opt(&info)
 	}
-	return o.apply(asFuncTool(t))
-}
-
-func (o *Override) check() error {
-	if o.Name != "" && !names.Valid(o.Name) {
-		return fmt.Errorf("the name must match %s", names.Rule)
-	}
-	if !rawjson.IsNull(o.Annotations) {
-		annotations, err := rawjson.ParseObject(o.Annotations)
-		if err != nil {
-			return toolschema.CheckAnnotations(o.Annotations)
-		}
-		for _, m := range annotations { // a mistyped hint would leave the rules with the tool's own
-			i := slices.IndexFunc(toolschema.HintNames, func(hint string) bool {
-				return strings.EqualFold(hint, m.Name) || strings.EqualFold(hint, m.Name+"Hint")
-			})
-			if i >= 0 && toolschema.HintNames[i] != m.Name {
-				return fmt.Errorf("annotations: %w", configfile.Mistyped(m.Name, toolschema.HintNames[i]))
-			}
-		}
-		if err := toolschema.CheckAnnotations(withoutNulls(annotations).JSON()); err != nil {
-			return err
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(o.Arguments)) {
-		a := o.Arguments[name]
-		if a.Fixed != nil && a.Default != nil {
-			return fmt.Errorf("the argument %q has both a fixed value and a default", name)
-		}
-		if _, err := typeschema.Encode([]any{a.Fixed, a.Default}); err != nil {
-			return fmt.Errorf("the argument %q: %w", name, err)
-		}
-	}
-	return nil
-}
-
-func withoutNulls(o rawjson.Object) rawjson.Object {
-	return o.Drop(func(m rawjson.Member) bool { return rawjson.IsNull(m.Value) })
-}
-
-// mergeAnnotations returns the members of base and of over, which wins.
-func mergeAnnotations(base, over json.RawMessage) rawjson.Object {
-	merged, _ := rawjson.ParseObject(base)
-	members, _ := rawjson.ParseObject(over)
-	for _, m := range members {
-		merged = merged.With(m.Name, m.Value)
-	}
-	return merged
-}
-
-// apply returns the tool with the override, which has been checked.
-func (o *Override) apply(inner *funcTool) *funcTool {
-	tool := inner.named(cmp.Or(o.Name, inner.info.Name))
-	tool.info.Description = cmp.Or(o.Description, tool.info.Description)
-	if !rawjson.IsNull(o.Annotations) {
-		tool.info.Annotations = withoutNulls(mergeAnnotations(tool.info.Annotations, o.Annotations)).JSON()
-	}
-	if len(o.Arguments) == 0 {
-		return tool
-	}
-	var edits []argument.Edit
-	for _, name := range slices.Sorted(maps.Keys(o.Arguments)) {
-		a := o.Arguments[name]
-		edits = append(edits, argument.Edit{Name: name, Fixed: encodeIfSet(a.Fixed), Shown: a.written, Default: encodeIfSet(a.Default), Description: a.Description})
-	}
-	editor := argument.NewEditor(inner.info.InputSchema, edits)
-	tool.info.InputSchema = editor.Schema
-	if whole := inner.info.wholeInputSchema(); whole != nil {
-		tool.info.shortened = &shortenedSchema{editor.Schema, argument.NewEditor(whole, slices.Clone(edits)).Schema}
-	}
-	edit := func(ctx context.Context, args json.RawMessage, toShow bool) (json.RawMessage, error) {
-		if toShow {
-			return editor.Apply(args, nil)
-		}
-		return editor.Apply(args, func(text string) (string, error) { return expandForCaller(ctx, text) })
-	}
-	tool.run = func(ctx context.Context, args json.RawMessage) (*Result, error) {
-		args, err := edit(ctx, args, false)
-		if err != nil {
-			return nil, err
-		}
-		return inner.run(ctx, args)
-	}
-	tool.complete = func(ctx context.Context, args json.RawMessage, toShow bool) (json.RawMessage, error) {
-		args, err := edit(ctx, args, toShow)
-		if err != nil {
-			return nil, err
-		}
-		return inner.completed(ctx, args, toShow)
-	}
-	if inner.check != nil {
-		tool.check = func(args json.RawMessage) error {
-			args, err := edit(context.Background(), args, false)
-			if err != nil {
-				return nil //nolint:nilerr // a value differs by caller, so only run can tell
-			}
-			return inner.check(args)
-		}
+	tool, err := nativeTool(info, fn)
+	if err != nil {
+		panic(fmt.Sprintf("toolmux.NativeTool %q: %v", name, err))
 	}
 	return tool
 }
 
-func encodeIfSet(v any) json.RawMessage {
-	if v == nil {
-		return nil
+// A ToolOption sets more of what a [NativeTool] says about itself. A function of your own
+// can set any other field but the schemas, such as Meta.
+type ToolOption func(*ToolInfo)
+
+// ReadOnly says that the tool changes nothing. A tool without it counts as one that writes.
+func ReadOnly() ToolOption { return hint("readOnlyHint") }
+
+// Destructive says outright that the tool may delete or overwrite, which MCP otherwise only assumes.
+func Destructive() ToolOption { return hint("destructiveHint") }
+
+// Idempotent says that a second call with the same arguments has no further effect.
+func Idempotent() ToolOption { return hint("idempotentHint") }
+
+// Title gives the tool a name for people to read.
+func Title(title string) ToolOption { return func(info *ToolInfo) { info.Title = title } }
+
+// AsTask says that the tool takes long. An MCP client that takes tasks gets one at once, and
+// fetches the result later. The messages of [ReportProgress] are the task's status. For any
+// other caller it is an ordinary tool.
+func AsTask() ToolOption {
+	return func(info *ToolInfo) {
+		info.definition = info.definition.With("execution", json.RawMessage(`{"taskSupport":"optional"}`))
 	}
-	data, _ := typeschema.Encode(v) // the override has been checked
-	return data
 }
 
-// expandForCaller replaces the variables in a fixed value that differ by caller.
-func expandForCaller(ctx context.Context, text string) (string, error) {
-	if percaller.In(text) == nil {
-		return text, nil
+func hint(name string) ToolOption {
+	return func(info *ToolInfo) {
+		annotations, _ := rawjson.ParseObject(info.Annotations)
+		info.Annotations = annotations.With(name, json.RawMessage("true")).JSON()
 	}
-	return valuesOfCall(ctx).Expand(text)
 }
 
-// overrideFor merges the overrides whose patterns match a tool, or returns nil if none does.
-// Where they differ, a name wins over a pattern, and a longer pattern over a shorter.
-func overrideFor(overrides map[string]Override, e *entry) *Override {
-	var patterns []string
-	for pattern := range overrides {
-		if e.original.matches(pattern) {
-			patterns = append(patterns, pattern)
+// nativeTool is NativeTool with the rest of info kept. It derives the schemas.
+func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, error)) (*funcTool, error) {
+	reader, err := typeschema.NewReader(reflect.TypeFor[In]())
+	if err != nil {
+		return nil, err
+	}
+	info.Source, info.InputSchema = cmp.Or(info.Source, SourceNative), reader.Schema
+	out, err := typeschema.For(reflect.TypeFor[Out]())
+	if err == nil && out.Type == "object" {
+		info.OutputSchema, err = json.Marshal(out)
+	}
+	if err != nil {
+		return nil, err
+	}
+	check := func(args json.RawMessage) error { return reader.Read(args, new(In)) }
+	complete := func(_ context.Context, args json.RawMessage, _ bool) (json.RawMessage, error) {
+		return reader.WithDefaults(args)
+	}
+	long := info.taskSupport() != ""
+	return &funcTool{info: info, check: check, complete: complete, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
+		var in In
+		if err := reader.Read(args, &in); err != nil {
+			return nil, invalidArguments(err)
 		}
-	}
-	if patterns == nil {
-		return nil
-	}
-	slices.SortFunc(patterns, func(a, b string) int {
-		return cmp.Or(min(strings.Count(b, "*"), 1)-min(strings.Count(a, "*"), 1), len(a)-len(b), strings.Compare(a, b))
-	})
-	merged, properties := &Override{Arguments: map[string]ArgumentOverride{}}, toolschema.Properties(e.info.InputSchema)
-	for _, pattern := range patterns {
-		o := overrides[pattern]
-		merged.Name, merged.Description = cmp.Or(o.Name, merged.Name), cmp.Or(o.Description, merged.Description)
-		if !rawjson.IsNull(o.Annotations) {
-			merged.Annotations = mergeAnnotations(merged.Annotations, o.Annotations).JSON()
+		if long && recordFrom(ctx).client.BecomeTask != nil {
+			recordFrom(ctx).client.BecomeTask()
 		}
-		for name, a := range o.Arguments {
-			name, declared := argument.Declared(name, properties)
-			if !declared && strings.Contains(pattern, "*") && argument.ListsAll(e.info.InputSchema) {
-				if a.Fixed == nil {
-					continue
-				}
-				a = ArgumentOverride{Fixed: json.RawMessage("null")} // this tool does not take it, and no caller may send it
-			}
-			earlier := merged.Arguments[name]
-			if a.Fixed == nil && (a.Default == nil || earlier.Fixed != nil) { // only another fixed value undoes one
-				a.Fixed, a.written, a.Default = earlier.Fixed, earlier.written, earlier.Default
-			}
-			a.Description = cmp.Or(a.Description, earlier.Description)
-			merged.Arguments[name] = a
+		out, err := fn(ctx, in)
+		if err != nil {
+			return nil, err
 		}
+		return resultOf(out, info.OutputSchema != nil)
+	}}, nil
+}
+
+func resultOf(out any, promisedObject bool) (*Result, error) {
+	switch out := out.(type) {
+	case string:
+		return TextResult(out), nil
+	case *Result:
+		return out, nil
 	}
-	return merged
-}
-
-// ToOpenAI returns the "tools" of a request to OpenAI's Chat Completions API, which
-// takes at most 128.
-//
-// Like the other exports, it gives one definition for each tool, in order, and
-// repairs what the provider would refuse in a schema, so that one odd tool never
-// fails a whole request. Of tools with one name, only the first is exported.
-func ToOpenAI(tools []Tool) []json.RawMessage {
-	return exportTools(tools, func(head rawjson.Object, schema json.RawMessage) rawjson.Object {
-		return openAIFunction().With("function", head.With("parameters", toolschema.ForOpenAI(schema)).JSON())
-	})
-}
-
-// ToOpenAIResponses returns the "tools" of a request to OpenAI's Responses API.
-// Strict mode is off, since it would make every optional argument required.
-func ToOpenAIResponses(tools []Tool) []json.RawMessage {
-	return exportTools(tools, func(head rawjson.Object, schema json.RawMessage) rawjson.Object {
-		return append(openAIFunction(), head...).With("parameters", toolschema.ForOpenAI(schema)).With("strict", json.RawMessage("false"))
-	})
-}
-
-func openAIFunction() rawjson.Object {
-	return rawjson.Object{{Name: "type", Value: json.RawMessage(`"function"`)}}
-}
-
-// ToAnthropic returns the "tools" of a request to Anthropic's Messages API. An
-// argument whose name Anthropic refuses gets another, and [Toolkit.Execute] changes
-// it back before any middleware or tool sees it.
-func ToAnthropic(tools []Tool) []json.RawMessage {
-	return exportTools(tools, func(head rawjson.Object, schema json.RawMessage) rawjson.Object {
-		return head.With("input_schema", toolschema.ForAnthropic(schema))
-	})
-}
-
-// ToGemini returns the "functionDeclarations" of a tool in a request to Gemini,
-// which takes at most 512.
-func ToGemini(tools []Tool) []json.RawMessage {
-	return exportTools(tools, func(head rawjson.Object, schema json.RawMessage) rawjson.Object {
-		return head.With("parametersJsonSchema", toolschema.ForGemini(schema))
-	})
-}
-
-// exportTools calls define with each tool's name and description, and its schema.
-func exportTools(tools []Tool, define func(head rawjson.Object, schema json.RawMessage) rawjson.Object) []json.RawMessage {
-	definitions, seen := make([]json.RawMessage, 0, len(tools)), map[string]bool{}
-	for _, tool := range tools {
-		info := tool.Info()
-		name := names.Derive("", info.Name, info.Name)
-		if seen[name] {
-			continue
-		}
-		seen[name] = true
-		head := rawjson.Object{
-			{Name: "name", Value: rawjson.Quote(name)},
-			{Name: "description", Value: rawjson.Quote(cmp.Or(info.Description, info.Title, name))},
-		}
-		definitions = append(definitions, define(head, info.InputSchema).JSON())
+	result, err := JSONResult(out)
+	if err == nil && promisedObject && result.Structured() == nil {
+		return nil, fmt.Errorf("the tool returned a nil %T and no error", out)
 	}
-	return definitions
+	return result, err
 }
 
-// OpenAISchema returns the tool's input schema as [ToOpenAI] repairs it, for an SDK or
-// a framework that builds the rest of the definition itself.
-func (t ToolInfo) OpenAISchema() json.RawMessage { return toolschema.ForOpenAI(t.InputSchema) }
+// RawTool makes a tool of a function that takes its arguments as JSON. They are
+// validated against info.InputSchema, draft-07 or 2020-12, before fn runs.
+func RawTool(info ToolInfo, fn func(ctx context.Context, args json.RawMessage) (*Result, error)) (Tool, error) {
+	tool, err := checkedTool(info, fn)
+	err = cmp.Or(err, toolschema.CheckAnnotations(info.Annotations))
+	if err != nil {
+		return nil, fmt.Errorf("tool %q: %w", info.Name, err)
+	}
+	return tool, nil
+}
 
-// AnthropicSchema returns the tool's input schema as [ToAnthropic] repairs it.
-func (t ToolInfo) AnthropicSchema() json.RawMessage { return toolschema.ForAnthropic(t.InputSchema) }
+func checkedTool(info ToolInfo, fn func(context.Context, json.RawMessage) (*Result, error)) (*funcTool, error) {
+	info.Source, info.InputSchema = cmp.Or(info.Source, SourceNative), rawjson.OrEmpty(info.InputSchema)
+	checker, err := typeschema.NewChecker(info.InputSchema)
+	if err != nil {
+		return nil, fmt.Errorf("input schema: %w", err)
+	}
+	info.InputSchema = toolschema.AsObject(info.InputSchema)
+	return &funcTool{info: info, check: checker.Check, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
+		if err := checker.Check(args); err != nil {
+			return nil, invalidArguments(err)
+		}
+		return fn(ctx, args)
+	}}, nil
+}
 
-// GeminiSchema returns the tool's input schema as [ToGemini] repairs it.
-func (t ToolInfo) GeminiSchema() json.RawMessage { return toolschema.ForGemini(t.InputSchema) }
+func invalidArguments(err error) error { return fmt.Errorf("invalid arguments: %w", err) }
+
+// libraryTool is nativeTool for this package's own types, which have schemas.
+func libraryTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, error)) *funcTool {
+	tool, err := nativeTool(info, fn)
+	if err != nil {
+		panic(fmt.Sprintf("toolmux: tool %q: %v", info.Name, err))
+	}
+	return tool
+}
+
+// taskSupport returns what the tool says of running as a task, or "".
+func (t *ToolInfo) taskSupport() string { return t.definition.Object("execution").Text("taskSupport") }
