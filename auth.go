@@ -9,9 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,6 +21,7 @@ import (
 	sdkauth "github.com/modelcontextprotocol/go-sdk/auth"
 
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/bearer"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/names"
@@ -390,11 +389,11 @@ func (c *AuthConfig) checkCaller(name string, caller CallerConfig) error {
 func (c *AuthConfig) checkOIDC() error {
 	o := c.OIDC
 	switch {
-	case !isSecureURL(o.Issuer) || strings.Contains(o.Issuer, "#"):
+	case !httpx.IsSecure(o.Issuer) || strings.Contains(o.Issuer, "#"):
 		return errors.New(`"issuer" must be an https URL, or an http one on loopback`)
-	case o.JWKSURL != "" && !isSecureURL(o.JWKSURL):
+	case o.JWKSURL != "" && !httpx.IsSecure(o.JWKSURL):
 		return errors.New(`"jwksUrl" must be an https URL, or an http one on loopback`)
-	case o.Resource != "" && !isSecureURL(o.Resource):
+	case o.Resource != "" && !httpx.IsSecure(o.Resource):
 		return errors.New(`"resource" must be an https URL, or an http one on loopback`)
 	case o.Audience == "":
 		return errors.New(`it needs an "audience"`)
@@ -404,12 +403,6 @@ func (c *AuthConfig) checkOIDC() error {
 		return errors.New(`it needs "tools", or auth needs "groups"; "tools": [] gives tools to named callers alone`)
 	}
 	return nil
-}
-
-func isSecureURL(s string) bool {
-	u, err := url.Parse(s)
-	return err == nil && u.Host != "" &&
-		(u.Scheme == "https" || u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()))
 }
 
 // caller returns a caller with its own grants and those of its groups. Its Tools is never nil.

@@ -264,11 +264,11 @@ func (c *Config) readArgumentValues(f *configfile.File, section json.RawMessage)
 			var err error
 			if fixed := written.Get("fixed"); fixed != nil {
 				f.SameForAll, a.written = false, bytes.Clone(fixed)
-				a.Fixed, err = argument.EditStrings(a.written, f.Expand)
+				a.Fixed, err = rawjson.EditStrings(a.written, f.Expand)
 			}
 			if value := written.Get("default"); err == nil && !rawjson.IsNull(value) {
 				f.SameForAll = true // every caller sees it in the schema
-				a.Default, err = argument.EditStrings(bytes.Clone(value), f.Expand)
+				a.Default, err = rawjson.EditStrings(bytes.Clone(value), f.Expand)
 			}
 			if err != nil {
 				return fmt.Errorf("overrides.%s.arguments.%s: %w", o.Name, m.Name, err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/ask/webhook"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/argument"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
@@ -104,7 +105,7 @@ func (r *Rule) check() error {
 		return errors.New("it has an empty list, so it can never match; leave the list out to match all")
 	case w != nil && r.Action != RuleAsk:
 		return errors.New(`a "webhook" needs the action "ask"`)
-	case w != nil && !isSecureURL(w.URL):
+	case w != nil && !httpx.IsSecure(w.URL):
 		return errors.New(`the webhook's "url" must be an https URL, or an http one on loopback`)
 	case w != nil && w.Timeout < 0:
 		return errors.New(`the webhook's "timeout" must not be below 0`)

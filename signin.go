@@ -13,7 +13,6 @@ import (
 
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
-	"github.com/toolmux/toolmux/internal/httpx/bearer"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
@@ -250,7 +249,7 @@ type callOriginKey struct{}
 
 // withOrigin keeps what a caller's own sign-ins need of a request. section is nil under a host's Auth.
 func (tk *Toolkit) withOrigin(ctx context.Context, r *http.Request, caller string, section *sectionAuth) context.Context {
-	origin := signin.Origin{Address: signin.Address(r), Token: bearer.Of(r.Header)}
+	origin := signin.Origin{Address: signin.Address(r), Token: httpx.BearerToken(r.Header)}
 	if section != nil && section.current().gate.IsFixed(origin.Token) { // it is our secret, and means nothing to an issuer
 		origin.Token, origin.Fixed = "", true
 	}

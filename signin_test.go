@@ -32,7 +32,6 @@ import (
 
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/httpx"
-	"github.com/toolmux/toolmux/internal/httpx/bearer"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
@@ -114,7 +113,7 @@ func startLoginSite() *loginSite {
 		s.mu.Lock()
 		scope, ok := s.tokens[strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")]
 		if r.Header.Get("Mcp-Name") != "" {
-			s.lastOwner = s.owners[bearer.Of(r.Header)]
+			s.lastOwner = s.owners[httpx.BearerToken(r.Header)]
 		}
 		ok = ok || s.public && r.Header.Get("Mcp-Name") == ""
 		s.mu.Unlock()
@@ -920,7 +919,7 @@ func TestALinkCannotBePassedOn(t *testing.T) {
 	// The host knows browsers by a cookie, and MCP clients by a token.
 	auth := func(r *http.Request) (toolmux.Caller, error) {
 		cookie, _ := r.Cookie("user")
-		name := cmp.Or(bearer.Of(r.Header), cmp.Or(cookie, &http.Cookie{}).Value)
+		name := cmp.Or(httpx.BearerToken(r.Header), cmp.Or(cookie, &http.Cookie{}).Value)
 		if name == "" {
 			return toolmux.Caller{}, errors.New("unknown")
 		}
@@ -992,7 +991,7 @@ func TestTokenExchange(t *testing.T) {
 	site := newLoginSite(t)
 	oauth := toolmux.OAuthConfig{Exchange: true, ClientID: "gateway", ClientSecret: "client-secret", Params: map[string]string{"audience": "drive"}}
 	auth := func(r *http.Request) (toolmux.Caller, error) {
-		return toolmux.Caller{Name: bearer.Of(r.Header)[:3], Tools: []string{"*"}}, nil
+		return toolmux.Caller{Name: httpx.BearerToken(r.Header)[:3], Tools: []string{"*"}}, nil
 	}
 	g := newOwnSignIn(t, site, new(oauth), auth, nil)
 	check.Holds(t, g.call(g.connect("ann-1", "", nil), "drive_echo"), "set oauth.issuer")

@@ -9,10 +9,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 func (a *app) callCommand() *cobra.Command {
@@ -95,7 +94,7 @@ func (a *app) arguments(ctx context.Context, args []string) (json.RawMessage, er
 func (a *app) readStdin(ctx context.Context) (string, error) {
 	done := make(chan lineRead, 1)
 	go func() {
-		data, err := io.ReadAll(transform.NewReader(a.input.in, unicode.BOMOverride(transform.Nop)))
+		data, err := io.ReadAll(textfile.NewReader(a.input.in))
 		done <- lineRead{string(data), err}
 	}()
 	select {
@@ -104,20 +103,6 @@ func (a *app) readStdin(ctx context.Context) (string, error) {
 	case read := <-done:
 		return read.text, read.err
 	}
-}
-
-// mayHavePrefix reports whether a tool's name can derive from a server's prefix, so
-// that the other servers need not start. Deriving changes punctuation, and cuts long names.
-func mayHavePrefix(tool, prefix string) bool {
-	letters := func(s string) string {
-		return strings.Map(func(r rune) rune {
-			if '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' {
-				return r
-			}
-			return -1
-		}, s)
-	}
-	return strings.HasPrefix(letters(tool), letters(prefix[:min(len(prefix), 12)]))
 }
 
 func progressText(p toolmux.Progress) string {

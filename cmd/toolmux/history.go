@@ -94,10 +94,7 @@ func (h *history) newestFirst() []pastCall {
 
 // excerpt returns a copy of the start of text, which may be a view of a whole message.
 func excerpt[T ~string | ~[]byte](text T, limit int) string {
-	if len(text) <= limit {
-		return strings.Clone(string(text))
-	}
-	return textfile.Head(string(text[:limit+1]), limit) + "…"
+	return strings.Clone(textfile.Cut(text, limit))
 }
 
 // callerName returns a caller's name as it may be shown. What follows "anonymous#" derives from a credential.

@@ -8,8 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/names"
@@ -106,119 +104,16 @@ func (a *app) unknownTool(tk *toolmux.Toolkit, name string, servers ...string) e
 	return fmt.Errorf("%w: %q; %s lists them", toolmux.ErrToolNotFound, name, cmdline.Hint("tools"))
 }
 
-// showProgress draws a line for each server of opts until stop is called.
-func (a *app) showProgress(opts *toolmux.Options) (stop func()) {
-	if a.err.columns == 0 || a.verbose {
-		return func() {}
-	}
-	b := &board{screen: a.err, start: time.Now(), servers: map[string]boardLine{}}
-	for name, server := range opts.Config.MCPServers {
-		if !server.Disabled {
-			b.servers[name] = boardLine{state: toolmux.StateConnecting}
-		}
-	}
-	opts.Load.OnStatus = b.set
-	done := make(chan struct{})
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
-		for ticks := time.Tick(80 * time.Millisecond); ; {
-			select {
-			case <-done:
-				a.input.overlay("")
-				return
-			case <-ticks:
-				a.input.overlay(b.render())
+// mayHavePrefix reports whether a tool's name can derive from a server's prefix, so
+// that the other servers need not start. Deriving changes punctuation, and cuts long names.
+func mayHavePrefix(tool, prefix string) bool {
+	letters := func(s string) string {
+		return strings.Map(func(r rune) rune {
+			if '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' {
+				return r
 			}
-		}
-	})
-	return func() { close(done); drawing.Wait() }
-}
-
-// A board is the state of each server during a load.
-type board struct {
-	screen *screen
-	start  time.Time
-
-	mu      sync.Mutex
-	servers map[string]boardLine
-}
-
-type boardLine struct {
-	state toolmux.ServerState
-	took  time.Duration
-}
-
-func (b *board) set(server string, status toolmux.ServerStatus) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if status.State != toolmux.StateDisabled {
-		b.servers[server] = boardLine{status.State, time.Since(b.start)}
+			return -1
+		}, s)
 	}
-}
-
-func (b *board) render() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	elapsed, spinner := time.Since(b.start), []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
-	var rows [][]cell
-	for _, name := range slices.Sorted(maps.Keys(b.servers)) {
-		line, mark := b.servers[name], "✗"
-		switch st := styleOf(line.state); {
-		case line.state == toolmux.StateConnecting:
-			line.took, mark = elapsed, string(spinner[int(elapsed/(80*time.Millisecond))%len(spinner)])
-		case st == green && len(b.servers) >= b.screen.rows: // the room goes to those that are waited for
-			continue
-		case st == green:
-			mark = "✓"
-		}
-		st := styleOf(line.state)
-		rows = append(rows, []cell{{mark, st}, {name, plain}, {string(line.state), st}, {fmt.Sprintf("%.1fs", line.took.Seconds()), dim}})
-	}
-	return b.screen.table(rows[:min(len(rows), b.screen.rows-1)], b.screen.columns-1)
-}
-
-// reportTrouble says on stderr why servers, agents and tools are missing, and reports whether any is.
-func (a *app) reportTrouble(all ...map[string]toolmux.ServerStatus) (found bool) {
-	for _, statuses := range all {
-		for _, name := range slices.Sorted(maps.Keys(statuses)) {
-			status := statuses[name]
-			if status.Err != nil {
-				a.err.printf("%s %s\n", a.err.paint(styleOf(status.State), string(status.State)+":"), indent(status.Err.Error()))
-			}
-			if len(status.Withheld) > 0 {
-				a.warn(fmt.Sprintf("server %q: %s", name, withheldText(status.Withheld)))
-			}
-			if len(status.Unmatched) > 0 {
-				a.warn(fmt.Sprintf("server %q: %s", name, unmatchedText(status.Unmatched)))
-			}
-			found = found || status.Err != nil || len(status.Withheld) > 0
-		}
-	}
-	return found
-}
-
-func withheldText(tools []string) string {
-	if len(tools) == 0 {
-		return ""
-	}
-	list, _ := fit(oneLine(strings.Join(tools, ", ")), 300)
-	return fmt.Sprintf("%s withheld: %s; review with %s, and accept with %s", count(len(tools), "tool"), list, reviewHint(), cmdline.Hint("lock"))
-}
-
-func unmatchedText(entries []string) string {
-	if len(entries) == 0 {
-		return ""
-	}
-	return fmt.Sprintf("in its tool filter, no tool matches %q", entries)
-}
-
-func indent(text string) string {
-	return strings.ReplaceAll(clean(strings.TrimSpace(text)), "\n", "\n    ")
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
+	return strings.HasPrefix(letters(tool), letters(prefix[:min(len(prefix), 12)]))
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/sys/cmdline"
@@ -69,7 +70,7 @@ func (c lockCaller) context(ctx context.Context, auth *toolmux.AuthConfig) (cont
 		return nil, fmt.Errorf("--caller: %q is not in auth.callers, nor is it ISSUER#SUBJECT for auth.oidc", c.name)
 	}
 	if configured.Token == "" { // a fixed token is the gateway's secret, and never goes to an issuer
-		ctx = signin.WithSubjectToken(ctx, strings.TrimPrefix(header.Get("Authorization"), "Bearer "))
+		ctx = signin.WithSubjectToken(ctx, httpx.BearerToken(header))
 	}
 	return toolmux.WithCaller(ctx, toolmux.Caller{Name: c.name, Tools: []string{"*"}, Vars: configured.Vars}), nil
 }

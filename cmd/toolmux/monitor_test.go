@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -53,5 +55,30 @@ func BenchmarkMonitor(b *testing.B) {
 				m.onEvent(b.Context(), e)
 			}
 		})
+	}
+}
+
+// A fullDisk refuses writes until it has room again.
+type fullDisk struct {
+	full    atomic.Bool
+	written strings.Builder
+}
+
+func (d *fullDisk) Write(data []byte) (int, error) {
+	if d.full.Load() {
+		return 0, syscall.ENOSPC
+	}
+	return d.written.Write(data)
+}
+
+func TestTheLogGoesOnAfterAFailedWrite(t *testing.T) {
+	var disk fullDisk
+	log := eagerLog{newLogBuffer(&disk)}
+	disk.full.Store(true)
+	fmt.Fprintln(log, "lost")
+	disk.full.Store(false)
+	fmt.Fprintln(log, "kept")
+	if got := disk.written.String(); got != "kept\n" {
+		t.Errorf("the log has %q", got)
 	}
 }

@@ -232,7 +232,7 @@ func hasAny(o rawjson.Object, keys []string) bool {
 		case want == "{":
 			return rawjson.IsObject(value)
 		case want == "[{":
-			return slices.ContainsFunc(objectsIn(value), func(item rawjson.Object) bool { return item.Text("name") != "" || item.Text("uses") != "" })
+			return slices.ContainsFunc(rawjson.Objects(value), func(item rawjson.Object) bool { return item.Text("name") != "" || item.Text("uses") != "" })
 		case want == "{{":
 			return slices.ContainsFunc(o.Object(name), func(m rawjson.Member) bool { return hasAny(asObject(m.Value), []string{"cmd", "uri", "bundled"}) })
 		}
@@ -244,13 +244,4 @@ func hasAny(o rawjson.Object, keys []string) bool {
 func asObject(value []byte) rawjson.Object {
 	o, _ := rawjson.ParseObject(value)
 	return o
-}
-
-// objectsIn returns the items of a list, with nil for one that is no object.
-func objectsIn(value []byte) (objects []rawjson.Object) {
-	items, _ := rawjson.ParseArray(value)
-	for _, item := range items {
-		objects = append(objects, asObject(item))
-	}
-	return objects
 }

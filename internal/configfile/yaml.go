@@ -2,18 +2,16 @@ package configfile
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/yamljson"
 )
 
 // maxYAMLSize is lower than maxSize, since the library's check for repeated keys takes quadratic time.
@@ -37,11 +35,15 @@ func parseYAML(text []byte) (rawjson.Object, error) {
 	if err := dec.Decode(&more); more != nil || err != nil && !errors.Is(err, io.EOF) {
 		return nil, errors.New("the file has more than one YAML document")
 	}
-	// The library refuses repeated keys here, and aliases that repeat too much or hold themselves.
+	// The library refuses repeated keys here, and aliases that hold themselves.
 	if err := document.Decode(new(any)); err != nil {
 		return nil, err
 	}
-	value, err := yamlToJSON(document.Content[0])
+	if err := checkKeys(&document); err != nil {
+		return nil, err
+	}
+	// As an argument of a command, 0123 is not 83.
+	value, err := yamljson.Convert(&document, yamljson.Options{MaxSize: maxSize, OddNumbersAsText: true})
 	if err != nil {
 		return nil, err
 	}
@@ -51,48 +53,17 @@ func parseYAML(text []byte) (rawjson.Object, error) {
 	return rawjson.ParseObject(value)
 }
 
-func yamlToJSON(n *yaml.Node) (value json.RawMessage, err error) {
-	switch n.Kind {
-	case yaml.AliasNode:
-		return yamlToJSON(n.Alias)
-	case yaml.SequenceNode:
-		items := make([]json.RawMessage, len(n.Content))
-		for i, item := range n.Content {
-			items[i], err = yamlToJSON(item)
-			if err != nil {
-				return nil, err
-			}
+// checkKeys refuses a key with a no-break space beside it, as pasting from a web page leaves.
+// To YAML that is part of the key, which then has another name and place.
+func checkKeys(n *yaml.Node) error {
+	for i, child := range n.Content {
+		isKey := n.Kind == yaml.MappingNode && i%2 == 0
+		if isKey && child.Style == 0 && strings.TrimSpace(child.Value) != child.Value {
+			return fmt.Errorf("line %d has a no-break or other special space beside its key; use ordinary spaces", child.Line)
 		}
-		return rawjson.Array(items...), nil
-	case yaml.MappingNode:
-		for pair := range slices.Chunk(n.Content, 2) {
-			// To YAML, a no-break space from a web page is part of the key, which then has another name and place.
-			if key := pair[0]; key.Style == 0 && strings.TrimSpace(key.Value) != key.Value {
-				return nil, fmt.Errorf("line %d has a no-break or other special space beside its key; use ordinary spaces", key.Line)
-			}
+		if err := checkKeys(child); err != nil {
+			return err
 		}
-		var members map[string]yaml.Node
-		if err := n.Decode(&members); err != nil { // which applies merges
-			return nil, err
-		}
-		var o rawjson.Object
-		for _, name := range slices.Sorted(maps.Keys(members)) {
-			value, err = yamlToJSON(new(members[name]))
-			if err != nil {
-				return nil, err
-			}
-			o = append(o, rawjson.Member{Name: name, Value: value})
-		}
-		return o.JSON(), nil
 	}
-	// A number keeps its spelling: as an argument, 1.10 is not 1.1, and 0123 is not 83.
-	switch tag := n.ShortTag(); {
-	case tag == "!!null":
-		return json.RawMessage("null"), nil
-	case tag == "!!bool":
-		return bytes.ToLower([]byte(n.Value)), nil
-	case (tag == "!!int" || tag == "!!float") && json.Valid([]byte(n.Value)):
-		return json.RawMessage(n.Value), nil
-	}
-	return rawjson.Quote(n.Value), nil
+	return nil
 }

@@ -5,16 +5,13 @@ package httpx
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
-
-	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 const maxRedirects = 10
@@ -111,6 +108,17 @@ func ParseURL(s string) (*url.URL, error) {
 	return u, nil
 }
 
+// IsLoopback reports whether a URL leads to this machine.
+func IsLoopback(u *url.URL) bool {
+	return strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback()
+}
+
+// IsSecure reports whether s is an https URL, or an http one on loopback.
+func IsSecure(s string) bool {
+	u, err := ParseURL(s)
+	return err == nil && (u.Scheme == "https" || IsLoopback(u))
+}
+
 // Error returns err without the URL that net/http puts in it, since a path or a
 // query may hold a key. The result unwraps to err.
 func Error(err error) error {
@@ -129,41 +137,6 @@ type cleaned struct {
 func (e *cleaned) Error() string { return e.text }
 func (e *cleaned) Unwrap() error { return e.cause }
 
-// ErrTooLarge says that a body is over its limit.
-var ErrTooLarge = errors.New("the response is too large")
-
-// ReadAll reads r to its end, or fails with [ErrTooLarge] once it has passed limit bytes.
-func ReadAll(r io.Reader, limit int64) ([]byte, error) {
-	return ReadBody(context.Background(), &http.Response{Body: io.NopCloser(r), ContentLength: -1}, limit, &budget.Hold{})
-}
-
-// ReadResult is [ReadBody] for the result of a tool, within the budget of the call of ctx.
-func ReadResult(ctx context.Context, resp *http.Response, limit int64) ([]byte, error) {
-	room := budget.ForResult(ctx)
-	defer room.Release()
-	return ReadBody(ctx, resp, limit, &room)
-}
-
-// ReadBody is [ReadAll] for a response, which it reads only as the hold has room. The caller releases that.
-func ReadBody(ctx context.Context, resp *http.Response, limit int64, room *budget.Hold) (data []byte, err error) {
-	switch {
-	case resp.Request != nil && resp.Request.Method == http.MethodHead: // it has a length, and no body
-	case resp.ContentLength > limit:
-		err = &http.MaxBytesError{}
-	case resp.ContentLength > 0:
-		data, err = room.ReadAll(ctx, resp.Body, resp.ContentLength)
-	default:
-		data, err = room.ReadAll(ctx, http.MaxBytesReader(nil, resp.Body, limit), -1)
-	}
-	if err == nil {
-		return data, nil
-	}
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit)
-	}
-	return nil, Error(err)
-}
-
 // NewTransport returns a transport with connections of its own, for its owner to close.
 func NewTransport() *http.Transport {
 	return &http.Transport{
@@ -174,14 +147,4 @@ func NewTransport() *http.Transport {
 		MaxIdleConnsPerHost: 256,
 		IdleConnTimeout:     90 * time.Second,
 	}
-}
-
-// Endpoint returns NAME for a path that ends in /mcp/NAME, and "" for any other.
-func Endpoint(path string) string {
-	path = strings.TrimSuffix(path, "/")
-	i := strings.LastIndexByte(path, '/') + 1
-	if !strings.HasSuffix(path[:i], "/mcp/") {
-		return ""
-	}
-	return path[i:]
 }

@@ -119,7 +119,7 @@ func (r *anthropicReader) event(e rawjson.Object) (bool, error) {
 }
 
 func (r *anthropicReader) whole(message rawjson.Object) error {
-	for _, block := range objects(message.Get("content")) {
+	for _, block := range rawjson.Objects(message.Get("content")) {
 		r.start(block)
 	}
 	r.stop = message.Text("stop_reason")

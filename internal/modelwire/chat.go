@@ -120,7 +120,7 @@ func (r *chatReader) read(e rawjson.Object, member string) error {
 	if usage := e.Object("usage"); usage != nil {
 		r.usage = usage
 	}
-	for _, choice := range objects(e.Get("choices")) {
+	for _, choice := range rawjson.Objects(e.Get("choices")) {
 		// Where only one choice was asked for, its index means nothing: some servers count their chunks in it.
 		if r.several && count(choice, "index") != 0 || r.started && member == "message" {
 			continue
@@ -146,16 +146,16 @@ func (r *chatReader) add(delta rawjson.Object, whole bool) {
 		case "role", "index", "channel", "annotations": // no part of what is sent back
 		case "content", "refusal":
 			if m.Value[0] == '[' {
-				m.Value = rawjson.Quote(textOf(objects(m.Value), "text", "text"))
+				m.Value = rawjson.Quote(textOf(rawjson.Objects(m.Value), "text", "text"))
 			}
 			r.emit.piece("text", m.Value)
 			r.message.extend(m.Name, m.Value)
 		case "tool_calls":
-			for _, call := range objects(m.Value) {
+			for _, call := range rawjson.Objects(m.Value) {
 				r.addCall(call, whole)
 			}
 		case "reasoning_details":
-			for _, detail := range objects(m.Value) {
+			for _, detail := range rawjson.Objects(m.Value) {
 				r.addDetail(detail, whole)
 			}
 		default:

@@ -1,7 +1,6 @@
 package modelwire
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -164,13 +163,6 @@ func (t *Transcript) Add(list json.RawMessage) {
 	*t = append(*t, messages...)
 }
 
-// elements returns what is between the brackets of a JSON array.
-func elements(array json.RawMessage) []byte {
-	inner, _ := bytes.CutPrefix(bytes.TrimSpace(array), []byte("["))
-	inner, _ = bytes.CutSuffix(inner, []byte("]"))
-	return bytes.TrimSpace(inner)
-}
-
 // A Request is what a model is shown for one turn.
 type Request struct {
 	System     string
@@ -222,7 +214,7 @@ func shortenDescriptions(tools json.RawMessage) json.RawMessage {
 		return o
 	}
 	var list []json.RawMessage
-	for _, tool := range objects(tools) {
+	for _, tool := range rawjson.Objects(tools) {
 		if function := tool.Object("function"); function != nil {
 			tool = tool.With("function", shorten(function).JSON())
 		}

@@ -19,7 +19,7 @@ const maxReplyBytes = 128 << 20
 // unwrap returns the first element of an array, in which Gemini wraps its errors, and any other data as it is.
 func unwrap(data []byte) []byte {
 	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
-		if list := objects(data); len(list) > 0 && list[0].Get("error") != nil {
+		if list := rawjson.Objects(data); len(list) > 0 && list[0].Get("error") != nil {
 			return list[0].JSON()
 		}
 	}

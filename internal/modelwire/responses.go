@@ -99,7 +99,7 @@ func (r *responsesReader) whole(response rawjson.Object) error {
 	default:
 		return stoppedEarly(status)
 	}
-	if output := objects(response.Get("output")); len(output) > len(r.items) {
+	if output := rawjson.Objects(response.Get("output")); len(output) > len(r.items) {
 		r.items = output
 	}
 	r.response = response
@@ -123,7 +123,7 @@ func (r *responsesReader) reply(bool) (*Reply, error) {
 		case "":
 			continue
 		case "message":
-			parts := objects(item.Get("content"))
+			parts := rawjson.Objects(item.Get("content"))
 			refusal := textOf(parts, "refusal", "refusal")
 			text.WriteString(textOf(parts, "output_text", "text") + refusal)
 			reply.Refused = reply.Refused || refusal != ""

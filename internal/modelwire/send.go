@@ -21,6 +21,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 const (
@@ -113,10 +114,7 @@ func (e *Endpoint) retrying(ctx context.Context, r *Request, emit Emit) (*Reply,
 
 // presentable returns err with no secret in it, and at a length that suits a log.
 func (e *Endpoint) presentable(err error) error {
-	text := cmp.Or(e.redactor.Replace(err.Error()), "it gave no reason")
-	if len(text) > maxErrorBytes {
-		text = strings.ToValidUTF8(text[:maxErrorBytes], "") + "…"
-	}
+	text := textfile.Cut(cmp.Or(e.redactor.Replace(err.Error()), "it gave no reason"), maxErrorBytes)
 	if failure, ok := errors.AsType[*Error](err); ok {
 		return &Error{Status: failure.Status, Code: e.redactor.Replace(failure.Code), Message: text}
 	}

@@ -4,12 +4,7 @@
 package modelwire
 
 import (
-	"encoding/base64"
 	"encoding/json"
-	"fmt"
-	"net/http"
-	"strconv"
-	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
@@ -129,75 +124,4 @@ func (f Emit) piece(kind string, quoted json.RawMessage) {
 	if text := rawjson.Unquote(quoted); text != "" {
 		f(kind, text)
 	}
-}
-
-// object encodes names and values, given in turn. A value is a string or JSON; nil
-// JSON leaves its member out.
-func object(pairs ...any) json.RawMessage { return members(pairs...).JSON() }
-
-func members(pairs ...any) rawjson.Object {
-	o := make(rawjson.Object, 0, len(pairs)/2)
-	for i := 0; i < len(pairs); i += 2 {
-		value, _ := pairs[i+1].(json.RawMessage)
-		if text, ok := pairs[i+1].(string); ok {
-			value = rawjson.Quote(text)
-		}
-		if value != nil {
-			o = append(o, rawjson.Member{Name: pairs[i].(string), Value: value})
-		}
-	}
-	return o
-}
-
-// objects returns the elements of a JSON array, with nil for any that is no object.
-func objects(array json.RawMessage) []rawjson.Object {
-	if array == nil {
-		return nil
-	}
-	values, _ := rawjson.ParseArray(array)
-	list := make([]rawjson.Object, len(values))
-	for i, value := range values {
-		list[i], _ = rawjson.ParseObject(value)
-	}
-	return list
-}
-
-func count(o rawjson.Object, name string) int {
-	n, _ := strconv.Atoi(string(o.Get(name)))
-	return n
-}
-
-// positive returns n as JSON, or nil if it is not positive.
-func positive(n int) json.RawMessage {
-	if n <= 0 {
-		return nil
-	}
-	return strconv.AppendInt(nil, int64(n), 10)
-}
-
-// sendable returns args, or {} in place of what servers refuse to take back.
-func sendable(args json.RawMessage) json.RawMessage {
-	if _, err := rawjson.ParseObject(args); err != nil {
-		return json.RawMessage("{}")
-	}
-	return args
-}
-
-func quoteBase64(prefix string, data []byte) json.RawMessage {
-	return append(base64.StdEncoding.AppendEncode([]byte(`"`+prefix), data), '"')
-}
-
-func dataURL(image []byte) json.RawMessage {
-	return quoteBase64("data:"+http.DetectContentType(image)+";base64,", image)
-}
-
-// Clip keeps limit bytes of text, from its start and from its end, which is
-// where a command says why it failed.
-func Clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	head := strings.ToValidUTF8(text[:limit-limit/4], "")
-	tail := strings.ToValidUTF8(text[len(text)-limit/4:], "")
-	return fmt.Sprintf("%s\n[%d of %d bytes are left out here. Ask for less at a time.]\n%s", head, len(text)-len(head)-len(tail), len(text), tail)
 }

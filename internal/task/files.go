@@ -171,19 +171,7 @@ func (f *taskFiles) write(key storeKey, t *Stored) error {
 
 // replace replaces the file of key. The new name is durable once sync has returned.
 func (f *taskFiles) replace(key storeKey, content []byte) error {
-	file, err := os.OpenFile(f.path(key)+fileNew, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(content)
-	err = errors.Join(err, file.Sync(), file.Close())
-	if err == nil {
-		err = atomicfile.Rename(file.Name(), f.path(key))
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-	}
-	return err
+	return atomicfile.WriteVia(f.path(key)+fileNew, f.path(key), content)
 }
 
 func (f *taskFiles) sync() error {

@@ -38,7 +38,7 @@ func (p peer) RoundTrip(r *http.Request) (*http.Response, error) {
 	return w.Result(), nil
 }
 
-func (p peer) call(t *testing.T, timeout time.Duration) string {
+func (p peer) call(t testing.TB, timeout time.Duration) string {
 	config := remote.Config{Card: "http://agent.test", CallTimeout: timeout, HTTPClient: &http.Client{Transport: p}}
 	agent := check.Must(remote.New("p", config, protocol.Spoken(nil)))(t)
 	agent.OnFailure = func() {}
@@ -121,4 +121,31 @@ func TestATaskThatIsGoneIsNotWaitedFor(t *testing.T) {
 	}}.call(t, 0)
 	check.Equal(t, got, `agent "p": HTTP 404 Not Found: task not found`)
 	check.Equal(t, fmt.Sprint(requests), "[POST /v1/acme/message:send GET /v1/acme/tasks/a%2Fb POST /v1/acme/tasks/a%2Fb:cancel]")
+}
+
+// streamOfArtifacts returns an agent that streams n artifacts, and then adds to the first.
+func streamOfArtifacts(n int) peer {
+	return peer{card("JSONRPC", true), func(w http.ResponseWriter, _ string) {
+		const update = `data: {"result":{"artifactUpdate":{"taskId":"t","append":%t,"artifact":{"artifactId":"%06d","parts":[{"text":%q}]}}}}` + "\n\n"
+		w.Header().Set("Content-Type", "text/event-stream")
+		for i := range n {
+			fmt.Fprintf(w, update, false, i, "a")
+		}
+		fmt.Fprintf(w, update, true, 0, "b")
+		fmt.Fprint(w, `data: {"result":{"statusUpdate":{"taskId":"t","status":{"state":"TASK_STATE_COMPLETED"}}}}`+"\n\n")
+	}}
+}
+
+func TestAChunkFindsItsArtifact(t *testing.T) {
+	check.Equal(t, streamOfArtifacts(2).call(t, 0), `[{"type":"text","text":"ab"},{"type":"text","text":"a"}]`)
+}
+
+func BenchmarkManyArtifacts(b *testing.B) {
+	for _, n := range []int{3000, 30_000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			for b.Loop() {
+				streamOfArtifacts(n).call(b, 0)
+			}
+		})
+	}
 }

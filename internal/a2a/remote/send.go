@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ func (a *link) Send(ctx context.Context, m *a2a.Message, silence time.Duration, 
 	defer cancel(nil)
 	timer := time.AfterFunc(silence, func() { cancel(fmt.Errorf("the task showed no change for %v (callTimeout)", silence)) })
 	defer timer.Stop()
-	x := &exchange{link: a, task: &a2a.Task{ID: m.TaskID, ContextID: m.ContextID}, changed: func(text string) {
+	x := &exchange{link: a, artifacts: map[a2a.ArtifactID]*a2a.Artifact{}, task: &a2a.Task{ID: m.TaskID, ContextID: m.ContextID}, changed: func(text string) {
 		timer.Reset(silence)
 		if text != "" && ctx.Err() == nil {
 			progress(text)
@@ -74,6 +75,8 @@ type exchange struct {
 	*link
 	task    *a2a.Task
 	changed func(text string)
+
+	artifacts map[a2a.ArtifactID]*a2a.Artifact // those of task
 }
 
 // send sends m and reads the reply, which is a stream if the card allows.
@@ -103,7 +106,7 @@ func (x *exchange) send(ctx context.Context, m *a2a.Message) error {
 		if err != nil {
 			return err
 		}
-		if t, ok := event.(*a2a.Task); ok && stale && parts.Waiting(t.Status.State) { // so might a stream's first event
+		if t, ok := event.(*a2a.Task); ok && stale && parts.Waiting(t.Status.State) { // a stream may start with the question that m answers
 			t.Status = a2a.TaskStatus{State: a2a.TaskStateWorking}
 		}
 		stale = false
@@ -128,19 +131,23 @@ func (x *exchange) apply(event a2a.Event) {
 	case *a2a.Task:
 		t.Status, t.History, text = e.Status, e.History, parts.Text(e.Status.Message)
 		t.Artifacts = slices.DeleteFunc(e.Artifacts, func(a *a2a.Artifact) bool { return a == nil })
+		clear(x.artifacts)
+		for _, artifact := range t.Artifacts {
+			x.artifacts[artifact.ID] = cmp.Or(x.artifacts[artifact.ID], artifact)
+		}
 	case *a2a.TaskStatusUpdateEvent:
 		t.Status, text = e.Status, parts.Text(e.Status.Message)
 	case *a2a.TaskArtifactUpdateEvent:
 		if e.Artifact == nil {
 			return
 		}
-		switch i := slices.IndexFunc(t.Artifacts, func(a *a2a.Artifact) bool { return a.ID == e.Artifact.ID }); {
-		case i < 0:
-			t.Artifacts = append(t.Artifacts, e.Artifact)
+		switch known := x.artifacts[e.Artifact.ID]; {
+		case known == nil:
+			t.Artifacts, x.artifacts[e.Artifact.ID] = append(t.Artifacts, e.Artifact), e.Artifact
 		case e.Append:
-			t.Artifacts[i].Parts = append(t.Artifacts[i].Parts, e.Artifact.Parts...)
+			known.Parts = append(known.Parts, e.Artifact.Parts...)
 		default:
-			t.Artifacts[i] = e.Artifact
+			*known = *e.Artifact
 		}
 	}
 	if parts.Settled(t.Status.State) {

@@ -100,12 +100,8 @@ func (l *link) post(ctx context.Context, r request) (*http.Response, error) {
 	case err != nil:
 		return nil, err
 	case !l.rest:
-		return l.do(ctx, http.MethodPost, l.url, rawjson.Object{
-			{Name: "jsonrpc", Value: rawjson.Quote("2.0")},
-			{Name: "id", Value: json.RawMessage("1")},
-			{Name: "method", Value: rawjson.Quote(l.version.Method(r.method))},
-			{Name: "params", Value: body},
-		}.JSON(), accept)
+		params, _ := rawjson.ParseObject(body) // every request is an object
+		return l.do(ctx, http.MethodPost, l.url, wire.Request(json.RawMessage("1"), l.version.Method(r.method), params).Line(), accept)
 	case r.verb == http.MethodGet:
 		body = nil
 	}

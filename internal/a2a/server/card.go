@@ -6,13 +6,13 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/toolmux/toolmux/internal/a2a/protocol"
+	"github.com/toolmux/toolmux/internal/httpx"
 )
 
 // ServePublicCard answers a request that has no credentials, if it asks for the card, and
@@ -47,7 +47,7 @@ func (m *methods) card(r *http.Request) *a2a.AgentCard {
 // callersCard returns the card for a request that has passed the auth check.
 func (m *methods) callersCard(r *http.Request) *a2a.AgentCard {
 	card := m.card(r)
-	if scheme, _, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+	if httpx.BearerToken(r.Header) != "" {
 		requireToken(card)
 	}
 	return card
@@ -89,22 +89,7 @@ func (m *methods) serveCard(w http.ResponseWriter, r *http.Request, card *a2a.Ag
 // agentURL returns the URL of the JSON-RPC endpoint, as whoever asks for the card
 // sees it. A forged header misleads only its sender.
 func agentURL(r *http.Request) string {
-	first := func(header string) string {
-		value, _, _ := strings.Cut(r.Header.Get(header), ",")
-		return strings.TrimSpace(value)
-	}
-	forwarded := map[string]string{}
-	for pair := range strings.SplitSeq(first("Forwarded"), ";") {
-		name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
-		forwarded[strings.ToLower(name)] = strings.Trim(value, `"`)
-	}
-	u := url.URL{Scheme: "http", Host: cmp.Or(first("X-Forwarded-Host"), forwarded["host"], r.Host)}
-	if proto := cmp.Or(first("X-Forwarded-Proto"), forwarded["proto"]); strings.EqualFold(proto, "https") || proto == "" && r.TLS != nil {
-		u.Scheme = "https"
-	}
-	mount := "" // what http.StripPrefix has taken
-	if asked, err := url.ParseRequestURI(r.RequestURI); err == nil {
-		mount = strings.TrimSuffix(asked.Path, protocol.CardPath)
-	}
-	return u.JoinPath(first("X-Forwarded-Prefix"), mount, "/").String()
+	u := httpx.RequestURL(r)
+	u.Host, u.Path = cmp.Or(httpx.Forwarded(r, "host"), u.Host), strings.TrimSuffix(u.Path, protocol.CardPath)
+	return u.JoinPath("/").String()
 }

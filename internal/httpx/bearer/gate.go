@@ -101,15 +101,6 @@ func Refuse(w http.ResponseWriter, err error) {
 	http.Error(w, refusal.Message, refusal.Status)
 }
 
-// Of returns the bearer token in a request's header, or "".
-func Of(header http.Header) string {
-	scheme, token, _ := strings.Cut(header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return ""
-	}
-	return strings.TrimSpace(token)
-}
-
 // IsFixed reports whether a token is a caller's fixed one. A nil gate has none.
 func (g *Gate[C]) IsFixed(token string) bool {
 	if g == nil {
@@ -122,7 +113,7 @@ func (g *Gate[C]) IsFixed(token string) bool {
 // Identify returns the caller of a request, or a [*Refusal].
 func (g *Gate[C]) Identify(r *http.Request) (C, error) {
 	var nobody C
-	token := Of(r.Header)
+	token := httpx.BearerToken(r.Header)
 	if token == "" {
 		return nobody, g.refuse(r, http.StatusUnauthorized, "", "a bearer token is required")
 	}
@@ -212,11 +203,7 @@ func (g *Gate[C]) resource(r *http.Request, path string) *url.URL {
 		}
 		return u
 	}
-	u := &url.URL{Scheme: "http", Host: r.Host, Path: path}
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
-		u.Scheme = "https"
-	}
-	return u
+	return &url.URL{Scheme: httpx.RequestURL(r).Scheme, Host: r.Host, Path: path}
 }
 
 // ServeMetadata answers r if it asks where to sign in, and reports whether it did. A nil gate has no issuer.

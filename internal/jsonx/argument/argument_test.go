@@ -2,7 +2,12 @@ package argument
 
 import (
 	"encoding/json"
+	"net/url"
+	"path"
+	"strings"
 	"testing"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/testing/check"
@@ -81,4 +86,47 @@ func TestShowHidesNothing(t *testing.T) {
 	check.Same(t, shown, `{"a":12345678901234567890,"b":"prod\u202e\n"}`)
 	_, err = Show(json.RawMessage(`{"a":{"b":1,"b":2}}`))
 	check.Holds(t, err, "ambiguous", `"b"`)
+}
+
+// A value that passes for one inside a folder stays there, however a server decodes and resolves it.
+func FuzzPatternStaysInItsFolder(f *testing.F) {
+	for _, rest := range []string{"a/b", "../x", "%2e%2e/x", `..\x`, "..%252f", "a?/../..", ".\t./x", "．．/x"} {
+		f.Add(rest)
+	}
+	pattern := check.Must(NewPattern(json.RawMessage(`"/srv/ok/*"`)))(f)
+	f.Fuzz(func(t *testing.T, rest string) {
+		text := "/srv/ok/" + rest
+		if value := valueOf(rawjson.Quote(text)); pattern.Match(&value) != Yes {
+			return
+		}
+		once, _ := url.PathUnescape(text)
+		twice, _ := url.PathUnescape(once)
+		readings := []string{text, once, twice, norm.NFKC.String(text), strings.ReplaceAll(text, `\`, "/")}
+		if u, err := url.Parse(text); err == nil {
+			readings = append(readings, u.Path)
+		}
+		for _, reading := range readings {
+			if reading != "" && !strings.HasPrefix(path.Clean(reading)+"/", "/srv/ok/") {
+				t.Errorf("%q may be read as %q", text, path.Clean(reading))
+			}
+		}
+	})
+}
+
+// Go's decoder, which ignores case and takes the last of two keys, finds the fixed value in any arguments.
+func FuzzFixedArgument(f *testing.F) {
+	for _, args := range []string{`{}`, `{"task":1,"TASK":2}`, `{"ta\u017f\u212a":1,"other":{"task":2}}`} {
+		f.Add([]byte(args))
+	}
+	editor := NewEditor(json.RawMessage(`{"properties":{"task":{}}}`), []Edit{{Name: "task", Fixed: json.RawMessage(`"fixed"`)}})
+	f.Fuzz(func(t *testing.T, args []byte) {
+		edited, err := editor.Apply(args, nil)
+		if err != nil {
+			return
+		}
+		var read struct{ Task string }
+		if err := json.Unmarshal(edited, &read); err != nil || read.Task != "fixed" {
+			t.Errorf("%s reads as %q, %v", edited, read.Task, err)
+		}
+	})
 }

@@ -36,7 +36,7 @@ func NewEditor(schema json.RawMessage, edits []Edit) *Editor {
 	for i := range edits {
 		edit := &edits[i]
 		edit.Name, _ = Declared(edit.Name, properties)
-		edit.name = NewName(edit.Name, properties)
+		edit.name = newName(edit.Name, properties)
 		e.Schema = toolschema.EditProperty(e.Schema, edit.Name, edit.Fixed != nil || edit.Default != nil, edit.property)
 	}
 	return e
@@ -67,7 +67,7 @@ func (e *Editor) Apply(args json.RawMessage, expand func(string) (string, error)
 	}
 	for i := range e.edits {
 		if edit := &e.edits[i]; edit.Default != nil {
-			o = edit.name.Default(o, edit.Default)
+			o = edit.name.withDefault(o, edit.Default)
 		}
 	}
 	for i := range e.edits {
@@ -79,14 +79,14 @@ func (e *Editor) Apply(args json.RawMessage, expand func(string) (string, error)
 		case rawjson.IsNull(value):
 			value = nil
 		case expand != nil:
-			value, err = EditStrings(value, expand)
+			value, err = rawjson.EditStrings(value, expand)
 		case edit.Shown != nil:
 			value = edit.Shown
 		}
 		if err != nil {
 			return nil, fmt.Errorf("the fixed argument %q: %w", edit.Name, err)
 		}
-		o = edit.name.Fix(o, value)
+		o = edit.name.fix(o, value)
 	}
 	return o.JSON(), nil
 }

@@ -23,39 +23,39 @@ type Name struct {
 	siblings     rawjson.Object // the declared arguments
 }
 
-// NewName returns the name of an argument. properties is what the tool's schema declares beside it.
-func NewName(name string, properties rawjson.Object) Name {
+// newName returns the name of an argument. properties is what the tool's schema declares beside it.
+func newName(name string, properties rawjson.Object) Name {
 	return Name{name, foldName(name), properties}
 }
 
-// SpeltBy reports whether a server might take key for this name. It does not if the
+// speltBy reports whether a server might take key for this name. It does not if the
 // tool declares both, as grep's "-a" and "-A", since then it tells them apart.
-func (n *Name) SpeltBy(key string) bool {
+func (n *Name) speltBy(key string) bool {
 	if key == n.name || key == prototype {
 		return true
 	}
 	return foldName(key) == n.folded && (n.siblings.Get(key) == nil || n.siblings.Get(n.name) == nil)
 }
 
-// Fix returns args with value as the argument's only spelling, or with none for a nil value.
-func (n *Name) Fix(args rawjson.Object, value json.RawMessage) rawjson.Object {
-	return args.Drop(func(m rawjson.Member) bool { return n.SpeltBy(m.Name) }).With(n.name, value)
+// fix returns args with value as the argument's only spelling, or with none for a nil value.
+func (n *Name) fix(args rawjson.Object, value json.RawMessage) rawjson.Object {
+	return args.Drop(func(m rawjson.Member) bool { return n.speltBy(m.Name) }).With(n.name, value)
 }
 
-// Default returns args with the argument set to value, unless they give it one that is not null.
-func (n *Name) Default(args rawjson.Object, value json.RawMessage) rawjson.Object {
+// withDefault returns args with the argument set to value, unless they give it one that is not null.
+func (n *Name) withDefault(args rawjson.Object, value json.RawMessage) rawjson.Object {
 	for _, m := range args {
-		if m.Name != prototype && n.SpeltBy(m.Name) && !rawjson.IsNull(m.Value) {
+		if m.Name != prototype && n.speltBy(m.Name) && !rawjson.IsNull(m.Value) {
 			return args
 		}
 	}
-	return n.Fix(args, value)
+	return n.fix(args, value)
 }
 
 // get returns the argument's value, or nil unless every server would find that same one.
 func (n *Name) get(args rawjson.Object) (value json.RawMessage) {
 	for _, m := range args {
-		if !n.SpeltBy(m.Name) {
+		if !n.speltBy(m.Name) {
 			continue
 		}
 		if value != nil || m.Name != n.name {

@@ -8,8 +8,6 @@ import (
 	"unicode/utf16"
 
 	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // Show returns arguments as a person should see them before approving: whole, in a
@@ -33,26 +31,4 @@ func Show(args json.RawMessage) (string, error) {
 		}
 	}
 	return shown.String(), nil
-}
-
-// EditStrings returns a JSON value with each string in it, at any depth, replaced by what
-// edit makes of it. Names are left alone.
-func EditStrings(value json.RawMessage, edit func(string) (string, error)) (_ json.RawMessage, err error) {
-	if len(value) > 0 && value[0] == '"' {
-		text, err := edit(rawjson.Unquote(value))
-		return rawjson.Quote(text), err
-	}
-	if items, notList := rawjson.ParseArray(value); notList == nil {
-		for i := 0; i < len(items) && err == nil; i++ {
-			items[i], err = EditStrings(items[i], edit)
-		}
-		return rawjson.Array(items...), err
-	}
-	if o, notObject := rawjson.ParseObject(value); notObject == nil {
-		for i := 0; i < len(o) && err == nil; i++ {
-			o[i].Value, err = EditStrings(o[i].Value, edit)
-		}
-		return o.JSON(), err
-	}
-	return value, nil
 }

@@ -40,7 +40,7 @@ func NewPath(text string, properties rawjson.Object) *Path {
 		if properties.Get(name) == nil {
 			name, rest, more = strings.Cut(rest, ".")
 		}
-		p.steps = append(p.steps, NewName(name, properties))
+		p.steps = append(p.steps, newName(name, properties))
 		properties = properties.Object(name).Object("properties")
 	}
 	return p

@@ -18,10 +18,10 @@ type Member struct {
 	ordinary *byte // the first of Value, if the parser has found that to be ordinary
 }
 
-// OrdinaryDepth is the deepest nesting of an ordinary value.
-const OrdinaryDepth = 100
+// ordinaryDepth is the deepest nesting of an ordinary value.
+const ordinaryDepth = 100
 
-// IsOrdinary reports whether the value is known to nest no deeper than [OrdinaryDepth], and to
+// IsOrdinary reports whether the value is known to nest no deeper than ordinaryDepth, and to
 // have no escape of a surrogate. The parser notes that on its way, so that nobody has to read a large
 // value again to check. It is false for a member that has been made, or given another value.
 func (m Member) IsOrdinary() bool { return len(m.Value) > 0 && m.ordinary == &m.Value[0] }

@@ -69,7 +69,7 @@ func (s *scanner) items(closing byte, item func() bool) bool {
 	s.at++
 	s.depth++
 	s.deepest = max(s.deepest, s.depth)
-	if s.depth > OrdinaryDepth {
+	if s.depth > ordinaryDepth {
 		s.oddities++
 	}
 	if s.depth > maxDepth {

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/names"
 )
@@ -218,26 +220,33 @@ func (n *normalizer) define(ref string) raw {
 	return rawjson.Quote(defsPrefix + name)
 }
 
-func (n *normalizer) resolve(ref string) *place {
-	base, fragment, _ := strings.Cut(ref, "#")
+// SplitRef splits a $ref such as "other.json#/a/b" or "#name" into its parts. steps are those of its JSON pointer.
+func SplitRef(ref string) (document, anchor string, steps []string) {
+	document, fragment, _ := strings.Cut(ref, "#")
 	if decoded, err := url.PathUnescape(fragment); err == nil {
 		fragment = decoded
 	}
-	at, steps := n.root, strings.Split(fragment, "/")
-	if id := cmp.Or(steps[0], base); id != "" {
+	anchor, _, _ = strings.Cut(fragment, "/")
+	return document, anchor, slices.Collect(jsontext.Pointer(fragment[len(anchor):]).Tokens())
+}
+
+func (n *normalizer) resolve(ref string) *place {
+	document, anchor, steps := SplitRef(ref)
+	if len(steps) >= 2*maxDepth {
+		return nil
+	}
+	at := n.root
+	if id := cmp.Or(anchor, document); id != "" {
 		if n.anchors == nil {
 			n.anchors = map[string]*place{}
 			n.root.findAnchors(n.anchors, 0)
 		}
 		at = n.anchors[id]
 	}
-	for _, step := range steps[1:min(len(steps), 2*maxDepth)] {
+	for _, step := range steps {
 		if at != nil {
-			at = at.children()[strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")]
+			at = at.children()[step]
 		}
-	}
-	if len(steps) > 2*maxDepth {
-		return nil
 	}
 	return at
 }
@@ -252,11 +261,7 @@ type place struct {
 func (p *place) children() map[string]*place {
 	if p.inside == nil && startsWith(p.value, "{[") {
 		p.inside = map[string]*place{}
-		o := members(p.value)
-		for i, value := range elements(p.value) {
-			o = append(o, rawjson.Member{Name: strconv.Itoa(i), Value: value})
-		}
-		for _, m := range o {
+		for _, m := range rawjson.Children(p.value) {
 			p.inside[m.Name] = &place{value: m.Value}
 			p.order = append(p.order, p.inside[m.Name])
 		}

@@ -118,13 +118,11 @@ func (c *compiler) reference(ref string) bool {
 		return true
 	}
 	c.followed[ref] = true
-	// Ajv follows a chain of references without looking for a circle.
-	chain := map[string]bool{}
-	for next, more := ref, true; more; {
-		if chain[next] {
+	// Ajv follows a chain of references without looking for a circle, until it runs out of stack.
+	for next, more, links := ref, true, 0; more; links++ {
+		if links > maxSchemaDepth {
 			return false
 		}
-		chain[next] = true
 		target, _ := c.resolve(next).(map[string]any)
 		next, more = target["$ref"].(string)
 	}

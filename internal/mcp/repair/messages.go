@@ -16,8 +16,8 @@ import (
 // meta is the rule for the _meta of any message. The TypeScript client checks it with the
 // envelope, so it drops the message and leaves the request waiting.
 var meta = object(shape{
-	"progressToken":                        only(func(value json.RawMessage) bool { return isString(value) || isInteger(value) }),
-	"io.modelcontextprotocol/related-task": object(shape{"taskId": text}, "taskId"),
+	"progressToken":  only(func(value json.RawMessage) bool { return isString(value) || isInteger(value) }),
+	wire.RelatedTask: object(shape{"taskId": text}, "taskId"),
 })
 
 // readable repairs what would make a client drop a result or params unread, or end its session.

@@ -53,6 +53,16 @@ func TestEntries(t *testing.T) {
 	}
 }
 
+func TestALongChainOfReferencesIsNotFollowed(t *testing.T) {
+	for links, want := range map[int]bool{100: true, 1000: false} {
+		var defs strings.Builder
+		for i := range links {
+			fmt.Fprintf(&defs, `"%d":{"$ref":"#/$defs/%d"},`, i, i+1)
+		}
+		check.Equal(t, compiles(fmt.Appendf(nil, `{"$ref":"#/$defs/0","$defs":{%s"%d":{}}}`, &defs, links)), want)
+	}
+}
+
 func TestSchemasThatTheTypeScriptClientCompiles(t *testing.T) {
 	for schema, want := range map[string]bool{
 		`{"properties":{"id":{"$ref":"#"}},"$defs":{"unused":{"type":"int"}},"x-odd":{"pattern":"("}}`: true,

@@ -83,11 +83,13 @@ func elicitationFor(params rawjson.Object, revision string) rawjson.Object {
 func olderForm(form rawjson.Object) (rawjson.Object, bool) {
 	var required []string
 	_ = json.Unmarshal(form.Get("required"), &required) // it is optional
+	slices.Sort(required)
 	fields, changed := edit(form.Object("properties"), func(m rawjson.Member) json.RawMessage {
 		field, _ := rawjson.ParseObject(m.Value)
 		choices, _ := rawjson.ParseArray(field.Get("oneOf"))
+		_, isRequired := slices.BinarySearch(required, m.Name)
 		switch {
-		case field.Text("type") == "array" && !slices.Contains(required, m.Name):
+		case field.Text("type") == "array" && !isRequired:
 			return nil
 		case len(choices) == 0:
 			return m.Value

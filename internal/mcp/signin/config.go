@@ -5,10 +5,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/toolmux/toolmux/internal/httpx"
 )
@@ -50,7 +48,7 @@ func (s *Settings) Check() error {
 		addresses = append(addresses, [2]string{"redirectUri", s.RedirectURL})
 	}
 	for _, address := range addresses {
-		if u, err := httpx.ParseURL(address[1]); address[1] != "" && (err != nil || u.Scheme != "https" && !isLoopback(u)) {
+		if address[1] != "" && !httpx.IsSecure(address[1]) {
 			return fmt.Errorf("%s must be an https URL, or an http one on loopback", address[0])
 		}
 	}
@@ -60,10 +58,6 @@ func (s *Settings) Check() error {
 		}
 	}
 	return nil
-}
-
-func isLoopback(u *url.URL) bool {
-	return strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback()
 }
 
 // needsPerson reports whether a sign-in takes a browser.

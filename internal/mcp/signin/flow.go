@@ -112,7 +112,7 @@ func (c *Config) register(ctx context.Context, p *provider, f *flow, redirect *u
 		ClientName: "toolmux", RedirectURIs: []string{f.RedirectURL}, Scope: strings.Join(f.Scopes, " "), ApplicationType: "web",
 		GrantTypes: []string{"authorization_code", "refresh_token"}, ResponseTypes: []string{"code"}, TokenEndpointAuthMethod: "none",
 	}
-	if isLoopback(redirect) {
+	if httpx.IsLoopback(redirect) {
 		metadata.ApplicationType = "native"
 	}
 	for _, method := range []string{"client_secret_basic", "client_secret_post", "none"} { // the last is the best

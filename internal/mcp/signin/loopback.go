@@ -54,7 +54,7 @@ func listen(redirectURL string) (net.Listener, *url.URL, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("redirectUri: %w", err)
 	}
-	if u.Scheme != "http" || !isLoopback(u) {
+	if u.Scheme != "http" || !httpx.IsLoopback(u) {
 		return nil, nil, errors.New("redirectUri must be an http:// URL on localhost or a loopback address")
 	}
 	ip := strings.Replace(strings.ToLower(u.Hostname()), "localhost", "127.0.0.1", 1)

@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	"golang.org/x/oauth2"
+
+	"github.com/toolmux/toolmux/internal/httpx"
 )
 
 // A Portal is the part of a gateway that a browser visits to sign a caller in. It tells its
@@ -55,7 +57,7 @@ type visit struct {
 	Link     string `json:"link,omitempty"`
 	Verifier string `json:"verifier,omitempty"`
 
-	// At the server's.
+	// At the server's issuer.
 	Caller  string `json:"caller,omitempty"`
 	Browser string `json:"browser,omitempty"`
 }
@@ -70,17 +72,7 @@ func ForPortal(r *http.Request) bool {
 }
 
 // Address returns the URL that a client has sent a request to, without its query.
-func Address(r *http.Request) string {
-	u := &url.URL{Scheme: "http", Host: r.Host, Path: r.URL.Path}
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
-		u.Scheme = "https"
-	}
-	if asked, err := url.ParseRequestURI(r.RequestURI); err == nil { // from before http.StripPrefix
-		u.Path = asked.Path
-	}
-	u.Path = strings.TrimSuffix(r.Header.Get("X-Forwarded-Prefix"), "/") + u.Path
-	return u.String()
-}
+func Address(r *http.Request) string { return httpx.RequestURL(r).String() }
 
 func (p *Portal) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()

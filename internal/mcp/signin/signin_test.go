@@ -2,8 +2,11 @@ package signin
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"net/url"
+	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/toolmux/toolmux/internal/testing/check"
 )
@@ -38,4 +41,39 @@ func TestCovers(t *testing.T) {
 			t.Errorf("%q: want %v", resource, want)
 		}
 	}
+}
+
+func TestTheAddressBehindProxies(t *testing.T) {
+	for _, header := range []http.Header{
+		{"X-Forwarded-Proto": {"https"}, "X-Forwarded-Prefix": {"/team/"}, "X-Forwarded-Host": {"unchecked.test"}},
+		{"X-Forwarded-Proto": {"HTTPS, http"}, "X-Forwarded-Prefix": {"/team, /inner"}},
+		{"Forwarded": {"for=192.0.2.1;proto=https"}, "X-Forwarded-Prefix": {"team"}},
+	} {
+		r := httptest.NewRequest(http.MethodGet, "http://gateway.test/mcp?signin=1", nil)
+		r.Header = header
+		check.Equal(t, visitCookie(r, "state").Secure, true)
+		check.Equal(t, Address(r), "https://gateway.test/team/mcp")
+	}
+}
+
+// Whatever a server's challenge says, its error is one short line that does not repeat the token.
+func FuzzChallenge(f *testing.F) {
+	const token = "s3cr3t/t0ken"
+	f.Add(`Bearer error="invalid_token", error_description="`+token+` has expired", resource_metadata="https://a.test/m"`, false)
+	f.Add(`Basic realm="a,b", Bearer error=insufficient_scope, scope="a  b", error_description="a\"b"`, true)
+	account := &Account{cfg: Config{URL: &url.URL{}}}
+	f.Fuzz(func(t *testing.T, header string, forbidden bool) {
+		resp := &http.Response{StatusCode: http.StatusUnauthorized, Header: http.Header{"Www-Authenticate": {header}}}
+		if forbidden {
+			resp.StatusCode = http.StatusForbidden
+		}
+		c := account.Challenge(resp, token, false)
+		if c == nil {
+			check.Equal(t, forbidden, true) // a token that got a 401 is always worth renewing
+			return
+		}
+		if text := c.Error(); strings.Contains(text, token) || strings.Contains(text, "\n") || utf8.RuneCountInString(text) > 400 {
+			t.Errorf("the error is %q", text)
+		}
+	})
 }

@@ -42,6 +42,9 @@ func (e *Endpoint) request(ctx context.Context, args json.RawMessage, fixed http
 	if err != nil {
 		return nil, err
 	}
+	if err := e.checkRepeatedNames(rest); err != nil {
+		return nil, err
+	}
 	given := make(map[string]json.RawMessage, len(rest))
 	for _, m := range rest {
 		given[m.Name] = m.Value
@@ -110,6 +113,36 @@ func (e *Endpoint) request(ctx context.Context, args json.RawMessage, fixed http
 		return nil, err
 	}
 	return req, addKeys(req, e.Keys)
+}
+
+// maxRepeatedNames bounds the bytes of the names in a query or a form. Those repeat a name for each
+// value under it, so a long name over a long list would make a huge request of small arguments.
+const maxRepeatedNames = 16 << 20
+
+func (e *Endpoint) checkRepeatedNames(args rawjson.Object) error {
+	wholeBody := e.Body.Encoding != "" && e.Body.Encoding != Form && e.Body.Encoding != Multipart
+	size := 0
+	for _, m := range args {
+		isParam := slices.ContainsFunc(e.Params, func(p Param) bool { return p.Arg == m.Name })
+		if inBody := e.Body.Arg == "" || e.Body.Arg == m.Name; isParam || !inBody || !wholeBody {
+			size += namesSize(m.Value, len(m.Name), 0)
+		}
+		if size > maxRepeatedNames {
+			return fmt.Errorf("as a query or a form, their names would take more than %d MiB", maxRepeatedNames>>20)
+		}
+	}
+	return nil
+}
+
+// namesSize returns the most bytes of names that any style writes for a value whose own name has that length.
+func namesSize(value json.RawMessage, nameLength, depth int) int {
+	size := nameLength
+	if all, kind := parts(value); kind != 0 && depth <= maxNesting {
+		for i := 0; i < len(all) && size <= maxRepeatedNames; i++ {
+			size += namesSize(all[i].Value, nameLength+len(all[i].Name), depth+1)
+		}
+	}
+	return size
 }
 
 // escapeCookie leaves what a cookie may hold, as a server need not decode one.

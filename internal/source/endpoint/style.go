@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -42,20 +41,13 @@ func compact(value json.RawMessage) string {
 }
 
 // parts splits an array or an object, less its nulls. An element's name is its position.
+// kind is the opening bracket, or 0 for any other value, which is its own one part.
 func parts(value json.RawMessage) (all rawjson.Object, kind byte) {
 	kind = value[0]
-	switch kind {
-	case '{':
-		all, _ = rawjson.ParseObject(value)
-	case '[':
-		elements, _ := rawjson.ParseArray(value)
-		for i, element := range elements {
-			all = append(all, rawjson.Member{Name: strconv.Itoa(i), Value: element})
-		}
-	default:
+	if kind != '{' && kind != '[' {
 		return rawjson.Object{{Value: value}}, 0
 	}
-	return slices.DeleteFunc(all, func(m rawjson.Member) bool { return rawjson.IsNull(m.Value) }), kind
+	return slices.DeleteFunc(rawjson.Children(value), func(m rawjson.Member) bool { return rawjson.IsNull(m.Value) }), kind
 }
 
 func escapeAll(s string) string { return escape(s, "") }

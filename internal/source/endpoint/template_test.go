@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
 // Whatever the template and the value, the URL has the shape that it has for a plain value.
@@ -51,4 +53,26 @@ func FuzzTemplate(f *testing.F) {
 			t.Errorf("%s climbs", got)
 		}
 	})
+}
+
+func TestALongNameIsNotRepeatedWithoutEnd(t *testing.T) {
+	field := `{"` + strings.Repeat("k", 10_000) + `":[` + strings.Repeat("0,", 2000) + `0]}`
+	deep := Param{Arg: "a", Name: "a", In: "query", Style: Style{Name: "deepObject"}}
+	for name, c := range map[string]struct {
+		endpoint Endpoint
+		args     string
+		refused  bool
+	}{
+		"query":           {Endpoint{}, field, true},
+		"deepObject":      {Endpoint{Params: []Param{deep}, Body: Body{Encoding: JSON}}, `{"a":` + field + `}`, true},
+		"form":            {Endpoint{Body: Body{Encoding: Form}}, field, true},
+		"multipart":       {Endpoint{Body: Body{Encoding: Multipart, Arg: "a"}}, `{"a":` + field + `}`, true},
+		"JSON":            {Endpoint{Body: Body{Encoding: JSON}}, field, false},
+		"JSON, as a part": {Endpoint{Body: Body{Encoding: JSON, Arg: "a"}}, `{"a":` + field + `}`, false},
+	} {
+		c.endpoint.URL = check.Must(ParseTemplate("http://a.test/"))(t)
+		if _, err := c.endpoint.request(t.Context(), json.RawMessage(c.args), nil); (err != nil) != c.refused {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
 }

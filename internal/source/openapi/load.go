@@ -17,6 +17,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/source/endpoint"
 )
 
@@ -128,16 +129,12 @@ func (d *Document) target(n *node) *node {
 	if d.err != nil {
 		return nil
 	}
-	file, pointer, _ := strings.Cut(n.text("$ref"), "#")
+	file, anchor, steps := toolschema.SplitRef(n.text("$ref"))
 	at, err := d.open(n.file, file)
-	if decoded, err := url.PathUnescape(pointer); err == nil {
-		pointer = decoded
+	for _, step := range steps {
+		at = at.get(step)
 	}
-	steps := strings.Split(pointer, "/")
-	for _, step := range steps[1:] {
-		at = at.get(strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~"))
-	}
-	if at == nil || steps[0] != "" {
+	if at == nil || anchor != "" {
 		d.err = fmt.Errorf("$ref %q: %w", n.text("$ref"), cmp.Or(err, errors.New("the document has nothing at that path")))
 		return nil
 	}

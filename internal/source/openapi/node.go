@@ -1,19 +1,13 @@
 package openapi
 
 import (
-	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"net/url"
 	"slices"
-	"strconv"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
-	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // A node is a value in a document, split when someone looks inside. A nil node is
@@ -34,15 +28,7 @@ func (n *node) all() []*node {
 	if n.index != nil || !n.is('{') && !n.is('[') {
 		return n.order
 	}
-	var members rawjson.Object
-	if n.is('{') {
-		members, _ = rawjson.ParseObject(n.json)
-	} else {
-		elements, _ := rawjson.ParseArray(n.json)
-		for i, element := range elements {
-			members = append(members, rawjson.Member{Name: strconv.Itoa(i), Value: element})
-		}
-	}
+	members := rawjson.Children(n.json)
 	n.index = make(map[string]*node, len(members))
 	for _, m := range members {
 		if n.index[m.Name] == nil {
@@ -136,126 +122,4 @@ func (n *node) as(key string) *node {
 	renamed := *n
 	renamed.key = key
 	return &renamed
-}
-
-// parse reads a file of JSON or YAML.
-func parse(data []byte, file *url.URL) (*node, error) {
-	data = []byte(textfile.Decode(data))
-	var compact bytes.Buffer
-	if json.Compact(&compact, data) == nil {
-		return &node{json: compact.Bytes(), file: file}, nil
-	}
-	var root yaml.Node
-	if err := yaml.Unmarshal(data, &root); err != nil {
-		start := bytes.TrimSpace(data)
-		if e, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(any))); ok && bytes.IndexAny(start, "{/") == 0 {
-			return nil, fmt.Errorf("JSON: line %d: %w", 1+bytes.Count(data[:e.Offset], []byte("\n")), e)
-		}
-		return nil, fmt.Errorf("%w%s", err, likelyCause(data))
-	}
-	w := &jsonWriter{steps: len(data) + maxAliased}
-	w.value(&root, 0)
-	if w.steps < 0 {
-		return nil, errors.New("the document's YAML aliases repeat too much")
-	}
-	return &node{json: w.out, file: file}, nil
-}
-
-// likelyCause names what is often wrong with YAML that was pasted, since the parser's message does not.
-func likelyCause(data []byte) string {
-	switch {
-	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
-		return "; remove the Markdown fence (```) around the document"
-	case bytes.Contains(data, []byte("\n\t")):
-		return "; YAML must be indented with spaces, not tabs"
-	case bytes.Contains(data, []byte(":\u00a0")):
-		return "; a colon is followed by a no-break space, where YAML needs a plain one"
-	}
-	return ""
-}
-
-const (
-	maxAliased = 500_000 // values that aliases may add
-	maxNesting = 1000
-)
-
-// A jsonWriter writes YAML as JSON, keeping the order of keys and the spelling of numbers.
-type jsonWriter struct {
-	out   []byte
-	steps int // negative once a limit is passed
-}
-
-func (w *jsonWriter) step(depth int) bool {
-	w.steps--
-	if depth > maxNesting || len(w.out) > 2*maxSize {
-		w.steps = -1
-	}
-	return w.steps >= 0
-}
-
-func (w *jsonWriter) value(n *yaml.Node, depth int) {
-	switch {
-	case !w.step(depth):
-	case n.Kind == yaml.DocumentNode:
-		w.value(n.Content[0], depth)
-	case n.Kind == yaml.AliasNode:
-		w.value(n.Alias, depth+1)
-	case n.Kind == yaml.MappingNode:
-		w.out = append(w.out, '{')
-		w.members(n, depth)
-		w.out = append(bytes.TrimSuffix(w.out, []byte(",")), '}')
-	case n.Kind == yaml.SequenceNode:
-		w.out = append(w.out, '[')
-		for _, element := range n.Content {
-			w.value(element, depth+1)
-			w.out = append(w.out, ',')
-		}
-		w.out = append(bytes.TrimSuffix(w.out, []byte(",")), ']')
-	default:
-		w.out = append(w.out, scalar(n)...)
-	}
-}
-
-// members writes what n merges with << before its own, since the last of a name counts.
-func (w *jsonWriter) members(n *yaml.Node, depth int) {
-	switch {
-	case !w.step(depth):
-	case n.Kind == yaml.AliasNode:
-		w.members(n.Alias, depth+1)
-	case n.Kind == yaml.SequenceNode:
-		for _, merged := range slices.Backward(n.Content) {
-			w.members(merged, depth+1)
-		}
-	default:
-		for pair := range slices.Chunk(n.Content, 2) {
-			if pair[0].Tag == "!!merge" {
-				w.members(pair[1], depth+1)
-			}
-		}
-		for pair := range slices.Chunk(n.Content, 2) {
-			if pair[0].Tag != "!!merge" && w.steps >= 0 {
-				w.out = append(rawjson.AppendQuote(w.out, pair[0].Value), ':')
-				w.value(pair[1], depth+1)
-				w.out = append(w.out, ',')
-			}
-		}
-	}
-}
-
-func scalar(n *yaml.Node) json.RawMessage {
-	switch n.ShortTag() {
-	case "!!null":
-		return json.RawMessage("null")
-	case "!!int", "!!float", "!!bool":
-		if json.Valid([]byte(n.Value)) && len(bytes.TrimSpace([]byte(n.Value))) == len(n.Value) {
-			return json.RawMessage(n.Value)
-		}
-		var v any
-		if err := n.Decode(&v); err == nil {
-			if data, err := json.Marshal(v); err == nil {
-				return data
-			}
-		}
-	}
-	return rawjson.Quote(n.Value)
 }

@@ -14,8 +14,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/yamljson"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
@@ -175,28 +178,19 @@ func strictFrontMatter(data []byte, name string) (json.RawMessage, error) {
 		return nil, fmt.Errorf("its front matter is larger than %d KiB", maxFrontMatter>>10)
 	}
 	var tree yaml.Node
-	var fields map[string]any
 	err = yaml.Unmarshal([]byte(head), &tree)
 	if err == nil {
-		tagStrings(&tree)
-		err = tree.Decode(&fields)
+		err = tree.Decode(new(any)) // which refuses a repeated key
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its front matter is not valid YAML: %s", oneLine(err.Error()))
 	}
-	if description, _ := fields["description"].(string); description == "" || fields["name"] != name {
+	front, err := yamljson.Convert(&tree, yamljson.Options{MaxSize: maxSkillSize})
+	if err != nil {
+		return nil, err
+	}
+	if fields, _ := rawjson.ParseObject(front); fields.Text("description") == "" || fields.Text("name") != name {
 		return nil, fmt.Errorf("its front matter must have a description and the name %q", name)
 	}
-	return json.Marshal(fields)
-}
-
-// tagStrings keeps dates and keys as they are written, since JSON has only strings for them.
-func tagStrings(n *yaml.Node) {
-	for i, child := range n.Content {
-		isKey := n.Kind == yaml.MappingNode && i%2 == 0 && child.Tag != "!!merge"
-		if child.Kind == yaml.ScalarNode && (isKey || child.Tag == "!!timestamp") {
-			child.Tag = "!!str"
-		}
-		tagStrings(child)
-	}
+	return jsontext.AppendFormat(nil, front, jsontext.ReorderRawObjects(true))
 }

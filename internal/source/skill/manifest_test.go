@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/fstest"
 	"testing/synctest"
@@ -45,6 +46,12 @@ func TestManifestFrontMatter(t *testing.T) {
 		check.Equal(t, string(m.FrontMatter), want)
 		check.Equal(t, string(check.Must(m.Read(MainFile))(t)), file)
 	}
+}
+
+func TestAliasesCannotMakeFrontMatterHuge(t *testing.T) {
+	file := "---\nname: s\ndescription: &d " + strings.Repeat("x", 10_000) + "\nm: [" + strings.Repeat("*d,", 200) + "]\n---\n"
+	_, err := loadOne(t, fstest.MapFS{"s/SKILL.md": {Data: []byte(file)}}).Manifest()
+	check.Holds(t, err, "aliases repeat too much")
 }
 
 func TestManifestLimits(t *testing.T) {

@@ -18,6 +18,21 @@ func Write(path string, data []byte, perm fs.FileMode) error {
 	return f.Commit(data, perm)
 }
 
+// WriteVia is [Write] for a private file, by way of a temporary one whose name the caller chooses,
+// and so can remove after a crash. No other writer may use that name meanwhile.
+func WriteVia(tempPath, path string, data []byte) error {
+	temp, err := os.OpenFile(tempPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, private)
+	if err != nil {
+		return err
+	}
+	f := &File{temp, path}
+	defer f.Discard()
+	return f.Commit(data, private)
+}
+
+// private is the mode that a temporary file starts with.
+const private = 0o600
+
 // A File is the temporary file that is to replace another.
 type File struct {
 	temp *os.File // nil once it has taken the other's place
@@ -41,7 +56,10 @@ func Reserve(path string, size int) (*File, error) {
 // Commit writes the content, and puts the file in place.
 func (f *File) Commit(data []byte, perm fs.FileMode) error {
 	_, err := f.temp.WriteAt(data, 0)
-	err = errors.Join(err, f.temp.Truncate(int64(len(data))), f.temp.Chmod(perm), f.temp.Sync(), f.temp.Close())
+	if perm != private { // some network file systems refuse any change of mode
+		err = errors.Join(err, f.temp.Chmod(perm))
+	}
+	err = errors.Join(err, f.temp.Truncate(int64(len(data))), f.temp.Sync(), f.temp.Close())
 	if err == nil {
 		err = Rename(f.temp.Name(), f.path)
 	}

@@ -4,7 +4,6 @@ package auditlog
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"sync"
@@ -119,7 +118,7 @@ func (l *Log) flush() {
 	n, l.err = l.file.Write(l.backlog)
 	l.backlog = l.backlog[:copy(l.backlog, l.backlog[n:])]
 	if l.err == nil && l.dropped > 0 {
-		l.backlog = fmt.Appendf(nil, `{"time":%q,"method":"audit","outcome":"error","skipped":%d}`+"\n", time.Now().UTC().Format(TimeFormat), l.dropped)
+		l.backlog = Start(nil, time.Now()).Text("method", "audit").Text("outcome", "error").Number("skipped", float64(l.dropped)).End()
 		l.dropped = 0
 		l.flush()
 	}

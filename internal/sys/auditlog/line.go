@@ -4,15 +4,15 @@ import (
 	"bytes"
 	"encoding/json"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
-// TimeFormat is RFC 3339 with milliseconds, which sorts as text.
-const TimeFormat = "2006-01-02T15:04:05.000Z07:00"
+// timeFormat is RFC 3339 with milliseconds, which sorts as text.
+const timeFormat = "2006-01-02T15:04:05.000Z07:00"
 
 // maxText caps each text of a line, since callers choose some of them.
 const maxText = 1024
@@ -22,7 +22,7 @@ type Line []byte
 
 // Start begins a line in buf, with its time.
 func Start(buf []byte, t time.Time) Line {
-	buf = t.UTC().AppendFormat(append(buf, `{"time":"`...), TimeFormat)
+	buf = t.UTC().AppendFormat(append(buf, `{"time":"`...), timeFormat)
 	return append(buf, '"')
 }
 
@@ -30,7 +30,7 @@ func (l Line) key(name string) Line { return append(append(append(l, ',', '"'), 
 
 // Text adds a string.
 func (l Line) Text(name, text string) Line {
-	return rawjson.AppendQuote(l.key(name), cut(text, maxText))
+	return rawjson.AppendQuote(l.key(name), textfile.Cut(text, maxText))
 }
 
 // Optional adds a string unless it is empty.
@@ -55,16 +55,9 @@ func (l Line) JSON(name string, value json.RawMessage, limit int) Line {
 			return buf.Bytes()
 		}
 	}
-	l = rawjson.AppendQuote(l.key(name), cut(string(value[:min(len(value), limit+1)]), limit))
+	l = rawjson.AppendQuote(l.key(name), textfile.Cut(value, limit))
 	return l.Number(name+"Bytes", float64(len(value)))
 }
 
 // End returns the finished line.
 func (l Line) End() []byte { return append(l, '}', '\n') }
-
-func cut(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "") + "…"
-}

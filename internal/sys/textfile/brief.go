@@ -18,3 +18,11 @@ func Brief(text string, limit int) string {
 	}
 	return head + dots[:min(len(dots), max(limit, 0))]
 }
+
+// Cut returns text if it has at most limit bytes, and otherwise its [Head] and an ellipsis.
+func Cut[T ~string | ~[]byte](text T, limit int) string {
+	if len(text) <= limit {
+		return string(text)
+	}
+	return Head(string(text[:limit+1]), limit) + "…"
+}
