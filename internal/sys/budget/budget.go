@@ -28,6 +28,7 @@ type Budget struct {
 	limit    int64
 	total    int64              // the weights of the accounts
 	accounts map[string]account // of the callers that hold something
+	releases int                // of all callers; an account's finished comes from it
 	led      bool               // some hold is the leader: see [Hold.Reach]
 	changed  wait.Signal        // there may be more room
 }
@@ -36,7 +37,7 @@ type Budget struct {
 type account struct {
 	held     int64
 	arriving int64 // the part of held that is in messages that still grow
-	finished int   // counts the releases of the rest
+	finished int   // differs after each release of the rest, even one that empties the account
 	stuck    bool  // a wait has timed out, and nothing has finished since
 }
 
@@ -142,7 +143,8 @@ func (h *Hold) shrinkTo(size int64) {
 	if h.arriving {
 		a.arriving -= h.size
 	} else if size == 0 {
-		a.finished, a.stuck = a.finished+1, false
+		b.releases++
+		a.finished, a.stuck = b.releases, false
 	}
 	a.held -= h.size - size
 	b.led = b.led && !h.leads
@@ -170,6 +172,9 @@ func (h *Hold) addLocked(n int64, hasRoom func(a account, share int64) bool) boo
 	a := b.accounts[h.caller]
 	if !hasRoom(a, b.limit-(b.total-b.weight(a))/3) {
 		return false
+	}
+	if a.held == 0 {
+		a.finished = b.releases
 	}
 	if h.arriving {
 		a.arriving += n

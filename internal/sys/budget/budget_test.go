@@ -114,3 +114,19 @@ func TestASmallCallAllocatesOnlyItsBody(t *testing.T) {
 		request.Release()
 	}), 1)
 }
+
+func TestAQueueThatMovesIsNotRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		requests := NewSet().Requests
+		var queue sync.WaitGroup
+		for range 8 {
+			queue.Go(func() {
+				hold := requests.For("ann")
+				defer hold.Release()
+				check.Same(t, hold.Take(t.Context(), defaultBytes), "<nil>")
+				time.Sleep(3 * time.Second)
+			})
+		}
+		queue.Wait()
+	})
+}
