@@ -667,6 +667,20 @@ func TestATaskAsks(t *testing.T) {
 	})
 }
 
+func TestATaskGoesOnWithTheRightsOfItsAnswer(t *testing.T) {
+	t.Parallel()
+	tk := kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{toolSaying("wipe", "wiped")}, Config: &toolmux.Config{Rules: []toolmux.Rule{{Action: toolmux.RuleAsk}}}})
+	url := serveToolkit(t, tk, toolmux.ServeOptions{Auth: userIs}).URL()
+	for user, want := range map[string]string{"ann": "wiped", "ann other": "unknown tool"} {
+		id := newTaskClient(t, url, mcptest.Old, "ann").start("wipe", `{}`)
+		later := newTaskClient(t, url, mcptest.New, user)
+		key := regexp.MustCompile(`"inputRequests":\{("[^"]+")`).FindStringSubmatch(later.await(id, "Run wipe"))[1]
+		later.send("tasks/update", id, `,"inputResponses":{`+key+`:{"action":"accept"}}`)
+		check.Eventually(t, func() bool { return !strings.Contains(later.send("tasks/get", id, ""), `"status":"working"`) })
+		check.Holds(t, later.send("tasks/get", id, ""), want)
+	}
+}
+
 // waitingServer asks a question in the old way, and reports when its call is cancelled.
 func waitingServer(cancelled chan<- struct{}) toolmux.ServerConfig {
 	server := mcp.NewServer(&mcp.Implementation{Name: "waits"}, nil)

@@ -14,6 +14,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // relay forwards a request to a server, with one param changed.
@@ -104,7 +105,7 @@ func (g *Gateway) complete(ctx context.Context, r *request) (result rawjson.Obje
 	v, ref := g.view(ctx, r.client.MCP), r.Params.Object("ref")
 	completeOn := func(server *Server, field string, value json.RawMessage) (err error) {
 		if server.Listing.Capabilities.Get("completions") == nil { // the gateway has declared completions, and this server has none
-			result = rawjson.Object{{Name: "completion", Value: json.RawMessage(`{"values":[]}`)}}
+			result = wire.NoCompletions()
 			return nil
 		}
 		result, err = g.relay(ctx, r, server.Server, "", "ref", ref.With(field, value).JSON())

@@ -19,6 +19,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/gateway/resources"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // A Host is the toolkit, as far as one MCP endpoint exposes it. Each context names a caller.
@@ -129,8 +130,8 @@ var methods = map[string]method{
 	"resources/list":           list("resources", func(v *view, _ bool) json.RawMessage { return v.resources().Resources() }),
 	"resources/templates/list": list("resourceTemplates", func(v *view, _ bool) json.RawMessage { return v.resources().Templates() }),
 	"tools/call":               interactive((*Gateway).callOrTask),
-	"prompts/get":              interactive(tracked("name", (*Gateway).getPrompt)),
-	"resources/read":           interactive(tracked("uri", (*Gateway).readResource)),
+	"prompts/get":              interactive(tracked((*Gateway).getPrompt)),
+	"resources/read":           interactive(tracked((*Gateway).readResource)),
 	"completion/complete":      interactive((*Gateway).complete),
 	"skills/list":              (*Gateway).listSkills,
 	"skills/get":               interactive((*Gateway).getSkill),
@@ -170,12 +171,11 @@ func list(field string, encode func(v *view, newEra bool) json.RawMessage) metho
 	}
 }
 
-// tracked lets the host limit and record a request, as its call path does a tool's. The
-// param of that name says what the request is about.
-func tracked(param string, run method) method {
+// tracked lets the host limit and record a request, as its call path does a tool's.
+func tracked(run method) method {
 	return func(g *Gateway, ctx context.Context, r *request) (rawjson.Object, error) {
 		send := func() (rawjson.Object, error) { return run(g, ctx, r) }
-		return g.host.Track(ctx, &r.client, r.Method, r.Params.Text(param), r.Params.Get("arguments"), send)
+		return g.host.Track(ctx, &r.client, r.Method, r.Params.Text(wire.Subject(r.Method)), r.Params.Get("arguments"), send)
 	}
 }
 

@@ -100,8 +100,8 @@ func (g *Gateway) getTask(_ context.Context, r *request, t *task) (rawjson.Objec
 	return g.tasks.describe(t, r.NewEra), nil
 }
 
-func (g *Gateway) updateTask(_ context.Context, r *request, t *task) (rawjson.Object, error) {
-	g.tasks.answer(t, r.Params.Object("inputResponses"))
+func (g *Gateway) updateTask(ctx context.Context, r *request, t *task) (rawjson.Object, error) {
+	g.tasks.answer(ctx, t, r.Params.Object("inputResponses"))
 	return rawjson.Object{}, nil
 }
 
@@ -169,7 +169,7 @@ func (g *Gateway) askForTask(ctx context.Context, r *request, t *task, m rawjson
 	}
 	switch {
 	case err == nil:
-		g.tasks.answer(t, rawjson.Object{{Name: m.Name, Value: response}})
+		g.tasks.answer(ctx, t, rawjson.Object{{Name: m.Name, Value: response}})
 	case ctx.Err() == nil: // otherwise the next tasks/result asks again
 		g.tasks.finish(t, nil, fmt.Errorf("the task's question got no answer: %w", err))
 	}

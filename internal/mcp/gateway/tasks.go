@@ -15,6 +15,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/ctxvalues"
 	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
@@ -50,7 +51,8 @@ type task struct {
 	updated             time.Time
 	changed             wait.Signal
 	message             string
-	requests, responses rawjson.Object // of the pause that it is at; requests has those still open
+	requests, responses rawjson.Object  // of the pause that it is at; requests has those still open
+	answerer            context.Context // of the request that has brought the latest response, or nil
 	result              rawjson.Object
 	err                 error
 }
@@ -242,7 +244,7 @@ func (g *Gateway) runTask(ctx context.Context, t *task, r request) {
 		}
 	}
 	for round := 1; !t.ended(); round++ {
-		result, err := g.callTool(ctx, &r)
+		result, err := g.callTool(g.tasks.withAnswerer(ctx, t), &r)
 		pause, paused := errors.AsType[*ask.Pause](err)
 		if !paused || !wait.IsOver(t.listed) {
 			g.tasks.finish(t, result, err)
@@ -259,6 +261,17 @@ func (g *Gateway) runTask(ctx context.Context, t *task, r request) {
 		}
 		r.client.Journal = state.Resume()
 	}
+}
+
+// withAnswerer returns ctx with the values of the request that has last answered a task. So the
+// call goes on with the rights that its caller has by then, as a call that is sent again does.
+func (table *taskTable) withAnswerer(ctx context.Context, t *task) context.Context {
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	if t.answerer == nil {
+		return ctx
+	}
+	return ctxvalues.From(ctx, t.answerer)
 }
 
 // awaitAnswers shows requests to a task's client, and waits for their responses. The prefix
@@ -301,11 +314,12 @@ func (table *taskTable) awaitRequest(ctx context.Context, t *task) (request rawj
 }
 
 // answer takes the responses that are for open requests, and passes over the rest.
-func (table *taskTable) answer(t *task, responses rawjson.Object) {
+func (table *taskTable) answer(ctx context.Context, t *task, responses rawjson.Object) {
 	table.edit(t, func() {
 		for _, m := range responses {
 			if t.requests.Get(m.Name) != nil && rawjson.IsObject(m.Value) {
 				t.requests, t.responses = t.requests.Without(m.Name), t.responses.With(m.Name, m.Value)
+				t.answerer = ctx
 			}
 		}
 	})

@@ -205,7 +205,7 @@ func (h *HTTP) plainHeaders(r *http.Request, req *Request) bool {
 	if !only(r.Header, versionHeader, wire.NewVersion) || !only(r.Header, "Mcp-Method", req.Method) {
 		return false
 	}
-	name := req.Params.Text(subject(req.Method))
+	name := req.Params.Text(wire.Subject(req.Method))
 	return name == "" || only(r.Header, "Mcp-Name", name) && !strings.HasPrefix(name, "=?") &&
 		(req.Method != "tools/call" || !hasHeaderParams(h.server.inputSchema(r.Context(), req, name)))
 }

@@ -39,20 +39,8 @@ func (s *Server) readPlain(m *rawjson.Message, r *Request) bool {
 		(info == nil || decodesCached[mcp.Implementation](&s.validTexts.infos, info))
 }
 
-// subject returns the name of the param that says what a request is about, which
-// the Mcp-Name header repeats.
-func subject(method string) string {
-	switch method {
-	case "tools/call", "prompts/get":
-		return "name"
-	case "resources/read":
-		return "uri"
-	}
-	return ""
-}
-
 func plainParams(r *Request) bool {
-	subject := subject(r.Method)
+	subject := wire.Subject(r.Method)
 	if subject == "" && r.Method != "tools/list" || subject != "" && r.Params.Get(subject) == nil || r.Params.HasDuplicates() {
 		return false
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/ctxvalues"
 )
 
 func (s *Server) newSDKServer() *mcp.Server {
@@ -67,7 +68,7 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 			if !ok {
 				return nil, errors.New("the client left before its request began")
 			}
-			ctx = valuesFrom{ctx, context.WithoutCancel(current.(context.Context))}
+			ctx = ctxvalues.From(ctx, current.(context.Context)) // in a session, ctx has those of the request that began it
 		}
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -129,20 +130,6 @@ func withOldTasks(result *mcp.InitializeResult) (mcp.Result, error) {
 	o, err := rawjson.ParseObject(data)
 	tasks := json.RawMessage(`{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}`)
 	return &rawResult{object: o.With("capabilities", o.Object("capabilities").With("tasks", tasks).JSON())}, err
-}
-
-// valuesFrom is a context that looks for values in another first. In a session,
-// the SDK's contexts have the values of the request that began it.
-type valuesFrom struct {
-	context.Context
-	values context.Context
-}
-
-func (c valuesFrom) Value(key any) any {
-	if v := c.values.Value(key); v != nil {
-		return v
-	}
-	return c.Context.Value(key)
 }
 
 func (s *Server) answerSDK(ctx context.Context, ss *mcp.ServerSession, method string, req mcp.Request) (mcp.Result, error) {
@@ -219,7 +206,7 @@ func (p sdkPeer) notify(method string, params rawjson.Object) {
 }
 
 func (p sdkPeer) request(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
-	result, err := p.send(valuesFrom{ctx, context.WithoutCancel(p.ctx)}, method, params)
+	result, err := p.send(ctxvalues.From(ctx, p.ctx), method, params)
 	if e, ok := errors.AsType[*jsonrpc.Error](err); ok {
 		return nil, &clientError{e}
 	}

@@ -206,7 +206,7 @@ func (c *conn) call(ctx context.Context, call *Call, params rawjson.Object) (raw
 		return result, nil
 	}
 	if e := wire.PeerError(err); e != nil && e.Code == jsonrpc.CodeMethodNotFound && call.Method == "completion/complete" {
-		return rawjson.Object{{Name: "completion", Value: json.RawMessage(`{"values":[]}`)}}, nil // see setServerInfo
+		return wire.NoCompletions(), nil // see setServerInfo
 	}
 	return nil, c.checkSession(ctx, ex, err)
 }

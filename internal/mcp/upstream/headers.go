@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 // A paramHeader is an argument that a new server over HTTP wants in a header too.
@@ -81,12 +82,9 @@ func paramHeaders(schema json.RawMessage) ([]paramHeader, error) {
 // mirror sets the headers that repeat parts of a request to a new server.
 func (ex *exchange) mirror(h http.Header) {
 	h["Mcp-Method"] = []string{ex.method}
-	switch ex.method {
-	case "tools/call", "prompts/get":
-		h["Mcp-Name"] = headerValue(ex.params.Text("name"))
-	case "resources/read":
-		h["Mcp-Name"] = headerValue(ex.params.Text("uri"))
-	case "tasks/get", "tasks/update", "tasks/cancel":
+	if subject := wire.Subject(ex.method); subject != "" {
+		h["Mcp-Name"] = headerValue(ex.params.Text(subject))
+	} else if slices.Contains([]string{"tasks/get", "tasks/update", "tasks/cancel"}, ex.method) {
 		h["Mcp-Name"] = headerValue(ex.params.Text("taskId"))
 	}
 	if len(ex.headers) == 0 {

@@ -96,12 +96,16 @@ func (p *parking) take(state string) *parkedCall {
 	defer p.mu.Unlock()
 	parked := p.calls[state]
 	if parked != nil {
-		delete(p.calls, state)
-		parked.expiry.Stop()
-		parked.request.Release()
-		parked.ex.conn.server.parked--
+		p.remove(state, parked)
 	}
 	return parked
+}
+
+func (p *parking) remove(state string, parked *parkedCall) {
+	delete(p.calls, state)
+	parked.expiry.Stop()
+	parked.request.Release()
+	parked.ex.conn.server.parked--
 }
 
 // Abandon cancels the call that an old server holds open at a question, if state is the requestState of one.
@@ -141,9 +145,7 @@ func (p *parking) drop(s *Server) {
 	defer p.mu.Unlock()
 	for state, parked := range p.calls {
 		if parked.ex.conn.server == s {
-			delete(p.calls, state)
-			parked.expiry.Stop()
-			parked.request.Release()
+			p.remove(state, parked)
 			parked.ex.conn.abandon(parked.ex, errClosed)
 		}
 	}

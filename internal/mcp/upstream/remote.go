@@ -16,6 +16,7 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/sse"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/ctxvalues"
 )
 
 // remote is what the two HTTP transports share.
@@ -31,7 +32,7 @@ var (
 func (r remote) do(ctx context.Context, method string, u *url.URL, header http.Header, body []byte) (*http.Response, error) {
 	cfg := r.conn.cfg
 	if cfg.Values != nil && ctx.Value(hasValues{}) == nil {
-		ctx = withValues{ctx, cfg.Values}
+		ctx = ctxvalues.From(ctx, cfg.Values)
 	}
 	req := (&http.Request{Method: method, URL: u, Header: header, Host: cfg.Header.Get("Host")}).WithContext(ctx)
 	for name, values := range cfg.Header {
@@ -81,23 +82,8 @@ func (r remote) do(ctx context.Context, method string, u *url.URL, header http.H
 	return nil, status
 }
 
-// withValues is a context that also has the values of another, which never ends.
-type withValues struct {
-	context.Context
-	values context.Context
-}
-
+// hasValues marks a context that has the values of a call, which take the place of [Config.Values].
 type hasValues struct{}
-
-func (c withValues) Value(key any) any {
-	if key == (hasValues{}) {
-		return true
-	}
-	if v := c.values.Value(key); v != nil {
-		return v
-	}
-	return c.Context.Value(key)
-}
 
 // start runs a request on a goroutine of its own, since a parked call outlasts its caller.
 // The function returns an error unless the reply has come, or will come another way.
@@ -108,7 +94,7 @@ func (r remote) start(ex *exchange, inSession bool, run func(ctx context.Context
 	ex.stop = stop
 	c.mu.Unlock()
 	if ex.values != nil && (c.cfg.Values != nil || httpx.Intercepted(ex.values)) {
-		ctx = withValues{ctx, context.WithoutCancel(ex.values)}
+		ctx = context.WithValue(ctxvalues.From(ctx, ex.values), hasValues{}, true)
 	}
 	started := ex.claim() && c.work(func() {
 		defer stop()

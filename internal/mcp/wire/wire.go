@@ -118,3 +118,20 @@ func CheckCapability(capabilities json.RawMessage, method string, params json.Ra
 		Data:    rawjson.Object{{Name: "requiredCapabilities", Value: needed}}.JSON(),
 	}
 }
+
+// Subject returns the name of the param that says which tool, prompt or resource a request is about, or "".
+// The header Mcp-Name repeats its value.
+func Subject(method string) string {
+	switch method {
+	case "tools/call", "prompts/get":
+		return "name"
+	case "resources/read":
+		return "uri"
+	}
+	return ""
+}
+
+// NoCompletions returns the result of a completion/complete that has nothing to suggest.
+func NoCompletions() rawjson.Object {
+	return rawjson.Object{{Name: "completion", Value: json.RawMessage(`{"values":[]}`)}}
+}
