@@ -23,6 +23,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -234,7 +235,7 @@ func randomRequest(rng *rand.Rand) (headers, body string) {
 		"Mcp-Protocol-Version:", "Mcp-Protocol-Version: 2025-03-26", "Mcp-Protocol-Version: 2020-01-01", "+Mcp-Protocol-Version: 2025-11-25", "Mcp-Session-Id: unknown", "Caller: bob", "Caller: alice2",
 		"Mcp-Method:", "Mcp-Method: tools/list", "+Mcp-Method: "+method, "Mcp-Name:", "Mcp-Name: other", "+Mcp-Name: "+name, "Mcp-Param-Region: eu", "Mcp-Param-Region: us", "Verb: PUT")
 	params := []string{usually(`"_meta":{`+strings.Join(meta, ",")+`}`, `"_meta":null`, `"_meta":[]`, `"_Meta":{}`)}
-	if subject := subject(method); subject != "" {
+	if subject := wire.Subject(method); subject != "" {
 		params = append(params, usually(`"`+subject+`":"`+name+`"`, `"`+subject+`":1`, `"Name":"echo"`, `"n\u0061me":"`+name+`"`))
 		params = append(params, oneOf(`"arguments":{"region":"eu"}`, "\"arguments\": {\n\"a\": \"b\"\r\n}", usually(`"arguments":{}`, `"arguments":null`, `"arguments":[1]`, `"arguments":{"a":1,"a":2}`,
 			`"arguments":{"a":`+strings.Repeat("[", 997)+strings.Repeat("]", 997)+`}`, `"arguments":{"a":`+strings.Repeat("[", 998)+strings.Repeat("]", 998)+`}`)))
