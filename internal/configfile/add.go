@@ -24,7 +24,7 @@ func AddServers(data []byte, servers rawjson.Object) ([]byte, error) {
 	text := []byte(textfile.Decode(data))
 	plain := jsonc.ToJSON(text) // which has each value where text has it
 	start := bytes.IndexByte(plain, '{')
-	if !json.Valid(plain) {
+	if !json.Valid(plain) || !rawjson.IsObject(plain) {
 		return nil, errors.New("servers can be added only to a JSON file")
 	}
 	into, indent := f.Root, "  "
@@ -32,8 +32,8 @@ func AddServers(data []byte, servers rawjson.Object) ([]byte, error) {
 	switch {
 	case f.Root.Get("mcpServers") != nil:
 		into, indent, start = f.Root.Object("mcpServers"), "    ", startOf(plain, "/mcpServers")
-		if plain[start] != '{' {
-			return nil, errors.New("mcpServers: must be an object")
+		if plain[start] != '{' || IsServer(into.JSON()) {
+			return nil, errors.New("mcpServers: must be an object of servers by their names")
 		}
 	case rooted || !slices.ContainsFunc(f.Root, func(m rawjson.Member) bool { return IsServer(m.Value) }):
 		servers = rawjson.Object{{Name: "mcpServers", Value: servers.JSON()}}

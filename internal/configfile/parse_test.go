@@ -35,7 +35,7 @@ func FuzzEnvFile(f *testing.F) {
 
 // Importing a server leaves a config that can be read, and that has that server and all that it had.
 func FuzzAddServers(f *testing.F) {
-	for _, text := range []string{"{}", "// {\n{\"mcpServers\" /* { */ : {\"a\": {\"url\": \"x\"},},}", "\ufeff{\r\n\"a\": {\"command\": \"x\"}}", `{"servers": {}}`} {
+	for _, text := range []string{"{}", "// {\n{\"mcpServers\" /* { */ : {\"a\": {\"url\": \"x\"},},}", "\ufeff{\r\n\"a\": {\"command\": \"x\"}}", `{"servers": {}}`, `["toml"]`, `{"mcpServers": {"url": "x"}}`} {
 		f.Add([]byte(text))
 	}
 	servers := func(f *File) rawjson.Object {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/toolmux/toolmux/internal/httpx"
@@ -24,7 +25,7 @@ func FuzzCacheFile(f *testing.F) {
 			return
 		}
 		second := cache.read("second")
-		if second == nil || len(second.Tools) != len(first.Tools) || second.Instructions != first.Instructions {
+		if second == nil || len(second.Tools) != len(first.Tools) || !slices.Equal([]rune(second.Instructions), []rune(first.Instructions)) { // a stray byte becomes U+FFFD
 			t.Errorf("%+v was stored as %+v", first, second)
 		}
 	})

@@ -53,6 +53,12 @@ func TestEntries(t *testing.T) {
 	}
 }
 
+func TestSplittingAMessageDoesNotMultiplyIt(t *testing.T) {
+	given := `[{"role":"user","_meta":{"a":1},"content":[{"text":"a"},{"text":"b"}]}]`
+	got := singleBlockMessages(json.RawMessage(given), linksSince)
+	check.Equal(t, string(got), `[{"role":"user","_meta":{"a":1},"content":{"text":"a"}},{"role":"user","content":{"text":"b"}}]`)
+}
+
 func TestALongChainOfReferencesIsNotFollowed(t *testing.T) {
 	for links, want := range map[int]bool{100: true, 1000: false} {
 		var defs strings.Builder

@@ -52,6 +52,8 @@ func singleBlockMessages(messages json.RawMessage, revision string) json.RawMess
 				block = wire.Content{Text: "(audio, which this client can't take)"}.Encode()
 			}
 			split = append(split, message.With("content", block).JSON())
+			// Whatever else the message has goes with its first block alone.
+			message = rawjson.Object{}.With("role", oneOf("user", "assistant")(message.Get("role")))
 		}
 	}
 	return rawjson.Array(split...)
