@@ -68,7 +68,13 @@ func callerValues(ctx context.Context, opts *LoadOptions) *percaller.Values {
 	}
 }
 
-// callerDir makes a caller's private folder. A name may hold anything, so a hash keeps two apart.
+// callerFolder returns the name of a folder for a caller. Their name may hold anything, so a hash keeps two apart.
+func callerFolder(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("%.32s-%x", names.Clean(name), sum[:16])
+}
+
+// callerDir makes a caller's private folder.
 func callerDir(parent, name string) (string, error) {
 	if parent == "" {
 		dir, err := os.UserConfigDir()
@@ -77,8 +83,7 @@ func callerDir(parent, name string) (string, error) {
 		}
 		parent = filepath.Join(dir, "toolmux", "callers")
 	}
-	sum := sha256.Sum256([]byte(name))
-	dir, err := filepath.Abs(filepath.Join(parent, fmt.Sprintf("%.32s-%x", names.Clean(name), sum[:16])))
+	dir, err := filepath.Abs(filepath.Join(parent, callerFolder(name)))
 	if err != nil {
 		return "", err
 	}

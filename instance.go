@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/proc"
 )
 
 // An Instance is one process of a local MCP server, or one session with a remote one.
@@ -160,6 +162,9 @@ func (tk *Toolkit) settingsFor(ctx context.Context, name string, config *ServerC
 		}
 	}
 	link, err := own.link(&tk.opts.Load)
+	if p := link.Process; p != nil && caller.Name != "" && p.Sandbox == nil && own.Env["HOME"]+own.Env["XDG_CACHE_HOME"] == "" {
+		p.Env = proc.WithOwnCache(p.Env, filepath.Join("toolmux", "callers", callerFolder(caller.Name)))
+	}
 	switch {
 	case own.Disabled:
 		err = fmt.Errorf("it is disabled for the caller %q", caller.Name)

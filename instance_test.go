@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -462,4 +463,24 @@ func TestOnlyARouteToAServerSaysWhyItCannotStart(t *testing.T) {
 	check.Holds(t, call(config, "/mcp/s", "echo"), "KEY")
 	check.Holds(t, call(config, "/mcp/other", "s_echo"), "unknown tool")
 	check.Holds(t, call(&toolmux.MCPServeConfig{Stateless: true, Tools: []string{}}, "/mcp", "s_echo"), "unknown tool")
+}
+
+func TestANamedCallerHasACacheOfItsOwn(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux has a variable for the cache")
+	}
+	shared := t.TempDir()
+	t.Setenv("XDG_CACHE_HOME", shared)
+	read := func(ctx context.Context, tk *toolmux.Toolkit, name string) string {
+		return kittest.Call(ctx, tk, "s_env", `{"text":"`+name+`"}`)
+	}
+	tk := loadOne(t, oldServer("env"))
+	check.Same(t, read(t.Context(), tk, "XDG_CACHE_HOME"), shared)
+	check.Holds(t, read(asCaller(t, "ann"), tk, "XDG_CACHE_HOME"), filepath.Join(shared, "toolmux", "callers", "ann-"))
+	check.Holds(t, read(asCaller(t, "bob"), tk, "XDG_CACHE_HOME"), filepath.Join(shared, "toolmux", "callers", "bob-"))
+	check.Same(t, read(asCaller(t, "bob"), tk, "UV_CACHE_DIR"), filepath.Join(shared, "uv"))
+
+	chosen := oldServer("env")
+	chosen.Env = map[string]string{"XDG_CACHE_HOME": "/chosen"}
+	check.Same(t, read(asCaller(t, "ann"), loadOne(t, chosen), "XDG_CACHE_HOME"), "/chosen")
 }

@@ -52,11 +52,11 @@ func browseApart(t *testing.T, ann, bob *user) {
 
 func TestCallersHaveTheirOwnBrowsers(t *testing.T) {
 	support.Offline(t, func(t *testing.T, command string) {
-		// Playwright keeps its profile on disk, where a process for each caller is not enough.
+		// By default Playwright keeps its profile in the cache folder, so a process for each caller is not enough.
 		inMemory, ownHome, sandboxed := playwright(t, "--isolated"), playwright(t), playwright(t)
 		ownHome["env"] = object{"HOME": "${callerDir}"}
 		sandboxed["sandbox"] = object{"read": []string{filepath.Join(support.Dir(), "node_modules")}, "write": []string{"."}}
-		for name, server := range map[string]object{"in memory": inMemory, "own home": ownHome, "sandboxed": sandboxed} {
+		for name, server := range map[string]object{"default": playwright(t), "in memory": inMemory, "own home": ownHome, "sandboxed": sandboxed} {
 			t.Run(name, func(t *testing.T) {
 				if server["sandbox"] != nil {
 					needsSandbox(t, command)

@@ -3,6 +3,7 @@ package proc
 import (
 	"maps"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -33,6 +34,25 @@ func Environ(all bool, inherit []string, own map[string]string) []string {
 	})
 	for _, name := range owned {
 		env = append(env, name+"="+own[name])
+	}
+	return env
+}
+
+// downloads names the parts of the cache that hold only downloaded programs, by the variable that moves each.
+var downloads = [][2]string{{"UV_CACHE_DIR", "uv"}, {"PLAYWRIGHT_BROWSERS_PATH", "ms-playwright"}}
+
+// WithOwnCache returns env with the user's cache moved to a folder inside it, since programs
+// keep state there, such as a browser's cookies. The large downloads stay where they are.
+func WithOwnCache(env []string, folder string) []string {
+	shared, err := os.UserCacheDir()
+	if err != nil || runtime.GOOS != "linux" { // elsewhere, programs don't look at the variable
+		return env
+	}
+	env = append(slices.Clip(env), "XDG_CACHE_HOME="+filepath.Join(shared, folder))
+	for _, download := range downloads {
+		if getenv(env, download[0]) == "" {
+			env = append(env, download[0]+"="+filepath.Join(shared, download[1]))
+		}
 	}
 	return env
 }
