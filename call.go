@@ -393,26 +393,3 @@ func CallAs[Out any](ctx context.Context, tk *Toolkit, name string, in any) (Out
 	}
 	return out, nil
 }
-
-// LimitsConfig bounds what a served toolkit holds at once for one caller. A caller's share
-// shrinks by a third of what the others hold, so all together have about three times as much.
-// Past its share, a caller waits briefly or is refused. 0 means the default.
-type LimitsConfig struct {
-	// Calls is the most calls in flight, and apart from those the most open streams; default 2,000.
-	Calls int64 `json:"calls"`
-	// Bytes bounds the requests in flight, and apart from those the results that have not
-	// been read; default 64 MiB. One message may be larger.
-	Bytes int64 `json:"bytes"`
-}
-
-func (c *LimitsConfig) check() error {
-	if c != nil && (min(c.Calls, c.Bytes) < 0 || max(c.Calls, c.Bytes) > 1<<50) {
-		return errors.New("limits: calls and bytes must be from 0 to 2^50")
-	}
-	return nil
-}
-
-func (c *LimitsConfig) apply(budgets budget.Set) {
-	c = cmp.Or(c, &LimitsConfig{})
-	budgets.SetLimits(c.Calls, c.Bytes)
-}

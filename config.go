@@ -6,16 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/configfile"
-	"github.com/toolmux/toolmux/internal/jsonx/argument"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
-	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
-	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // Config is what a config file holds. Every part is optional.
@@ -279,19 +276,6 @@ func (c *Config) readArgumentValues(f *configfile.File, section json.RawMessage)
 	return nil
 }
 
-func (c *Config) checkOverrides() error {
-	for _, pattern := range slices.Sorted(maps.Keys(c.Overrides)) {
-		o := c.Overrides[pattern]
-		if err := o.check(); err != nil {
-			return fmt.Errorf("overrides.%s: %w", pattern, err)
-		}
-		if o.Name != "" && strings.Contains(pattern, "*") {
-			return fmt.Errorf(`overrides.%s: a "name" is for one tool, and this is a pattern`, pattern)
-		}
-	}
-	return nil
-}
-
 func (c *Config) warn(format string, args ...any) {
 	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
 }
@@ -345,150 +329,25 @@ func (c *MCPServeConfig) UnmarshalJSON(data []byte) error {
 // UnmarshalJSON reads the section as a config file has it, with durations in milliseconds. It expands no variables.
 func (c *A2AConfig) UnmarshalJSON(data []byte) error { return configfile.Unmarshal("a2a", data, c) }
 
-// Warnings returns what is probably a mistake in the config's rules and overrides, given the
-// tools that the toolkit has now: a rule that can never match, or an override that changes nothing.
-func (tk *Toolkit) Warnings() (warnings []string) {
-	s := tk.snapshot()
-	if s.rules != nil {
-		for i, r := range s.rules.rules {
-			if fault := s.faultOfRule(r, s.rules.rules[:i]); fault != "" {
-				warnings = append(warnings, fmt.Sprintf("rule %d %s", r.number, fault))
-			}
-		}
-	}
-	for _, pattern := range slices.Sorted(maps.Keys(s.config.Overrides)) {
-		if fault := s.faultOfOverride(pattern); fault != "" {
-			warnings = append(warnings, fmt.Sprintf("the override %q %s", pattern, fault))
-		}
-	}
-	return warnings
+// LimitsConfig bounds what a served toolkit holds at once for one caller. A caller's share
+// shrinks by a third of what the others hold, so all together have about three times as much.
+// Past its share, a caller waits briefly or is refused. 0 means the default.
+type LimitsConfig struct {
+	// Calls is the most calls in flight, and apart from those the most open streams; default 2,000.
+	Calls int64 `json:"calls"`
+	// Bytes bounds the requests in flight, and apart from those the results that have not
+	// been read; default 64 MiB. One message may be larger.
+	Bytes int64 `json:"bytes"`
 }
 
-const noSuchTool = `no tool matches (write "server/tool", with the names that the server itself uses)`
-
-func (s *snapshot) faultOfRule(r *rule, earlier []*rule) string {
-	if fault := s.config.Auth.lacks(r.Rule); fault != "" {
-		return "can never match: " + fault
+func (c *LimitsConfig) check() error {
+	if c != nil && (min(c.Calls, c.Bytes) < 0 || max(c.Calls, c.Bytes) > 1<<50) {
+		return errors.New("limits: calls and bytes must be from 0 to 2^50")
 	}
-	if i := slices.IndexFunc(earlier, func(other *rule) bool { return other.includesTools(r) && other.includes(r) }); i >= 0 {
-		return fmt.Sprintf("can never match: rule %d comes first, and decides all its calls", earlier[i].number)
-	}
-	covered := slices.DeleteFunc(slices.Clone(s.entries), func(e *entry) bool { return !r.coversTool(e, e.info.Hints()) })
-	switch {
-	case s.mayLackTools(r.Tools):
-		return ""
-	case len(covered) == 0:
-		return "can never match: " + noSuchTool
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.Arguments)) {
-		takes := func(e *entry) bool {
-			schema := e.original.InputSchema
-			properties := toolschema.Properties(schema)
-			return !argument.ListsAll(schema) || properties.Get(argument.NewPath(name, properties).First()) != nil
-		}
-		if !slices.ContainsFunc(covered, takes) {
-			return fmt.Sprintf("can never match for certain: none of its tools has the argument %q", name)
-		}
-	}
-	var first *rule
-	for _, e := range covered {
-		i := slices.IndexFunc(earlier, func(other *rule) bool { return other.coversTool(e, e.info.Hints()) && other.includes(r) })
-		if i < 0 {
-			return ""
-		}
-		first = cmp.Or(first, earlier[i])
-	}
-	return fmt.Sprintf("can never match: earlier rules, such as rule %d, decide all its calls", first.number)
+	return nil
 }
 
-// includesTools reports whether r covers every tool that other does, whatever tools there are.
-func (r *rule) includesTools(other *rule) bool {
-	is := func(wide, narrow *bool) bool { return wide == nil || narrow != nil && *wide == *narrow }
-	uncovered := func(narrow string) bool {
-		server, tool, _ := strings.Cut(narrow, "/")
-		asTool := ToolInfo{Name: narrow}
-		if server != narrow {
-			asTool = ToolInfo{Server: server, OriginalName: tool}
-		}
-		return !slices.ContainsFunc(r.Tools, asTool.matches)
-	}
-	return (r.Tools == nil || slices.Contains(r.Tools, "*") || other.Tools != nil && !slices.ContainsFunc(other.Tools, uncovered)) &&
-		is(r.ReadOnly, other.ReadOnly) && is(r.Destructive, other.Destructive) && is(r.Idempotent, other.Idempotent) && is(r.OpenWorld, other.OpenWorld)
-}
-
-// includes reports whether r matches every caller and all the arguments that other does.
-func (r *rule) includes(other *rule) bool {
-	covers := func(wide, narrow []string) bool {
-		return wide == nil || narrow != nil && !slices.ContainsFunc(narrow, func(pattern string) bool { return !matchesAny(wide, pattern) })
-	}
-	texts := func(values []any) (texts []string) {
-		for _, value := range values {
-			texts = append(texts, string(encodeIfSet(value)))
-		}
-		return texts
-	}
-	for name, values := range r.Arguments {
-		if !covers(texts(values), texts(other.Arguments[name])) {
-			return false
-		}
-	}
-	return (covers(r.Callers, other.Callers) || slices.Contains(r.Callers, "*")) && covers(r.Groups, other.Groups)
-}
-
-// lacks says which of a rule's callers and groups nobody can be, as far as the section tells.
-func (c *AuthConfig) lacks(r *Rule) string {
-	if c == nil || c.Callers == nil || c.OIDC != nil { // the host or the issuer names callers
-		return ""
-	}
-	for name, caller := range c.Callers {
-		if (&rule{Rule: r}).coversCaller(&Caller{Name: name, Groups: caller.Groups}) {
-			return ""
-		}
-	}
-	if r.Callers == nil && r.Groups == nil {
-		return ""
-	}
-	return `no caller in the auth section fits its "callers" and "groups"`
-}
-
-// mayLackTools reports whether the patterns, or nil for all, may mean tools of a source that has listed none.
-func (s *snapshot) mayLackTools(patterns []string) bool {
-	return slices.ContainsFunc(s.mounts, func(m *mount) bool {
-		return m.name != "" && len(m.source.tools()) == 0 && (patterns == nil || reachServer(patterns, m.name))
-	})
-}
-
-// reachServer reports whether any of the patterns can match a tool of a server.
-func reachServer(patterns []string, server string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		for i := range len(pattern) {
-			if pattern[i] == '/' && names.Match(pattern[:i], server) {
-				return true
-			}
-		}
-		return pattern == "*"
-	})
-}
-
-func (s *snapshot) faultOfOverride(pattern string) string {
-	o := s.config.Overrides[pattern]
-	covered := slices.DeleteFunc(slices.Clone(s.entries), func(e *entry) bool { return !e.original.matches(pattern) })
-	switch {
-	case s.mayLackTools([]string{pattern}):
-		return ""
-	case len(covered) == 0:
-		return "changes nothing: " + noSuchTool
-	case o.Name != "" && covered[0].info.Name != o.Name:
-		return fmt.Sprintf("gives a name that is taken, so the tool is called %s", covered[0].info.Name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(o.Arguments)) {
-		takes := func(e *entry) bool {
-			_, declared := argument.Declared(name, toolschema.Properties(e.original.InputSchema))
-			return declared || !argument.ListsAll(e.original.InputSchema)
-		}
-		if !slices.ContainsFunc(covered, takes) {
-			return fmt.Sprintf("names the argument %q, which none of its tools has", name)
-		}
-	}
-	return ""
+func (c *LimitsConfig) apply(budgets budget.Set) {
+	c = cmp.Or(c, &LimitsConfig{})
+	budgets.SetLimits(c.Calls, c.Bytes)
 }

@@ -204,3 +204,39 @@ func overrideFor(overrides map[string]Override, e *entry) *Override {
 	}
 	return merged
 }
+
+func (c *Config) checkOverrides() error {
+	for _, pattern := range slices.Sorted(maps.Keys(c.Overrides)) {
+		o := c.Overrides[pattern]
+		if err := o.check(); err != nil {
+			return fmt.Errorf("overrides.%s: %w", pattern, err)
+		}
+		if o.Name != "" && strings.Contains(pattern, "*") {
+			return fmt.Errorf(`overrides.%s: a "name" is for one tool, and this is a pattern`, pattern)
+		}
+	}
+	return nil
+}
+
+func (s *snapshot) faultOfOverride(pattern string) string {
+	o := s.config.Overrides[pattern]
+	covered := slices.DeleteFunc(slices.Clone(s.entries), func(e *entry) bool { return !e.original.matches(pattern) })
+	switch {
+	case s.mayLackTools([]string{pattern}):
+		return ""
+	case len(covered) == 0:
+		return "changes nothing: " + noSuchTool
+	case o.Name != "" && covered[0].info.Name != o.Name:
+		return fmt.Sprintf("gives a name that is taken, so the tool is called %s", covered[0].info.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Arguments)) {
+		takes := func(e *entry) bool {
+			_, declared := argument.Declared(name, toolschema.Properties(e.original.InputSchema))
+			return declared || !argument.ListsAll(e.original.InputSchema)
+		}
+		if !slices.ContainsFunc(covered, takes) {
+			return fmt.Sprintf("names the argument %q, which none of its tools has", name)
+		}
+	}
+	return ""
+}

@@ -364,3 +364,116 @@ func (r *rule) askWebhook(ctx context.Context, rec *record, e *entry, request as
 	}
 	return nil
 }
+
+// Warnings returns what is probably a mistake in the config's rules and overrides, given the
+// tools that the toolkit has now: a rule that can never match, or an override that changes nothing.
+func (tk *Toolkit) Warnings() (warnings []string) {
+	s := tk.snapshot()
+	if s.rules != nil {
+		for i, r := range s.rules.rules {
+			if fault := s.faultOfRule(r, s.rules.rules[:i]); fault != "" {
+				warnings = append(warnings, fmt.Sprintf("rule %d %s", r.number, fault))
+			}
+		}
+	}
+	for _, pattern := range slices.Sorted(maps.Keys(s.config.Overrides)) {
+		if fault := s.faultOfOverride(pattern); fault != "" {
+			warnings = append(warnings, fmt.Sprintf("the override %q %s", pattern, fault))
+		}
+	}
+	return warnings
+}
+
+const noSuchTool = `no tool matches (write "server/tool", with the names that the server itself uses)`
+
+func (s *snapshot) faultOfRule(r *rule, earlier []*rule) string {
+	if fault := s.config.Auth.lacks(r.Rule); fault != "" {
+		return "can never match: " + fault
+	}
+	if i := slices.IndexFunc(earlier, func(other *rule) bool { return other.includesTools(r) && other.includes(r) }); i >= 0 {
+		return fmt.Sprintf("can never match: rule %d comes first, and decides all its calls", earlier[i].number)
+	}
+	covered := slices.DeleteFunc(slices.Clone(s.entries), func(e *entry) bool { return !r.coversTool(e, e.info.Hints()) })
+	switch {
+	case s.mayLackTools(r.Tools):
+		return ""
+	case len(covered) == 0:
+		return "can never match: " + noSuchTool
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Arguments)) {
+		takes := func(e *entry) bool {
+			schema := e.original.InputSchema
+			properties := toolschema.Properties(schema)
+			return !argument.ListsAll(schema) || properties.Get(argument.NewPath(name, properties).First()) != nil
+		}
+		if !slices.ContainsFunc(covered, takes) {
+			return fmt.Sprintf("can never match for certain: none of its tools has the argument %q", name)
+		}
+	}
+	var first *rule
+	for _, e := range covered {
+		i := slices.IndexFunc(earlier, func(other *rule) bool { return other.coversTool(e, e.info.Hints()) && other.includes(r) })
+		if i < 0 {
+			return ""
+		}
+		first = cmp.Or(first, earlier[i])
+	}
+	return fmt.Sprintf("can never match: earlier rules, such as rule %d, decide all its calls", first.number)
+}
+
+// includesTools reports whether r covers every tool that other does, whatever tools there are.
+func (r *rule) includesTools(other *rule) bool {
+	is := func(wide, narrow *bool) bool { return wide == nil || narrow != nil && *wide == *narrow }
+	uncovered := func(narrow string) bool {
+		server, tool, _ := strings.Cut(narrow, "/")
+		asTool := ToolInfo{Name: narrow}
+		if server != narrow {
+			asTool = ToolInfo{Server: server, OriginalName: tool}
+		}
+		return !slices.ContainsFunc(r.Tools, asTool.matches)
+	}
+	return (r.Tools == nil || slices.Contains(r.Tools, "*") || other.Tools != nil && !slices.ContainsFunc(other.Tools, uncovered)) &&
+		is(r.ReadOnly, other.ReadOnly) && is(r.Destructive, other.Destructive) && is(r.Idempotent, other.Idempotent) && is(r.OpenWorld, other.OpenWorld)
+}
+
+// includes reports whether r matches every caller and all the arguments that other does.
+func (r *rule) includes(other *rule) bool {
+	covers := func(wide, narrow []string) bool {
+		return wide == nil || narrow != nil && !slices.ContainsFunc(narrow, func(pattern string) bool { return !matchesAny(wide, pattern) })
+	}
+	texts := func(values []any) (texts []string) {
+		for _, value := range values {
+			texts = append(texts, string(encodeIfSet(value)))
+		}
+		return texts
+	}
+	for name, values := range r.Arguments {
+		if !covers(texts(values), texts(other.Arguments[name])) {
+			return false
+		}
+	}
+	return (covers(r.Callers, other.Callers) || slices.Contains(r.Callers, "*")) && covers(r.Groups, other.Groups)
+}
+
+// lacks says which of a rule's callers and groups nobody can be, as far as the section tells.
+func (c *AuthConfig) lacks(r *Rule) string {
+	if c == nil || c.Callers == nil || c.OIDC != nil { // the host or the issuer names callers
+		return ""
+	}
+	for name, caller := range c.Callers {
+		if (&rule{Rule: r}).coversCaller(&Caller{Name: name, Groups: caller.Groups}) {
+			return ""
+		}
+	}
+	if r.Callers == nil && r.Groups == nil {
+		return ""
+	}
+	return `no caller in the auth section fits its "callers" and "groups"`
+}
+
+// mayLackTools reports whether the patterns, or nil for all, may mean tools of a source that has listed none.
+func (s *snapshot) mayLackTools(patterns []string) bool {
+	return slices.ContainsFunc(s.mounts, func(m *mount) bool {
+		return m.name != "" && len(m.source.tools()) == 0 && (&Caller{Tools: patterns}).mayUseSome(m.name)
+	})
+}

@@ -202,8 +202,10 @@ const (
 
 // Handler returns the handler that [Toolkit.Serve] runs, for your own server. MCP is
 // at any path that ends in /mcp or, without A2A, at the exact pattern that a mux has
-// for the handler. Its endpoints are at paths that end in /mcp/NAME. It can't know where it listens, so it needs [ServeOptions.Auth] or
-// an auth section in the config. It lasts until the toolkit is closed.
+// for the handler. Its endpoints are at paths that end in /mcp/NAME.
+//
+// It can't know where it listens, so it needs [ServeOptions.Auth] or an auth section in the
+// config. It lasts until the toolkit is closed.
 func (tk *Toolkit) Handler(opts ServeOptions) (http.Handler, error) {
 	routes, err := tk.newRoutes(context.Background(), opts)
 	if err != nil {

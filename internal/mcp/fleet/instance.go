@@ -74,13 +74,11 @@ func (s *Server) acquireAny(ctx context.Context, peer ask.MCPClient) (*instance,
 
 func (s *Server) errClosed() error { return fmt.Errorf("server %q: it has been closed", s.Name) }
 
-func (in *instance) release() { in.owner.rest(in) }
-
-// rest counts a user of an instance out.
-func (s *Server) rest(in *instance) {
+// release says that a request has finished with the instance.
+func (in *instance) release() {
 	now := time.Now()
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	in.owner.mu.Lock()
+	defer in.owner.mu.Unlock()
 	in.users, in.lastUse = in.users-1, now
 }
 

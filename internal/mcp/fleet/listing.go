@@ -34,8 +34,8 @@ func (s *Server) OwnListing(ctx context.Context, peer ask.MCPClient) *upstream.L
 	return s.listingWithout(k)
 }
 
-// listingWithout returns the lists for a key whose instance has not spoken. A request may
-// have put anything into the primary's, so a named caller gets those from before the first.
+// listingWithout returns the lists for a key whose instance has not listed its own yet. A request to the
+// primary may have changed its lists, so a named caller gets those from before its first request.
 func (s *Server) listingWithout(k key) *upstream.Listing {
 	if k.caller == "" {
 		return s.live.Load()

@@ -97,7 +97,7 @@ type Server struct {
 
 	live     atomic.Pointer[upstream.Listing] // the primary's last
 	pristine atomic.Pointer[upstream.Listing] // the primary's last before its first request
-	varies   atomic.Bool                      // some client may have lists besides live
+	varies   atomic.Bool                      // some client may have other lists than those in live
 
 	mu        sync.Mutex
 	instances map[key]*instance
@@ -175,7 +175,7 @@ func (s *Server) Start() {
 		primary = s.add(key{}, &s.cfg.Settings, nil, true)
 		s.tasks.Go(func() {
 			<-primary.Loaded()
-			s.rest(primary)
+			primary.release()
 			if !s.recalled {
 				close(s.loaded)
 			}

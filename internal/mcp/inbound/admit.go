@@ -38,7 +38,7 @@ func (s *Server) admitToSDK(w http.ResponseWriter, r *http.Request, caller strin
 }
 
 // answerCounted is [Server.answer] for a request that has come through the SDK, which keeps
-// copies of it, and whose work may outlast its HTTP request. That has the context sent, or nil.
+// copies of it, and whose work may outlast its HTTP request. sent is that request's context, or nil.
 func (s *Server) answerCounted(ctx, sent context.Context, r *Request) (rawjson.Object, error) {
 	caller := s.backend.Caller(ctx)
 	call := s.Budgets.Calls.For(caller)
