@@ -219,7 +219,11 @@ func (tk *Toolkit) run(ctx context.Context, from *record, x *exposure, e *entry,
 	}
 
 	// The outer call may stop for an answer and run again, and must not repeat this one.
-	rec.client.Scope = journal.Key(fmt.Appendf(nil, "%s %q %s %s", from.client.Scope, rec.owner, e.info.Name, args))
+	step := fmt.Appendf(nil, "%s %s %s", from.client.Scope, e.info.Name, args) // stored calls have this form
+	if rec.owner != from.owner {                                               // a result that was recorded for one caller is not another's
+		step = fmt.Appendf(step, " %q", rec.owner)
+	}
+	rec.client.Scope = journal.Key(step)
 	rec.call.ID = journal.CallID + "." + rec.client.Scope // the same on each run
 	if recorded := journal.Lookup(rec.client.Scope); recorded != nil {
 		result := &Result{}
