@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"time"
 
@@ -80,6 +81,7 @@ func (g *gateway) follow(ctx context.Context, hangups <-chan os.Signal) {
 			return
 		case <-hangups:
 			g.watched.changed()
+			g.builtinsWrote.Store(false)
 		case <-ticks:
 			warned = warned || g.logWarnings()
 			if changed := g.watched.changed(); changed || !stale {
@@ -112,7 +114,35 @@ func (g *gateway) logWarnings() bool {
 	return true
 }
 
+// noteWrites is a toolmux.Middleware that notes a call of a builtin that may change files.
+func (g *gateway) noteWrites(next toolmux.CallFunc) toolmux.CallFunc {
+	return func(ctx context.Context, call *toolmux.Call) (*toolmux.Result, error) {
+		if call.Tool.Source == toolmux.SourceBuiltin && !call.Tool.Hints().ReadOnly {
+			g.builtinsWrote.Store(true)
+		}
+		return next(ctx, call)
+	}
+}
+
+// checkAuthor returns an error if a builtin may have edited the config. Such an edit could lift the builtin's own limits.
+func (g *gateway) checkAuthor() error {
+	if g.config.Builtins == nil || !g.builtinsWrote.Load() {
+		return nil
+	}
+	root, _ := filepath.Abs(g.config.Builtins.Root)
+	for path := range g.watched {
+		file, _ := filepath.Abs(path)
+		if inside, err := filepath.Rel(root, file); err == nil && filepath.IsLocal(inside) {
+			return fmt.Errorf("%s is in the builtins' root, so a tool may have changed it; review it and send SIGHUP, or move it out", path)
+		}
+	}
+	return nil
+}
+
 func (g *gateway) reload(ctx context.Context) error {
+	if err := g.checkAuthor(); err != nil {
+		return err
+	}
 	config, err := g.read()
 	if err != nil {
 		return err
@@ -136,7 +166,7 @@ func (g *gateway) reload(ctx context.Context) error {
 		return err
 	}
 	if !reflect.DeepEqual(fixedAtStart(config), fixedAtStart(g.config)) {
-		g.log.Warn(`a change to "a2a", or to more of "mcpServer" than which tools it shows, takes a restart`)
+		g.log.Warn(`a change to "a2a" or "tokens", or to more of "mcpServer" than which tools it shows, takes a restart`)
 	}
 	g.config, g.locked = config, locked
 	return nil
@@ -146,7 +176,7 @@ func (g *gateway) reload(ctx context.Context) error {
 func fixedAtStart(config *toolmux.Config) []any {
 	mcp := *cmp.Or(config.MCPServer, &toolmux.MCPServeConfig{})
 	mcp.Tools, mcp.Search, mcp.AlwaysShow, mcp.Endpoints, mcp.MaxNameLength = nil, false, nil, nil, 0
-	return []any{mcp, config.A2A}
+	return []any{mcp, config.A2A, config.Tokens}
 }
 
 func (g *gateway) reloadError() string {

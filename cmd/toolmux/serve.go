@@ -105,6 +105,7 @@ type gateway struct {
 	refused          atomic.Value // why the last reload failed, as a string
 	announced        sync.Map     // what was last logged of each server
 	hasAuth          atomic.Bool  // the config has an auth section, or is about to
+	builtinsWrote    atomic.Bool  // since the last SIGHUP
 	loaded, stopping atomic.Bool
 }
 
@@ -191,9 +192,10 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		Retry: true, Background: true, AwaitClient: g.stdio, OnStatus: g.announce, LockFile: g.lock,
 		CacheDir: g.cacheDir, LoadWait: cmp.Or(g.loadWait, -1),
 	}}
+	opts.Middleware = []toolmux.Middleware{g.noteWrites}
 	if g.admin != "" || g.logCalls {
 		g.monitor.tools = map[string]*toolStats{}
-		opts.Middleware, opts.OnEvent = []toolmux.Middleware{g.monitor.countRunning}, g.monitor.onEvent
+		opts.Middleware, opts.OnEvent = append(opts.Middleware, g.monitor.countRunning), g.monitor.onEvent
 	}
 	g.tk, err = g.newToolkit(ctx, opts, func(text string) { g.log.Warn(text) })
 	return err

@@ -127,6 +127,21 @@ func TestServeReloads(t *testing.T) {
 	p.says(fmt.Sprintf(`(?s)(msg=reloaded.*){%d}`, reloads+1))
 }
 
+func TestABuiltinCannotReloadTheConfig(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "mcp.json")
+	p, url := serve(t, write(t, path, object{"mcpServers": object{}, "builtins": true}))
+	client := connectAs(t, url, "")
+	write(t, path, object{"mcpServers": object{"mine": server(mcptest.Options{})}, "builtins": true})
+	check.Eventually(t, func() bool { return client.call("mine_echo", object{"text": "yes"}) == "yes" })
+
+	client.call("edit", object{"path": "mcp.json", "oldString": `"mine"`, "newString": `"theirs"`})
+	p.says(`not reloaded.*a tool may have changed it`)
+	wantText(t, client.call("theirs_echo", nil), "unknown tool")
+	_ = p.Process.Signal(syscall.SIGHUP)
+	check.Eventually(t, func() bool { return client.call("theirs_echo", object{"text": "yes"}) == "yes" })
+}
+
 func TestServeKeepsItsLock(t *testing.T) {
 	t.Parallel()
 	config := configFile(t, object{"s": server(mcptest.Options{Only: []string{"echo"}})})
