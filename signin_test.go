@@ -940,7 +940,7 @@ func TestALinkCannotBePassedOn(t *testing.T) {
 	// Ann goes as far as the issuer's page, and gives Bob that.
 	halfway := browserOf("ann")
 	halfway.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	resp := check.Must(halfway.Get(link))(t)
+	resp := check.Must(halfway.Get(link))(t) //nolint:bodyclose // the next line does
 	resp.Body.Close()
 	check.Holds(t, pageOf(browserOf("bob").Get(resp.Header.Get("Location"))), "403")
 	check.Holds(t, pageOf(newBrowser().Get(resp.Header.Get("Location"))), "403")

@@ -400,7 +400,7 @@ func TestAServerThatSoonClosesIdleConnections(t *testing.T) {
 	client, release := NewClient(at("https://example.com").URL) // its default would outlast the wait below
 	defer release()
 	for range 3 {
-		check.Must(client.Get(web.URL))(t).Body.Close()
+		check.Must(client.Get(web.URL))(t).Body.Close() //nolint:bodyclose // it is closed here
 	}
 	check.Eventually(t, func() bool { return open.Load() == 0 })
 }

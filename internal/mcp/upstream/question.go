@@ -128,7 +128,7 @@ func (c *conn) release(ex *exchange, abandoned bool) {
 			wanted = wanted || q.mayBeOf(other)
 		}
 		switch {
-		case wanted && !(abandoned && q.holder == ex): // its holder goes on asking, for another call
+		case wanted && (!abandoned || q.holder != ex): // its holder goes on asking, for another call
 		case wanted || q.via == nil && (q.method == wire.ListRoots || !abandoned):
 			c.forget(q)
 			c.assign(*q)

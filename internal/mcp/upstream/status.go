@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -66,7 +65,7 @@ func (c *conn) newStatusError(resp *http.Response, body []byte, token string) *s
 }
 
 // Is makes the refusal of a configured token match that of a sign-in's.
-func (e *statusError) Is(target error) bool { return e.refused && errors.Is(signin.ErrRefused, target) }
+func (e *statusError) Is(target error) bool { return e.refused && target == signin.ErrRefused }
 
 func (e *statusError) Error() string {
 	text := strings.TrimSuffix(fmt.Sprintf("HTTP %d %s: %s", e.code, http.StatusText(e.code), e.text), ": ")

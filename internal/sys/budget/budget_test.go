@@ -28,7 +28,7 @@ func TestGreedyCallersLeaveRoomAndAreBoundedTogether(t *testing.T) {
 		check.Equal(t, refusal.Own, true)
 	}
 	for i := range 100 {
-		fill(fmt.Sprint("later", i))
+		_, _ = fill(fmt.Sprint("later", i))
 	}
 	_, refusal := fill("last")
 	check.Equal(t, refusal.Own, false)
