@@ -11,6 +11,8 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -89,6 +91,9 @@ func BenchmarkThousandCallers(b *testing.B) {
 // BenchmarkAbandonedSessions opens 10,000 sessions that each make one call and never end.
 func BenchmarkAbandonedSessions(b *testing.B) {
 	const sessions, limit = 10_000, 32
+	if runtime.GOOS != "linux" {
+		b.Skip("it counts processes in /proc")
+	}
 	journal := kittest.Journal(b)
 	tk := kittest.Load(b, kittest.Servers{"s": kittest.Stdio(mcptest.Options{Journal: journal, Only: []string{"echo"}})}, toolmux.LoadOptions{})
 	url := check.Must(tk.Serve(b.Context(), "127.0.0.1:0", toolmux.ServeOptions{}))(b).URL() + "/mcp"
@@ -115,14 +120,26 @@ func BenchmarkAbandonedSessions(b *testing.B) {
 			if i%20 == 0 {
 				counting.Lock()
 				defer counting.Unlock()
-				most = max(most, len(mcptest.Running(journal)))
+				most = max(most, processesWith(journal))
 			}
 		})
 	}
-	if most > limit {
+	if most > limit || most == 0 {
 		b.Errorf("%d processes ran at once", most)
 	}
 	b.ReportMetric(float64(most), "most-processes")
+}
+
+// processesWith counts the processes that have the text in their arguments. A list of
+// process ids would not do: the system uses them again before so many have run.
+func processesWith(text string) (n int) {
+	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, path := range paths {
+		if args, _ := os.ReadFile(path); strings.Contains(string(args), text) {
+			n++
+		}
+	}
+	return n
 }
 
 // inParallel calls f with each number below n, on 16 goroutines.
