@@ -283,6 +283,30 @@ func TestASubscriptionOfAnInstanceSurvivesAReload(t *testing.T) {
 	}
 }
 
+func TestASubscriptionToASharedServerReachesNoOnesOwnInstance(t *testing.T) {
+	t.Parallel()
+	server := oldServer("touch")
+	server.Instance = "shared"
+	tk, updated := loadOne(t, server), make(chan string, 1000)
+	subscribe := func(opts toolmux.ServeOptions, user string) {
+		session := dialMCP(t, serveToolkit(t, tk, opts).URL(), mcptest.Old, user, &mcp.ClientOptions{
+			Capabilities: &mcp.ClientCapabilities{}, ResourceUpdatedHandler: func(context.Context, *mcp.ResourceUpdatedNotificationRequest) { updated <- user },
+		})
+		check.Same(t, session.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "test://readme"}), "<nil>")
+	}
+	subscribe(toolmux.ServeOptions{Auth: userIs}, "ann")
+	server.Instance = "caller"
+	reloadTo(t, tk, toolmux.Config{MCPServers: kittest.Servers{"s": server}})
+	subscribe(toolmux.ServeOptions{}, "unnamed")
+	check.Eventually(t, func() bool {
+		kittest.Call(t.Context(), tk, "s_touch", `{"url":"test://readme"}`)
+		return len(updated) > 4
+	})
+	for len(updated) > 0 {
+		check.Same(t, <-updated, "unnamed")
+	}
+}
+
 // serversOf reads the servers of a config file's text.
 func serversOf(t testing.TB, format string, args ...any) kittest.Servers {
 	path := filepath.Join(t.TempDir(), "mcp.json")

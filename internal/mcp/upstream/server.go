@@ -87,7 +87,7 @@ func New(cfg Config) *Server {
 		loaded: make(chan struct{}), done: make(chan struct{}), wanted: make(chan struct{}, 1), quiet: make(chan struct{}, 1),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	if old := cfg.Replaces; old != nil {
+	if old := cfg.Replaces; old != nil && (cfg.Shared || !old.cfg.Shared) { // everyone's subscriptions must not follow to one caller's instance
 		s.subs = old.subs
 	}
 	s.listing.Store(cfg.Known)
