@@ -330,7 +330,7 @@ func (c *MCPServeConfig) UnmarshalJSON(data []byte) error {
 func (c *A2AConfig) UnmarshalJSON(data []byte) error { return configfile.Unmarshal("a2a", data, c) }
 
 // LimitsConfig bounds what a served toolkit holds at once for one caller. A caller's share
-// shrinks by a third of what the others hold, so all together have about three times as much.
+// shrinks by half of what the others hold, so all together have about twice as much.
 // Past its share, a caller waits briefly or is refused. 0 means the default.
 type LimitsConfig struct {
 	// Calls is the most calls in flight, and apart from those the most open streams; default 2,000.

@@ -1,9 +1,9 @@
 // Package budget bounds the calls and bytes that a toolkit holds at once, and divides them
 // among its callers.
 //
-// A caller's share is the limit, less a third of what the other callers hold. So a caller
-// who is alone has the whole limit, a greedy one leaves most of it to the next, and all
-// together stay near three times the limit. A weighted semaphore can't say that: it has
+// A caller's share is the limit, less half of what the other callers hold. So a caller
+// who is alone has the whole limit, a greedy one leaves half of it to the next, and all
+// together stay near twice the limit. A weighted semaphore can't say that: it has
 // one size for all, and serves in order of arrival.
 package budget
 
@@ -170,7 +170,7 @@ func (h *Hold) addIf(n int64, hasRoom func(a account, share int64) bool) error {
 func (h *Hold) addLocked(n int64, hasRoom func(a account, share int64) bool) bool {
 	b := h.budget
 	a := b.accounts[h.caller]
-	if !hasRoom(a, b.limit-(b.total-b.weight(a))/3) {
+	if !hasRoom(a, b.limit-(b.total-b.weight(a))/2) {
 		return false
 	}
 	if a.held == 0 {
@@ -213,7 +213,7 @@ func (h *Hold) await(ctx context.Context, n int64, hasRoom func(a account, share
 
 // weight is how much of an account counts against the other callers. It has a ceiling,
 // so that no caller shuts them out, even with a message that is larger than the limit.
-func (b *Budget) weight(a account) int64 { return min(a.held, 2*b.limit) }
+func (b *Budget) weight(a account) int64 { return min(a.held, b.limit) }
 
 func (b *Budget) store(caller string, a account) {
 	b.total += b.weight(a) - b.weight(b.accounts[caller])

@@ -22,7 +22,7 @@ func TestGreedyCallersLeaveRoomAndAreBoundedTogether(t *testing.T) {
 		}
 		return hold.Size(), refusal
 	}
-	for i, want := range []int64{2000, 1334, 889} {
+	for i, want := range []int64{2000, 1000, 500} {
 		n, refusal := fill(fmt.Sprint(i))
 		check.Equal(t, n, want)
 		check.Equal(t, refusal.Own, true)
@@ -32,7 +32,7 @@ func TestGreedyCallersLeaveRoomAndAreBoundedTogether(t *testing.T) {
 	}
 	_, refusal := fill("last")
 	check.Equal(t, refusal.Own, false)
-	check.Equal(t, calls.total, 3*defaultCalls)
+	check.Equal(t, calls.total, 2*defaultCalls)
 }
 
 func TestEveryWaitEnds(t *testing.T) {
@@ -92,7 +92,7 @@ func TestMessagesThatGrowTogetherAllArrive(t *testing.T) {
 					total += a.held
 				}
 				set.Results.mu.Unlock()
-				if total > 3*limit+2*largest {
+				if total > 2*limit+2*largest {
 					t.Errorf("%d bytes are held", total)
 				}
 				time.Sleep(pace)
