@@ -154,7 +154,11 @@ func testEachCallerSignsIn(t *testing.T) {
 	}
 	eachHasTheirOwn()
 	for range 3 { // if both replicas refreshed, the issuer would revoke the grant
-		check.Must(http.Get("http://" + driveAddr + "/expire"))(t).Body.Close()
+		resp, err := http.Get("http://" + driveAddr + "/expire")
+		if err != nil {
+			t.Fatal(err)
+		}
+		resp.Body.Close()
 		eachHasTheirOwn()
 	}
 

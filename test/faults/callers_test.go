@@ -140,15 +140,15 @@ func (c *watchfulClient) call(server, tool, id string, ms int) {
 	ctx, cancel := context.WithCancel(c.t.Context())
 	defer cancel()
 	args, want := map[string]any{"text": id, "ms": ms, "count": 1, "everyMs": ms}, id
-	switch {
-	case tool == "sleep":
+	switch tool {
+	case "sleep":
 		args["ms"] = 1000
 		time.AfterFunc(time.Duration(ms)*time.Millisecond, cancel)
-	case tool == "elicit":
+	case "elicit":
 		want = "accept " + id
-	case tool == "grow" || tool == "touch":
+	case "grow", "touch":
 		args["url"], want = "test://items/"+c.name, "ok"
-	case tool == "env":
+	case "env":
 		server, args["text"], want = "local", "KEY", c.caller
 		c.heard.add("key")
 	}
