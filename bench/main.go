@@ -91,7 +91,7 @@ type line struct {
 }
 
 func (p *plan) measure() ([]line, error) {
-	programs := []string{ours, goSDK, mcpGo, "upstream"}
+	programs := []string{ours, goSDK, mcpGo, relay, "upstream"}
 	if slices.ContainsFunc(p.rows, func(r row) bool { return r.guarded }) {
 		programs = append(programs, process.Command)
 	}

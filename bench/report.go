@@ -64,22 +64,22 @@ func summary(lines []line) string {
 	var cpu, memory [][]string
 	for _, l := range lines {
 		cells := []string{l.title, l.era}
-		for _, contestant := range []string{ours, goSDK, mcpGo, floor} {
+		for _, contestant := range []string{ours, goSDK, mcpGo, floor, relay} {
 			cells = append(cells, duration(l.medians[contestant].cpu))
 		}
 		cpu = append(cpu, slices.Concat(cells, verdict(l.cpuRatio(), l.cpuTarget()), l.aboveFloor()))
 		if l.memoryTarget > 0 {
 			cells := []string{l.title, l.era}
-			for _, contestant := range l.contestants() {
+			for _, contestant := range []string{ours, goSDK, mcpGo, floor} {
 				cells = append(cells, megabytes(l.medians[contestant].peakMemory))
 			}
 			memory = append(memory, append(cells, verdict(l.memoryRatio(), l.memoryTarget)...))
 		}
 	}
-	columns := []string{"Era", ours, goSDK, mcpGo, floor, "Ratio", "Target"}
-	text := table(slices.Concat([]string{"CPU per call"}, columns, []string{"Floors", "Added"}), cpu)
+	columns := []string{"Era", ours, goSDK, mcpGo, floor}
+	text := table(slices.Concat([]string{"CPU per call"}, columns, []string{relay, "Ratio", "Target", "Floors", "Added"}), cpu)
 	if memory != nil {
-		text += "\n" + table(append([]string{"Peak memory"}, columns...), memory)
+		text += "\n" + table(slices.Concat([]string{"Peak memory"}, columns, []string{"Ratio", "Target"}), memory)
 	}
 	return text
 }

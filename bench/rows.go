@@ -10,6 +10,7 @@ const (
 	ours  = "toolmux"
 	goSDK = "go-sdk"
 	mcpGo = "mcp-go"
+	relay = "relay"
 	floor = "net/http"
 )
 
@@ -26,6 +27,7 @@ type row struct {
 	remoteTLS bool   // that upstream is on HTTPS
 	tls       bool   // the gateway serves HTTPS
 	tools     int    // how many the upstream lists
+	apart     bool   // toolmux gives each old-era client a process of its own, where the peers still have one
 	large     bool   // gets a quarter of the callers
 	guarded   bool   // toolmux is the command, with auth, a policy, metrics and its log
 
@@ -47,6 +49,7 @@ func small(prefix string) load.Request { return load.Echo(prefix+"echo", work.Sm
 var rows = []row{
 	{name: "native", title: "Small native call, validated", mode: work.HTTP, request: small, native: true, cpuTargets: targets{4, 2.4}, memoryTarget: 1},
 	{name: "proxied", title: "Small call to a stdio server", mode: work.HTTP, request: small, cpuTargets: targets{3, 1.7}, memoryTarget: 1},
+	{name: "apart", title: "The same, from clients that can be asked", mode: work.HTTP, request: small, apart: true, cpuTargets: targets{3, 1.7}},
 	{name: "remote-old", title: "Small call to an old HTTP server", mode: work.HTTP, request: small, remote: work.Old, cpuTargets: smallTargets},
 	{name: "remote-new", title: "Small call to a new HTTP server", mode: work.HTTP, request: small, remote: work.New, cpuTargets: smallTargets},
 	{name: "remote-tls", title: "Small call to a new HTTPS server", mode: work.HTTP, request: small, remote: work.New, remoteTLS: true, cpuTargets: smallTargets},
@@ -63,8 +66,11 @@ var rows = []row{
 }
 
 func (r row) contestants() []string {
-	if r.mode != work.HTTP {
+	switch {
+	case r.mode != work.HTTP:
 		return []string{ours, goSDK, mcpGo}
+	case !r.native && !r.large:
+		return []string{ours, goSDK, mcpGo, floor, relay}
 	}
 	return []string{ours, goSDK, mcpGo, floor}
 }

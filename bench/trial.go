@@ -82,7 +82,11 @@ func (t *trial) run(d time.Duration) (s sample, err error) {
 }
 
 func (t *trial) start() (driver, error) {
-	upstream := []string{"upstream", "-era", cmp.Or(t.remote, t.era), "-tools", strconv.Itoa(t.tools)}
+	era := cmp.Or(t.remote, t.era)
+	if t.contestant == relay || t.contestant == floor { // neither translates
+		era = t.era
+	}
+	upstream := []string{"upstream", "-era", era, "-tools", strconv.Itoa(t.tools)}
 	settings := work.Settings{Mode: t.mode, Era: t.era}
 	if t.tls {
 		settings.Certificate = certificateIn(t.bin)
@@ -93,7 +97,7 @@ func (t *trial) start() (driver, error) {
 	var err error
 	switch {
 	case t.contestant == floor:
-		url, err := t.serve(append(upstream, "-http", "-era", t.era, "-certificate", settings.Certificate)...)
+		url, err := t.serve(append(upstream, "-http", "-certificate", settings.Certificate)...)
 		if err != nil {
 			return nil, err
 		}
@@ -126,6 +130,9 @@ func (t *trial) startContestant(settings work.Settings) (driver, error) {
 	url, err := t.subject.URL()
 	if err != nil {
 		return nil, err
+	}
+	if t.contestant == relay {
+		return t.overHTTP(url, "", "")
 	}
 	if !t.native {
 		return t.overHTTP(url, "", work.Prefix)
@@ -205,9 +212,13 @@ func (t *trial) serve(command ...string) (url string, err error) {
 
 func (t *trial) overHTTP(url, token, prefix string) (driver, error) {
 	request := t.request(prefix)
+	dial := load.DialPlain
+	if t.apart {
+		dial = load.Dial
+	}
 	var callers []func() error
 	for range t.callers {
-		conn, err := load.Dial(url, t.era, token)
+		conn, err := dial(url, t.era, token)
 		if err != nil {
 			return nil, err
 		}

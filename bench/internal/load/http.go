@@ -26,7 +26,15 @@ type Conn struct {
 }
 
 // Dial connects to the /mcp of the server at url. The bearer token may be empty.
-func Dial(url, era, token string) (*Conn, error) {
+func Dial(url, era, token string) (*Conn, error) { return dial(url, era, token, initialize) }
+
+// DialPlain is Dial for a client whose handshake says that it can't be asked questions.
+// toolmux gives such sessions one instance of a server, where it gives the others one each.
+func DialPlain(url, era, token string) (*Conn, error) {
+	return dial(url, era, token, strings.Replace(initialize, canAnswer, "{}", 1))
+}
+
+func dial(url, era, token, handshake string) (*Conn, error) {
 	scheme, addr, _ := strings.Cut(url, "://")
 	socket, err := net.Dial("tcp", addr)
 	if err != nil {
@@ -46,7 +54,7 @@ func Dial(url, era, token string) (*Conn, error) {
 		c.headers += version
 		return c, nil
 	}
-	response, err := c.exchange(c.post("", []byte(initialize)))
+	response, err := c.exchange(c.post("", []byte(handshake)))
 	if err == nil {
 		c.headers += version
 		if response.Get("Mcp-Session-Id") != "" {

@@ -101,10 +101,13 @@ func (r Request) Body(era string) []byte {
 	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"method":%q,"params":%s}`+"\n", idMark, r.Method, bytes.TrimSpace(encoded.Bytes()))
 }
 
+// canAnswer is the capabilities of a client that can be asked questions.
+const canAnswer = `{"elicitation":{"form":{}}}`
+
 // The two messages of the old era's handshake.
 const (
 	initialize = `{"jsonrpc":"2.0","id":` + idMark + `,"method":"initialize","params":{"protocolVersion":"` + work.Old +
-		`","capabilities":{"elicitation":{"form":{}}},"clientInfo":` + clientInfo + "}}\n"
+		`","capabilities":` + canAnswer + `,"clientInfo":` + clientInfo + "}}\n"
 	initialized = `{"jsonrpc":"2.0","method":"notifications/initialized"}` + "\n"
 )
 

@@ -235,7 +235,8 @@ func (c *conn) tooLarge() error {
 
 // readLines takes the messages of a child process until its output ends. It reads a large
 // one only as its owner has room, so a client that does not read holds up its own instances.
-func (c *conn) readLines(stdout io.Reader) {
+// sawLarge is called for each line that is longer than a pipe holds.
+func (c *conn) readLines(stdout io.Reader, sawLarge func()) {
 	var (
 		room    budget.Hold
 		tooMuch error
@@ -254,6 +255,9 @@ func (c *conn) readLines(stdout io.Reader) {
 	}
 	receive := func(line []byte) {
 		room.Arrived()
+		if len(line) > 64<<10 {
+			sawLarge()
+		}
 		c.receive(line, nil)
 		room.Release()
 	}

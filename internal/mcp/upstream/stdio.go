@@ -45,7 +45,7 @@ func (c *conn) openStdio() error {
 	ended := make(chan struct{})
 	c.tasks.run(func() {
 		defer close(ended)
-		c.readLines(p.Stdout)
+		c.readLines(p.Stdout, sync.OnceFunc(p.Widen))
 	})
 	c.tasks.run(func() {
 		select {
@@ -87,7 +87,7 @@ func (c *conn) openInProcess() error {
 	}
 	c.transport = &stdio{conn: c, in: in, out: out, stop: stop, writing: make(chan struct{}, 1)}
 	c.tasks.run(func() {
-		c.readLines(out)
+		c.readLines(out, func() {})
 		c.abort(errors.New("it has ended its session"))
 	})
 	return nil

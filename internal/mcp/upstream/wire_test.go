@@ -34,7 +34,7 @@ func FuzzReceive(f *testing.F) {
 		s, w := scripted(t, Config{MaxBytes: 300})
 		done, _ := w.call(t.Context(), s, by("ann"))
 		c := w.conn
-		c.readLines(bytes.NewReader(data))
+		c.readLines(bytes.NewReader(data), func() {})
 		c.abort(io.EOF)
 		<-done
 	})
@@ -56,7 +56,7 @@ func TestUnreadableReplies(t *testing.T) {
 		done, _ := w.call(t.Context(), s, by("ann"))
 		c := w.conn
 		input := line + "\n" + `{"jsonrpc":"2.0","id":1,"result":{"this is":"the real one"}}`
-		c.readLines(strings.NewReader(input))
+		c.readLines(strings.NewReader(input), func() {})
 		want(t, <-done, wanted)
 	}
 }

@@ -15,7 +15,6 @@ const EdgeSize = 256
 
 var (
 	readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, chunkSize) }}
-	chunks  = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 
 	byteOrderMark = []byte("\ufeff")
 )
@@ -36,14 +35,16 @@ func Buffered(r io.Reader) (br *bufio.Reader, release func()) {
 // A line is kept only while fits, which may wait, accepts its size so far. Otherwise tooLong
 // gets its start at once, and its end once that has been read.
 func ReadLines(r io.Reader, fits func(size int) bool, use func(line []byte), tooLong func(edge []byte, isStart bool)) error {
-	br, releaseBuffer := Buffered(r)
-	defer releaseBuffer()
-	var parts [][]byte // of a line longer than the buffer; pooled, so that the line is allocated only once
+	br, release := Buffered(r)
+	defer func() { release() }()
+	// The parts of a long line stay in the buffers that they were read into, so that it is copied only once.
+	var parts [][]byte
+	var releases []func()
 	releaseParts := func() {
-		for _, part := range parts {
-			chunks.Put((*[chunkSize]byte)(part))
+		for _, release := range releases {
+			release()
 		}
-		parts = nil
+		parts, releases = nil, nil
 	}
 	defer releaseParts()
 	var edge []byte // the last bytes of a line over the limit, and nil outside one
@@ -68,8 +69,8 @@ func ReadLines(r io.Reader, fits func(size int) bool, use func(line []byte), too
 				edge = nil
 			}
 		case more:
-			chunk := chunks.Get().(*[chunkSize]byte)
-			parts = append(parts, chunk[:copy(chunk[:], part)])
+			parts, releases = append(parts, part), append(releases, release)
+			br, release = Buffered(r)
 		case len(parts) > 0:
 			line := bytes.Join(append(parts, part), nil)
 			releaseParts()

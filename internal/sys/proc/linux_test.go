@@ -57,3 +57,28 @@ func TestHostThatInheritsOrphansReapsThem(t *testing.T) {
 	check.Same(t, unix.Kill(lasting, 0), "no such process")
 	check.Same(t, p.Err(), "exit status 3")
 }
+
+func TestOnlyAFewProcessesGetWidePipes(t *testing.T) {
+	widened := func() (p *Process, ok bool) {
+		p = check.Must(Start(shell("read _")))(t)
+		t.Cleanup(func() {
+			p.Stop(0)
+			p.Stdout.Close()
+		})
+		p.Widen()
+		size, _ := unix.FcntlInt(p.Stdout.Fd(), unix.F_GETPIPE_SZ, 0)
+		return p, size == widePipe
+	}
+	var last *Process
+	for range cap(wide) {
+		p, ok := widened()
+		check.Equal(t, ok, true)
+		last = p
+	}
+	_, ok := widened()
+	check.Equal(t, ok, false)
+	last.Stop(0)
+	check.Eventually(t, func() bool { return len(wide) < cap(wide) })
+	_, ok = widened()
+	check.Equal(t, ok, true)
+}
