@@ -24,47 +24,6 @@ import (
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
 )
 
-func serve(t *testing.T, config string, flags ...string) (p *process, url string) {
-	p = command(t, append([]string{"serve", "-c", config, "--addr", "127.0.0.1:0"}, flags...)...).start()
-	return p, p.says(`serving\W+url\W+([^\s"]+)`)
-}
-
-type bearer string
-
-func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
-	r = r.Clone(r.Context())
-	r.Header.Set("Authorization", "Bearer "+string(b))
-	return http.DefaultTransport.RoundTrip(r)
-}
-
-type session struct {
-	*mcp.ClientSession
-	t *testing.T
-}
-
-func connect(t *testing.T, transport mcp.Transport) session {
-	t.Helper()
-	s, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { s.Close() })
-	return session{s, t}
-}
-
-func connectAs(t *testing.T, url string, token bearer) session {
-	return connect(t, &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: &http.Client{Transport: token}, MaxRetries: -1})
-}
-
-// call returns the text of a result or of an error.
-func (s session) call(name string, args object) string {
-	result, err := s.CallTool(s.t.Context(), &mcp.CallToolParams{Name: name, Arguments: args})
-	if err != nil {
-		return err.Error()
-	}
-	return result.Content[0].(*mcp.TextContent).Text
-}
-
 // get returns a response's status line and body.
 func get(t *testing.T, url string, header ...string) string {
 	t.Helper()

@@ -21,7 +21,7 @@ import (
 func validUnicode(m rawjson.Member) json.RawMessage {
 	value := m.Value
 	if !utf8.Valid(value) {
-		value = bytes.ToValidUTF8(value, []byte("\uFFFD"))
+		value = bytes.Map(func(r rune) rune { return r }, value) // one for each byte, as a client's own decoder gives
 	}
 	if m.IsOrdinary() {
 		return value
