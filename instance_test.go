@@ -503,6 +503,7 @@ func TestANamedCallerHasACacheOfItsOwn(t *testing.T) {
 	check.Holds(t, read(asCaller(t, "ann"), tk, "XDG_CACHE_HOME"), filepath.Join(shared, "toolmux", "callers", "ann-"))
 	check.Holds(t, read(asCaller(t, "bob"), tk, "XDG_CACHE_HOME"), filepath.Join(shared, "toolmux", "callers", "bob-"))
 	check.Same(t, read(asCaller(t, "bob"), tk, "UV_CACHE_DIR"), filepath.Join(shared, "uv"))
+	check.Same(t, read(asCaller(t, "bob"), tk, "GOCACHE"), filepath.Join(shared, "go-build"))
 
 	chosen := oldServer("env")
 	chosen.Env = map[string]string{"XDG_CACHE_HOME": "/chosen"}

@@ -38,11 +38,14 @@ func Environ(all bool, inherit []string, own map[string]string) []string {
 	return env
 }
 
-// downloads names the parts of the cache that hold only downloaded programs, by the variable that moves each.
-var downloads = [][2]string{{"UV_CACHE_DIR", "uv"}, {"PLAYWRIGHT_BROWSERS_PATH", "ms-playwright"}}
+// downloads names the parts of the cache that hold only programs and models, by the variable that moves each.
+var downloads = [][2]string{
+	{"UV_CACHE_DIR", "uv"}, {"GOCACHE", "go-build"}, {"COREPACK_HOME", "node/corepack"},
+	{"PLAYWRIGHT_BROWSERS_PATH", "ms-playwright"}, {"HF_HUB_CACHE", "huggingface/hub"},
+}
 
 // WithOwnCache returns env with the user's cache moved to a folder inside it, since programs
-// keep state there, such as a browser's cookies. The large downloads stay where they are.
+// keep state there, such as a browser's cookies. What is slow to download or build stays where it is.
 func WithOwnCache(env []string, folder string) []string {
 	shared, err := os.UserCacheDir()
 	if err != nil || runtime.GOOS != "linux" { // elsewhere, programs don't look at the variable
