@@ -90,7 +90,8 @@ func (v *Visit) converse(ctx context.Context, call *Call) (rawjson.Object, error
 	params := call.Params
 	if state := params.Text("requestState"); isParkedState(state) {
 		result, err := v.cfg.Pool.parked.resume(ctx, state, call)
-		if !errors.Is(err, errRootsGiven) {
+		_, neverSent := err.(notRun) //nolint:errorlint // see deliver; a call can carry another's question before it is sent itself
+		if !neverSent && !errors.Is(err, errRootsGiven) {
 			return result, err
 		}
 		params = params.Without("requestState", "inputResponses")

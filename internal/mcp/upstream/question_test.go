@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -299,4 +300,37 @@ func TestManyCallsAskAtOnce(t *testing.T) {
 		})
 	}
 	calls.Wait()
+}
+
+// A call may still be in the queue when it is given another's question to carry.
+func TestAParkedCallThatWasNeverSentIsSentAfterARestart(t *testing.T) {
+	t.Parallel()
+	s, w := scripted(t, Config{})
+	call := toolCall("a", `{}`)
+	call.Ask, call.Capabilities = nil, []byte(withRoots)
+	paused := make(chan rawjson.Object, 1)
+	go func() {
+		result, _ := s.Do(t.Context(), call)
+		paused <- result
+	}()
+	w.next()
+	w.conn.mu.Lock()
+	w.conn.pending[w.conn.lastID].delivery.Store(unsent)
+	w.conn.mu.Unlock()
+	w.ask()
+	again := *call
+	again.Params = call.Params.With("requestState", (<-paused).Get("requestState"))
+	w.conn.abort(errors.New("its process ended"))
+
+	_, restarted := scripted(t, Config{})
+	s.conn.Store(restarted.conn)
+	done := make(chan string, 1)
+	go func() { done <- text(s.Do(t.Context(), &again)) }()
+	select {
+	case request := <-restarted.sent:
+		restarted.say(`{"id":%s,"result":{"content":[{"type":"text","text":"ran"}]}}`, request.Get("id"))
+		want(t, <-done, "ran")
+	case outcome := <-done:
+		t.Errorf("it ended with %s", outcome)
+	}
 }
