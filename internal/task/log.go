@@ -76,9 +76,16 @@ func readLog(file *os.File, offset int64, e *storeEntry, withData bool) error {
 	if err != nil {
 		return err
 	}
-	for offset < info.Size() {
+	for first := offset; offset < info.Size(); {
 		record, data, end, err := readRecord(file, offset, info.Size(), withData)
-		if errors.Is(err, errDamaged) && e.log.file > 0 && isLastRecord(file, offset, info.Size()) {
+		torn := errors.Is(err, errDamaged) && e.log.file > 0 && isLastRecord(file, offset, info.Size())
+		if torn && !withData { // the damage may have begun in the data that was skipped
+			e.log = logSize{}
+			err = readLog(file, first, e, true)
+			e.Data = nil
+			return err
+		}
+		if torn {
 			break
 		}
 		if err != nil {
