@@ -22,6 +22,7 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx/guard"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
+	"github.com/toolmux/toolmux/internal/task"
 )
 
 const (
@@ -293,7 +294,7 @@ func (tk *Toolkit) newRoutes(ctx context.Context, opts ServeOptions) (s *routes,
 }
 
 func (s *routes) openLedger(ctx context.Context, url string) (Ledger, error) {
-	if !strings.HasPrefix(url, "postgres") {
+	if !task.IsPostgres(url) {
 		return nil, errors.New("the ledger must be a postgres:// URL")
 	}
 	var err error

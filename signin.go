@@ -155,7 +155,7 @@ func OpenTokenStore(ctx context.Context, c TokenConfig) (TokenStore, error) {
 		return MemoryTokenStore(), nil
 	case scheme == "file" && rest != "":
 		return FileTokenStore(rest), nil
-	case scheme != "postgres" && scheme != "postgresql":
+	case !task.IsPostgres(c.Store):
 		return nil, errors.New(`the token store must be "memory", "file:" and a folder, or a postgres:// URL`)
 	}
 	return sqlTokenStore(c.Key, func() (task.Shared, error) { return task.OpenSQL(ctx, c.Store, nil) })

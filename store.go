@@ -84,7 +84,7 @@ func OpenTaskStore(ctx context.Context, location string, opts *StoreOptions) (Ta
 		return MemoryTaskStore(opts), nil
 	case scheme == "file" && rest != "":
 		return FileTaskStore(rest, opts)
-	case scheme != "postgres" && scheme != "postgresql":
+	case !task.IsPostgres(location):
 		return nil, errors.New(`the store must be "memory", "file:" and a folder, or a postgres:// URL`)
 	}
 	return publicShared(task.OpenSQL(ctx, location, (*task.Options)(opts)))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/sys/proc"
 )
 
 // A watchList is files as they last were, with nil for a missing one. Looking at a
@@ -132,7 +133,7 @@ func (g *gateway) checkAuthor() error {
 	root, _ := filepath.Abs(g.config.Builtins.Root)
 	for path := range g.watched {
 		file, _ := filepath.Abs(path)
-		if inside, err := filepath.Rel(root, file); err == nil && filepath.IsLocal(inside) {
+		if proc.Within(file, root) {
 			return fmt.Errorf("%s is in the builtins' root, so a tool may have changed it; review it and send SIGHUP, or move it out", path)
 		}
 	}

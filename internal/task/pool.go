@@ -92,3 +92,9 @@ func isReadOnly(err error) bool {
 	var state interface{ SQLState() string }
 	return errors.As(err, &state) && state.SQLState() == "25006"
 }
+
+// IsPostgres reports whether the location of a store is a URL for [OpenSQL].
+func IsPostgres(location string) bool {
+	scheme, _, _ := strings.Cut(location, ":")
+	return scheme == "postgres" || scheme == "postgresql"
+}

@@ -59,7 +59,7 @@ func (s *Sandbox) prepare(program string, env []string) (*confinement, error) {
 	write := absolute(s.Write)
 	writable := withTargets(write)
 	inWritable := func(path string) bool {
-		return slices.ContainsFunc(writable, func(dir string) bool { return path != dir && within(path, dir) })
+		return slices.ContainsFunc(writable, func(dir string) bool { return path != dir && Within(path, dir) })
 	}
 	programs := withTargets(slices.DeleteFunc([]string{program}, inWritable))
 	c := &confinement{
@@ -111,7 +111,7 @@ func checkDenied(denied, allowed []string, verb string) error {
 	allowed = withTargets(allowed)
 	for _, path := range withTargets(absolute(denied)) {
 		for _, dir := range allowed {
-			if within(path, dir) || within(dir, path) {
+			if Within(path, dir) || Within(dir, path) {
 				return fmt.Errorf("sandbox: %q can't be denied while %q may be %s; the sandbox allows whole folders, so name narrower ones", path, dir, verb)
 			}
 		}
@@ -139,7 +139,8 @@ func withTargets(paths []string) []string {
 	return all
 }
 
-func within(path, dir string) bool {
+// Within reports whether path is dir or lies below it. It follows no links.
+func Within(path, dir string) bool {
 	rel, err := filepath.Rel(dir, path)
 	return err == nil && filepath.IsLocal(rel)
 }
