@@ -189,6 +189,11 @@ func connectOpencode(u *user, to gateway) func(string) (env, command []string) {
 	}
 	u.add(to, program)
 	return func(modelURL string) (env, command []string) {
+		// opencode takes a lock for each request over HTTP. If it exits during one, as when the list has just
+		// changed, the lock stays, and for 60 seconds its next run can reach no server.
+		if err := os.RemoveAll(filepath.Join(u.home, ".local/state/opencode/locks")); err != nil {
+			u.t.Fatal(err)
+		}
 		provider := object{"npm": "@ai-sdk/openai-compatible", "options": object{"baseURL": modelURL + "/v1", "apiKey": "made-up"}, "models": object{"m": object{}}}
 		return []string{"OPENCODE_CONFIG_CONTENT=" + encode(object{"provider": object{"s": provider}})},
 			[]string{program, "run", "--pure", "-m", "s/m", "go"}
