@@ -190,6 +190,7 @@ const maxDepth = 100
 func (tk *Toolkit) run(ctx context.Context, from *record, x *exposure, e *entry, args json.RawMessage) (*Result, error) {
 	open := tk.traffic.Enter()
 	defer tk.traffic.Leave()
+	tk.budgets.Pacer.NoteCall(from.call.Caller.Name)
 	args = rawjson.OrEmpty(args)
 	if !open && !from.underWay() {
 		return nil, tk.reportRefusal(ctx, from, e.info, args, ErrClosed)

@@ -121,13 +121,13 @@ func (f *flood) read(r *http.Request) {
 	f.judge(resp)
 }
 
-// leaveUnread reads only a refusal.
+// leaveUnread leaves a large result or a standing stream unread. It reads all else, such as a refusal.
 func (f *flood) leaveUnread(r *http.Request) {
 	resp, err := f.client.Do(r)
 	switch {
 	case err != nil:
 		f.note(unexpected + ": " + err.Error())
-	case resp.StatusCode == http.StatusOK && (resp.ContentLength > mib || resp.ContentLength < 0):
+	case resp.StatusCode == http.StatusOK && (resp.ContentLength > mib || r.Method == http.MethodGet):
 		f.note("left unread")
 	default:
 		f.judge(resp)

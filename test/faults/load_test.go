@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/a2atest"
@@ -352,4 +353,34 @@ func liveMemory() float64 {
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
 	return float64(stats.HeapInuse + stats.StackInuse)
+}
+
+// The runtime may keep a stopped timer that is among running ones, and all that its function can
+// reach. So the tool starts timers that outlast its call. This test measures the heap, so it runs alone.
+func TestFinishedCallsLeaveNoRequestInMemory(t *testing.T) {
+	const calls, size = 24, 400_000
+	tool := toolmux.NativeTool("timers", "", func(context.Context, map[string]any) (string, error) {
+		for range 20 {
+			timer := time.AfterFunc(20*time.Second, func() {})
+			t.Cleanup(func() { timer.Stop() })
+		}
+		return "started", nil
+	})
+	c, text := newCrowded(t, toolmux.Config{}, tool), strings.Repeat("x", size)
+	for _, by := range []route{lane, inSession, {name: "SDK in a session", sdk: true, session: true}} {
+		before := liveMemory()
+		for range calls {
+			check.Holds(t, c.send(c.call(t.Context(), by, "ann", "timers", text, 1)), "started")
+		}
+		if kept := liveMemory() - before; kept > calls*size/2 {
+			t.Errorf("%s: %.1f MB are kept", by.name, kept/1e6)
+		}
+	}
+}
+
+func TestASessionKeepsNoLargeNotification(t *testing.T) {
+	t.Parallel()
+	c := newCrowded(t, toolmux.Config{})
+	params := fmt.Sprintf(`{"progressToken":1,"progress":1,"message":%q}`, strings.Repeat("x", 256<<10))
+	check.Holds(t, c.send(c.request(t.Context(), "ann", c.openSession("ann", "{}"), "notifications/progress", params)), "413", "256 KiB")
 }

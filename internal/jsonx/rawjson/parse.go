@@ -23,8 +23,12 @@ type Message struct {
 
 // ParseMessage checks and splits a message in one pass. Like [ParseObject], it
 // returns views of data, which must not change afterwards.
-func ParseMessage(data []byte) (Message, error) {
+func ParseMessage(data []byte) (Message, error) { return ParseMessageInSteps(data, 0, nil) }
+
+// ParseMessageInSteps is [ParseMessage], and calls rest each time that it has read about step bytes.
+func ParseMessageInSteps(data []byte, step int, rest func()) (Message, error) {
 	p := newParser(data)
+	p.step, p.rest = step, rest
 	defer p.release()
 	var members, params, meta, result place
 	ok := p.object(&members, func(name string) bool {

@@ -3,6 +3,7 @@ package rawjson_test
 import (
 	"bytes"
 	"encoding/json"
+	"reflect"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -91,6 +92,10 @@ func FuzzParse(f *testing.F) {
 		ok := json.Unmarshal(data, &want) == nil && want != nil
 		o, err := rawjson.ParseObject(data)
 		m, messageErr := rawjson.ParseMessage(data)
+		inSteps, _ := rawjson.ParseMessageInSteps(data, 1+len(data)%40, func() {})
+		if !reflect.DeepEqual(inSteps, m) {
+			t.Fatalf("in steps: got %v, want %v", inSteps, m)
+		}
 		if ok != (err == nil) || ok != (messageErr == nil) {
 			t.Fatalf("got %v and %v; encoding/json accepts it: %v", err, messageErr, ok)
 		}

@@ -21,6 +21,20 @@ type scanner struct {
 	deepest int
 	// oddities counts what keeps a value from being ordinary: see [Member.IsOrdinary].
 	oddities int
+
+	rest    func() // unless it is nil, it is called between two steps of the text
+	step    int
+	stepEnd int
+}
+
+// nextStep begins a step at the byte i, and reports whether the text has that.
+func (s *scanner) nextStep(i int) bool {
+	s.stepEnd = len(s.data)
+	if s.rest != nil && i < len(s.data) {
+		s.rest()
+		s.stepEnd = min(i+s.step, len(s.data))
+	}
+	return i < len(s.data)
 }
 
 // peek passes over white space, and returns the next byte, or 0 at the end.
@@ -118,14 +132,15 @@ func (s *scanner) string() bool {
 		return false
 	}
 	data, i := s.data, s.at
-	for i < len(data) {
+	for i < s.stepEnd || s.nextStep(i) {
 		end := min(i+blockSize, len(data))
 		for i < end && isLiteral[data[i]] {
 			i++
 		}
 		switch {
 		case i == end: // a stretch that has gone on for so long will probably go on
-			i = len(data) - len(skipLiteralBlocks(data[i:]))
+			end = max(i, s.stepEnd)
+			i = end - len(skipLiteralBlocks(data[i:end]))
 		case data[i] == '"':
 			s.at = i + 1
 			return true

@@ -3,6 +3,7 @@ package inbound
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
@@ -12,16 +13,16 @@ import (
 // This file has the parts of counting requests and results that are off the lane's usual way.
 // Only the backend's methods count as calls, so answers and cancellations always get through.
 
-// maxHandshake bounds an initialize request, parts of which its session keeps.
-const maxHandshake = 256 << 10
+// maxKept bounds an initialize request and a notification, which a session may keep.
+const maxKept = 256 << 10
 
 // admitToSDK writes the refusal of an HTTP request for which there is no room. A stream is counted
 // in the hold. A call is counted by [Server.answerCounted], too late for an HTTP status.
 func (s *Server) admitToSDK(w http.ResponseWriter, r *http.Request, caller string, m *rawjson.Message) (stream budget.Hold, ok bool) {
 	var err error
 	switch method := m.Members.Text("method"); {
-	case method == "initialize" && m.Params.Size() > maxHandshake:
-		http.Error(w, "the initialize request is larger than the limit of 256 KiB", http.StatusRequestEntityTooLarge)
+	case (method == "initialize" || strings.HasPrefix(method, "notifications/")) && m.Params.Size() > maxKept:
+		http.Error(w, "an initialize request or a notification is larger than the limit of 256 KiB", http.StatusRequestEntityTooLarge)
 		return stream, false
 	case r.Method == http.MethodGet || method == "subscriptions/listen":
 		stream = s.Budgets.Streams.For(caller)

@@ -104,7 +104,7 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		var err error
-		m, err = rawjson.ParseMessage(body)
+		m, err = wire.Parse(body, room.Pace())
 		if err != nil {
 			m = rawjson.Message{}
 		} else if h.lane(w, r, &m, caller, sess, stateless) {
@@ -124,6 +124,17 @@ func (h *HTTP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		sess.listenWith(r.Context())
 	}
 	h.toSDK(w, r, body, &m, sess, stateless || sess == nil && m.Meta.Get(mcp.MetaKeyProtocolVersion) != nil)
+	if sess != nil && len(body) > budget.Small {
+		h.displaceLastRequest(r, sess)
+	}
+}
+
+// displaceLastRequest sends the SDK a small message that has no effect. Each of its
+// sessions keeps its last one in memory, which no budget counts.
+func (h *HTTP) displaceLastRequest(r *http.Request, sess *session) {
+	zero := json.RawMessage("0")
+	body := wire.Notification("notifications/progress", rawjson.Object{{Name: "progressToken", Value: zero}, {Name: "progress", Value: zero}}).Line()
+	h.toSDK(unsent{}, ownPost(context.WithoutCancel(r.Context()), r, http.Header{}, body), body, &rawjson.Message{}, sess, false)
 }
 
 // interceptAll shows a session the message, or each of a batch.
@@ -158,7 +169,7 @@ func (h *HTTP) knowsOld(version string) bool {
 
 // lane answers a plain request, and reports whether it did.
 func (h *HTTP) lane(w http.ResponseWriter, r *http.Request, m *rawjson.Message, caller string, sess *session, stateless bool) bool {
-	x := &exchange{w: w, http: r, draining: h.draining}
+	x := &exchange{response: &response{w: w, pace: h.server.Budgets.Pacer.For(caller)}, http: r, draining: h.draining}
 	req := &x.Request
 	req.session, req.peer, req.revision = sess, x, first(r.Header, versionHeader)
 	if h.noLane || !h.server.readPlain(m, req) || !h.plainHeaders(r, req) || sess == nil && !stateless {

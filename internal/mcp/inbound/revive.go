@@ -128,15 +128,19 @@ func (h *HTTP) revive(r *http.Request, id string, params rawjson.Object) {
 		return
 	}
 	post := func(header http.Header, m wire.Message) {
-		body := m.Line()
-		again := r.Clone(context.WithValue(r.Context(), revivedKey{}, id))
-		again.Method, again.Header, again.Body, again.ContentLength = http.MethodPost, header, io.NopCloser(bytes.NewReader(body)), int64(len(body))
-		header.Set("Content-Type", "application/json")
-		header.Set("Accept", "application/json, text/event-stream")
-		h.ServeHTTP(unsent{}, again)
+		h.ServeHTTP(unsent{}, ownPost(context.WithValue(r.Context(), revivedKey{}, id), r, header, m.Line()))
 	}
 	post(http.Header{}, wire.Request(json.RawMessage("0"), "initialize", params))
 	post(http.Header{sessionHeader: {id}}, wire.Notification("notifications/initialized", nil))
+}
+
+// ownPost returns a POST to the endpoint of r, which the server sends itself in a client's name.
+func ownPost(ctx context.Context, r *http.Request, header http.Header, body []byte) *http.Request {
+	post := r.Clone(ctx)
+	post.Method, post.Header, post.Body, post.ContentLength = http.MethodPost, header, io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	header.Set("Content-Type", "application/json")
+	header.Set("Accept", "application/json, text/event-stream")
+	return post
 }
 
 // unsent is a response that goes nowhere.

@@ -118,7 +118,7 @@ func (p *pipe) read(in io.Reader, maxLine int) error {
 		}
 	}
 	fits := func(size int) bool { return size <= maxLine }
-	err := wire.ReadLines(contextReader{p.ctx, in}, fits, receive, tooLong)
+	err := wire.LineReader{Fits: fits, Use: receive, TooLong: tooLong}.ReadAll(contextReader{p.ctx, in})
 	close(p.eof)
 	ctx, cancel := context.WithTimeout(context.Background(), stdioDrain)
 	defer cancel()
@@ -256,7 +256,10 @@ func (p *pipe) refuse(id json.RawMessage, code int64, message string) {
 	p.write(wire.Response(id, nil, &jsonrpc.Error{Code: code, Message: message}))
 }
 
-func (p *pipe) write(e wire.Message) { _ = p.send(e.Frame("", "\n").Send) }
+func (p *pipe) write(e wire.Message) {
+	f := e.Frame("", "\n")
+	_ = p.send(func(w io.Writer) error { return f.Send(w, budget.Pace{}) })
+}
 
 // send lets write add to the output. Messages that are ready together go out in one
 // write, which costs more than all else that a small call needs.

@@ -1,10 +1,12 @@
 package upstream
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -97,13 +99,14 @@ type exchange struct {
 	delivery atomic.Int32 // unsent, sent or withdrawn
 
 	// The conn's mutex guards the rest.
-	deadline time.Duration // 0 for none
-	stop     func()        // closes its HTTP stream
-	events   []event
-	queued   int         // the bytes of events, with the one that is being passed on
-	backlog  budget.Hold // of those
-	refusal  error       // why a question that it carried was refused
-	cutOff   bool        // its client can no longer be asked through it
+	deadline  time.Duration // 0 for none
+	stop      func()        // closes its HTTP stream
+	unwritten net.Buffers   // the part of a large request that has yet to go to a pipe
+	events    []event
+	queued    int         // the bytes of events, with the one that is being passed on
+	backlog   budget.Hold // of those
+	refusal   error       // why a question that it carried was refused
+	cutOff    bool        // its client can no longer be asked through it
 	// turnedAway says that its reply came with the HTTP status for a lost session.
 	turnedAway bool
 	done       bool
@@ -144,6 +147,14 @@ func newConn(s *Server) *conn {
 }
 
 func (c *conn) isNew() bool { return c.hello.Load().version == wire.NewVersion }
+
+// pace returns the pace of a pipe. One that callers share has none, since all would wait for one.
+func (c *conn) pace() budget.Pace {
+	if c.cfg.Shared {
+		return budget.Pace{}
+	}
+	return c.cfg.Budgets.Pacer.For(c.cfg.Owner)
+}
 
 // request makes a request of the link's own, which only ctx bounds.
 func (c *conn) request(ctx context.Context, method string, params rawjson.Object) (rawjson.Object, error) {
@@ -196,6 +207,9 @@ func (c *conn) finishLocked(ex *exchange, result rawjson.Object, err error) {
 
 func (c *conn) end(ex *exchange, result rawjson.Object, err error) {
 	delete(c.pending, ex.id)
+	if len(ex.unwritten) > 0 { // the call returns now, and its arguments may then change
+		ex.unwritten = net.Buffers{bytes.Join(ex.unwritten, nil)}
+	}
 	ex.done, ex.result, ex.err = true, result, err
 	c.changed.Broadcast()
 	wait.Nudge(ex.wake)

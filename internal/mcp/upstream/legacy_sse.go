@@ -65,7 +65,7 @@ func (w *legacySSE) listen(opened chan struct{}) error {
 }
 
 func (w *legacySSE) send(ex *exchange) {
-	msg := ex.encode(nil)
+	msg := ex.request().Line()
 	w.start(ex, ex.method != "initialize", func(ctx context.Context) error { return w.post(ctx, msg) })
 }
 

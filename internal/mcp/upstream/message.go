@@ -41,8 +41,8 @@ func response(id, result json.RawMessage, err error) []byte {
 	return wire.Response(id, o, err).Line()
 }
 
-// encode appends the request to b, as a line.
-func (ex *exchange) encode(b []byte) []byte {
+// request returns the message to send.
+func (ex *exchange) request() wire.Message {
 	call := ex.call
 	if call == nil {
 		call = &Call{Capabilities: ex.conn.offered}
@@ -78,12 +78,16 @@ func (ex *exchange) encode(b []byte) []byte {
 	if len(meta) > 0 {
 		params = params.With("_meta", meta.JSON())
 	}
-	return wire.Request(id, ex.method, params).AppendLine(b)
+	return wire.Request(id, ex.method, params)
 }
 
 // receive takes a message, which it keeps. If that came on the stream of one request, via is that request.
 func (c *conn) receive(data []byte, via *exchange) {
-	m, err := rawjson.ParseMessage(data)
+	pace := c.pace()
+	if via != nil {
+		pace = via.room.Pace()
+	}
+	m, err := wire.Parse(data, pace)
 	if err != nil {
 		if batch, err := rawjson.ParseArray(data); err == nil { // of revision 2025-03-26
 			for _, one := range batch {
@@ -265,7 +269,8 @@ func (c *conn) readLines(stdout io.Reader, sawLarge func()) {
 		room.Release()
 		c.failByID(edge, tooMuch)
 	}
-	_ = wire.ReadLines(stdout, fits, receive, tooLong) // the process's exit says why it ended
+	lines := wire.LineReader{Fits: fits, Use: receive, TooLong: tooLong, Pace: c.pace()}
+	_ = lines.ReadAll(stdout) // the process's exit says why it ended
 }
 
 // explainRefusal returns the error for a reply that could not be read, if that was for want of room, and otherwise err.

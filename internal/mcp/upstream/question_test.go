@@ -34,7 +34,7 @@ func scripted(t testing.TB, cfg Config) (*Server, *script) {
 }
 
 func (w *script) send(ex *exchange) {
-	msg := ex.encode(nil)
+	msg := ex.request().Line()
 	ex.claim()
 	_ = w.post(context.Background(), msg)
 }

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 	"github.com/toolmux/toolmux/internal/sys/proc"
 	"github.com/toolmux/toolmux/internal/sys/wait"
 )
@@ -108,11 +111,12 @@ func (w *stdio) send(*exchange) {
 type batch struct {
 	text      []byte
 	exchanges []*exchange
-	ends      []int // of each one's line in text
+	ends      []int     // of each one's line in text
+	large     *exchange // follows them in steps, or is nil
 }
 
-// A batch takes no more once it has batchSize bytes, and is not used again if it has grown past maxKeptBatch.
-const batchSize, maxKeptBatch = 16 << 10, 1 << 20
+// A batch takes no more once it has batchSize bytes. A request of over largeRequest is not copied whole.
+const batchSize, largeRequest = 16 << 10, 2 * budget.Step
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
@@ -131,12 +135,14 @@ func (w *stdio) flush() {
 				ex.delivery.Store(unsent)
 			}
 		}
-		w.finishWrite(written == len(b.text))
-		if cap(b.text) <= maxKeptBatch {
-			clear(b.exchanges)
-			*b = batch{b.text[:0], b.exchanges[:0], b.ends[:0]}
-			batches.Put(b)
+		whole := written == len(b.text)
+		if b.large != nil {
+			whole = w.writeLarge(b) && whole
 		}
+		w.finishWrite(whole)
+		clear(b.exchanges)
+		*b = batch{text: b.text[:0], exchanges: b.exchanges[:0], ends: b.ends[:0]}
+		batches.Put(b)
 		w.conn.mu.Lock()
 		more = w.taken < w.conn.lastID
 		w.flushing = more
@@ -150,12 +156,38 @@ func (w *stdio) fill(b *batch) {
 	c := w.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for w.taken < c.lastID && len(b.text) < batchSize {
+	for w.taken < c.lastID && len(b.text) < batchSize && b.large == nil {
 		w.taken++
-		if ex := c.pending[w.taken]; ex != nil && ex.claim() {
-			b.text = ex.encode(b.text)
+		ex := c.pending[w.taken]
+		claimed := ex != nil && ex.claim()
+		switch {
+		case !claimed:
+		case ex.params.Size() > largeRequest:
+			b.large, ex.unwritten = ex, ex.request().Frame("", "").Pieces()
+		default:
+			b.text = ex.request().AppendLine(b.text)
 			b.exchanges, b.ends = append(b.exchanges, ex), append(b.ends, len(b.text))
 		}
+	}
+}
+
+// writeLarge writes the batch's large request through its text, a step at a time, and reports whether all went.
+func (w *stdio) writeLarge(b *batch) bool {
+	c, ex := w.conn, b.large
+	b.text = slices.Grow(b.text[:0], budget.Step)[:budget.Step]
+	for {
+		c.mu.Lock()
+		n, _ := ex.unwritten.Read(b.text)
+		last := len(ex.unwritten) == 0
+		c.mu.Unlock()
+		if w.write(wire.OneLine(b.text[:n])) < n {
+			ex.delivery.Store(unsent)
+			return false
+		}
+		if last {
+			return w.write([]byte("\n")) == 1
+		}
+		c.pace().Rest()
 	}
 }
 

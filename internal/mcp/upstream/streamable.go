@@ -46,7 +46,7 @@ func (w *streamable) header(version string, accept []string) http.Header {
 }
 
 func (w *streamable) send(ex *exchange) {
-	msg := ex.encode(nil)
+	msg := ex.request().Line()
 	header := w.header(ex.version, eitherType)
 	if ex.version == wire.NewVersion {
 		ex.mirror(header)

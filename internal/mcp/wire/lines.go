@@ -5,7 +5,10 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 	"sync"
+
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 const chunkSize = 64 << 10
@@ -29,12 +32,22 @@ func Buffered(r io.Reader) (br *bufio.Reader, release func()) {
 	}
 }
 
-// ReadLines gives each line of r to use, without its line ending, in memory of its own.
-// It returns the error that ends r, which is [io.EOF] at an orderly end.
-//
-// A line is kept only while fits, which may wait, accepts its size so far. Otherwise tooLong
-// gets its start at once, and its end once that has been read.
-func ReadLines(r io.Reader, fits func(size int) bool, use func(line []byte), tooLong func(edge []byte, isStart bool)) error {
+// A LineReader splits a stream into lines.
+type LineReader struct {
+	// Fits reports whether a line may be kept at its size so far. It may wait.
+	Fits func(size int) bool
+	// Use gets each line that fits, without its line ending, in memory of its own.
+	Use func(line []byte)
+	// TooLong gets the start of any other line at once, and its end once that has been read.
+	TooLong func(edge []byte, isStart bool)
+	Pace    budget.Pace
+}
+
+// chunksPerStep is how many chunks of a long line are read or copied between two rests.
+const chunksPerStep = budget.Step / chunkSize
+
+// ReadAll reads r to its end. It returns the error that ends r, which is [io.EOF] at an orderly end.
+func (l LineReader) ReadAll(r io.Reader) error {
 	br, release := Buffered(r)
 	defer func() { release() }()
 	// The parts of a long line stay in the buffers that they were read into, so that it is copied only once.
@@ -48,16 +61,19 @@ func ReadLines(r io.Reader, fits func(size int) bool, use func(line []byte), too
 	}
 	defer releaseParts()
 	var edge []byte // the last bytes of a line over the limit, and nil outside one
-	for {
+	for chunks := 1; ; chunks++ {
 		part, err := br.ReadSlice('\n')
 		more := errors.Is(err, bufio.ErrBufferFull)
-		if edge == nil && !fits(len(parts)*chunkSize+len(bytes.TrimRight(part, "\r\n"))) {
+		if more && chunks%chunksPerStep == 0 {
+			l.Pace.Rest()
+		}
+		if edge == nil && !l.Fits(len(parts)*chunkSize+len(bytes.TrimRight(part, "\r\n"))) {
 			start := part
 			edge = []byte{}
 			if len(parts) > 0 {
 				start, edge = parts[0], append(edge, parts[len(parts)-1][chunkSize-EdgeSize:]...)
 			}
-			tooLong(start[:min(len(start), EdgeSize)], true)
+			l.TooLong(start[:min(len(start), EdgeSize)], true)
 			releaseParts()
 		}
 		switch {
@@ -65,23 +81,37 @@ func ReadLines(r io.Reader, fits func(size int) bool, use func(line []byte), too
 			edge = append(edge, part[max(0, len(part)-EdgeSize):]...)
 			edge = edge[max(0, len(edge)-EdgeSize):]
 			if !more {
-				tooLong(edge, false)
+				l.TooLong(edge, false)
 				edge = nil
 			}
 		case more:
 			parts, releases = append(parts, part), append(releases, release)
 			br, release = Buffered(r)
 		case len(parts) > 0:
-			line := bytes.Join(append(parts, part), nil)
+			line := l.join(append(parts, part))
 			releaseParts()
-			use(trimLine(line))
+			l.Use(trimLine(line))
 		case len(part) > 0:
-			use(trimLine(bytes.Clone(part)))
+			l.Use(trimLine(bytes.Clone(part)))
 		}
 		if err != nil && !more {
 			return err
 		}
 	}
+}
+
+func (l LineReader) join(parts [][]byte) []byte {
+	if len(parts) <= chunksPerStep || !l.Pace.Rest() {
+		return bytes.Join(parts, nil) // which is faster, since it does not clear the memory first
+	}
+	line := make([]byte, 0, len(parts)*chunkSize)
+	for step := range slices.Chunk(parts, chunksPerStep) {
+		l.Pace.Rest()
+		for _, part := range step {
+			line = append(line, part...)
+		}
+	}
+	return line
 }
 
 func trimLine(line []byte) []byte {

@@ -30,7 +30,7 @@ func FuzzReadLines(f *testing.F) {
 			}
 		}
 		fits := func(size int) bool { return size <= limit }
-		_ = ReadLines(iotest.HalfReader(bytes.NewReader(data)), fits, func(line []byte) { got = append(got, line) }, func([]byte, bool) { edges++ })
+		_ = LineReader{Fits: fits, Use: func(line []byte) { got = append(got, line) }, TooLong: func([]byte, bool) { edges++ }}.ReadAll(iotest.HalfReader(bytes.NewReader(data)))
 		if !slices.EqualFunc(got, wanted, bytes.Equal) || edges != 2*over {
 			t.Errorf("got %d lines and %d edges, want %d and %d", len(got), edges, len(wanted), 2*over)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
 // A Message is a JSON-RPC message to send.
@@ -53,6 +54,15 @@ func Response(id json.RawMessage, result rawjson.Object, err error) Message {
 		body = body.With("data", e.Data)
 	}
 	return Message{id: id, field: "error", body: body}
+}
+
+// Parse is [rawjson.ParseMessage], at a caller's pace.
+func Parse(data []byte, pace budget.Pace) (rawjson.Message, error) {
+	const step = 2 * budget.Step // to scan takes less time than to move
+	if len(data) <= step {
+		return rawjson.ParseMessage(data)
+	}
+	return rawjson.ParseMessageInSteps(data, step, func() { pace.Rest() })
 }
 
 // ToError returns the JSON-RPC error in err, or else an internal error with its text.
@@ -107,12 +117,12 @@ func (m Message) Line() []byte { return m.AppendLine(nil) }
 // AppendLine appends [Message.Line] to b.
 func (m Message) AppendLine(b []byte) []byte {
 	b = slices.Grow(b, envelopeSize+len(m.method)+m.body.Size())
-	b = m.encode(b, func(b, value []byte) []byte { return append(b, oneLine(value)...) })
+	b = m.encode(b, func(b, value []byte) []byte { return append(b, OneLine(value)...) })
 	return append(b, '\n')
 }
 
-// oneLine makes spaces of the line breaks in pretty-printed JSON, which are all between tokens.
-func oneLine(value []byte) []byte {
+// OneLine makes spaces of the line breaks in pretty-printed JSON, which are all between tokens.
+func OneLine(value []byte) []byte {
 	for _, lineBreak := range []byte("\n\r") {
 		if bytes.IndexByte(value, lineBreak) >= 0 {
 			value = bytes.ReplaceAll(value, []byte{lineBreak}, []byte{' '})
@@ -142,7 +152,7 @@ func (m Message) Frame(prefix, suffix string) Frame {
 	b := append(make([]byte, 0, envelopeSize+len(prefix)+size), prefix...)
 	b = m.encode(b, func(b, value []byte) []byte {
 		if suffix != "" {
-			value = oneLine(value)
+			value = OneLine(value)
 		}
 		if len(value) < largeValue {
 			return append(b, value...)
@@ -164,12 +174,14 @@ func (f Frame) Size() int {
 }
 
 // Send writes the frame to w.
-func (f Frame) Send(w io.Writer) error {
+func (f Frame) Send(w io.Writer, pace budget.Pace) error {
 	for _, piece := range f.pieces {
-		if _, err := w.Write(piece); err != nil {
+		if err := pace.Write(w, piece); err != nil {
 			return err
 		}
 	}
-	_, err := w.Write(f.last)
-	return err
+	return pace.Write(w, f.last)
 }
+
+// Pieces returns the text of the frame.
+func (f Frame) Pieces() [][]byte { return append(slices.Clip(f.pieces), f.last) }

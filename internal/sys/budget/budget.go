@@ -10,6 +10,7 @@ package budget
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,6 +24,7 @@ const maxWaits = 6
 type Budget struct {
 	what     string        // for errors: the unit, and the setting
 	patience time.Duration // how long a wait lasts if nothing of its caller's finishes
+	pacer    *Pacer        // nil unless it counts the bytes of requests or results
 
 	mu       sync.Mutex
 	limit    int64
@@ -30,7 +32,7 @@ type Budget struct {
 	accounts map[string]account // of the callers that hold something
 	releases int                // of all callers; an account's finished comes from it
 	led      bool               // some hold is the leader: see [Hold.Reach]
-	changed  wait.Signal        // there may be more room
+	waiters  []*waiter          // in order of arrival
 }
 
 // An account is what one caller holds.
@@ -48,7 +50,13 @@ func (b *Budget) setLimit(limit int64) {
 	for _, a := range b.accounts {
 		b.total += b.weight(a)
 	}
-	b.changed.Broadcast()
+	b.serveWaiters()
+}
+
+func (b *Budget) heldBy(caller string) int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.accounts[caller].held
 }
 
 // For returns an empty hold of a caller.
@@ -74,15 +82,21 @@ func (r *Refusal) Error() string { return r.text }
 // Size returns how much the hold has.
 func (h *Hold) Size() int64 { return h.size }
 
+// Pace returns the pace of the hold's caller.
+func (h *Hold) Pace() Pace {
+	if h.budget == nil {
+		return Pace{}
+	}
+	return h.budget.pacer.For(h.caller)
+}
+
 // Try adds n to the hold, or returns a [*Refusal] at once.
 func (h *Hold) Try(n int64) error {
 	return h.addIf(n, func(a account, share int64) bool { return fits(a, n, share) })
 }
 
 // Take is Try, but waits briefly for room.
-func (h *Hold) Take(ctx context.Context, n int64) error {
-	return h.await(ctx, n, func(a account, share int64) bool { return fits(a, n, share) })
-}
+func (h *Hold) Take(ctx context.Context, n int64) error { return h.await(ctx, n) }
 
 // fits lets a caller who holds nothing have one thing of any size, so that it is the limit
 // on one message that says how large a message may be.
@@ -105,15 +119,7 @@ func (h *Hold) Reach(ctx context.Context, size int64) error {
 		return nil
 	}
 	h.arriving = true
-	return h.await(ctx, n, func(a account, share int64) bool {
-		if h.leads || a.held+n <= share {
-			return true
-		}
-		if !h.budget.led && a.held-a.arriving < share {
-			h.leads, h.budget.led = true, true
-		}
-		return h.leads
-	})
+	return h.await(ctx, n)
 }
 
 // Arrived says that a message has reached its end.
@@ -150,7 +156,7 @@ func (h *Hold) shrinkTo(size int64) {
 	b.led = b.led && !h.leads
 	h.size, h.arriving, h.leads = size, false, false
 	b.store(h.caller, a)
-	b.changed.Broadcast()
+	b.serveWaiters()
 }
 
 // addIf adds n to the hold if hasRoom says so.
@@ -185,30 +191,72 @@ func (h *Hold) addLocked(n int64, hasRoom func(a account, share int64) bool) boo
 	return true
 }
 
-// await is addIf with a wait. Once a caller has waited in vain, its next waits fail at once
-// until something of its own finishes, so that the waits on one pipe don't add up.
-func (h *Hold) await(ctx context.Context, n int64, hasRoom func(a account, share int64) bool) error {
+// await adds n to the hold when there is room. Once a caller has waited in vain, its next waits fail
+// at once until something of its own finishes, so that the waits on one pipe don't add up.
+func (h *Hold) await(ctx context.Context, n int64) error {
 	b := h.budget
 	if b == nil {
 		return nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var deadline time.Time
-	for waits, finished := 0, 0; !h.addLocked(n, hasRoom); b.changed.Wait(ctx, &b.mu, time.Until(deadline)) {
-		switch a := b.accounts[h.caller]; {
-		case a.stuck || ctx.Err() != nil:
-			return b.refusal(h.caller)
-		case time.Now().Before(deadline):
-		case waits == 0 || waits < maxWaits && a.finished != finished:
-			waits, finished, deadline = waits+1, a.finished, time.Now().Add(b.patience)
-		default:
+	if h.grow(n) {
+		return nil
+	}
+	w := &waiter{hold: *h, n: n, granted: make(chan struct{})}
+	b.waiters = append(b.waiters, w)
+	for waits := 1; !b.accounts[h.caller].stuck && ctx.Err() == nil; waits++ {
+		finished := b.accounts[h.caller].finished
+		b.mu.Unlock()
+		wait.AtMost(ctx, b.patience, w.granted)
+		b.mu.Lock()
+		if wait.IsOver(w.granted) {
+			*h = w.hold
+			return nil
+		}
+		if a := b.accounts[h.caller]; ctx.Err() == nil && (waits == maxWaits || a.finished == finished) {
 			a.stuck = a.held > a.arriving && a.finished == finished
 			b.store(h.caller, a)
-			return b.refusal(h.caller)
+			break
 		}
 	}
-	return nil
+	b.waiters = slices.DeleteFunc(b.waiters, func(other *waiter) bool { return other == w })
+	return b.refusal(h.caller)
+}
+
+// A waiter is a hold that waits to grow by n. Whoever makes room gives it that, since waking
+// hundreds of waiters to look for themselves would hold up every other goroutine.
+type waiter struct {
+	hold    Hold
+	n       int64
+	granted chan struct{}
+}
+
+// serveWaiters gives room to each waiter that fits, the oldest first.
+func (b *Budget) serveWaiters() {
+	b.waiters = slices.DeleteFunc(b.waiters, func(w *waiter) bool {
+		served := w.hold.grow(w.n)
+		if served {
+			close(w.granted)
+		}
+		return served
+	})
+}
+
+// grow adds n to the hold if there is room for it, or if it can be the leader: see [Hold.Reach].
+func (h *Hold) grow(n int64) bool {
+	b := h.budget
+	return h.addLocked(n, func(a account, share int64) bool {
+		switch {
+		case !h.arriving:
+			return fits(a, n, share)
+		case h.leads || a.held+n <= share:
+			return true
+		case !b.led && a.held-a.arriving < share:
+			h.leads, b.led = true, true
+		}
+		return h.leads
+	})
 }
 
 // weight is how much of an account counts against the other callers. It has a ceiling,

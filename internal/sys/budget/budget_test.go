@@ -130,3 +130,26 @@ func TestAQueueThatMovesIsNotRefused(t *testing.T) {
 		queue.Wait()
 	})
 }
+
+func TestWaitersGetRoomInTheOrderOfTheirArrival(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		requests := NewSet().Requests
+		first := requests.For("ann")
+		first.Force(defaultBytes)
+		var order []int
+		var waiting sync.WaitGroup
+		for i := range 5 {
+			waiting.Go(func() {
+				hold := requests.For("ann")
+				check.Same(t, hold.Take(t.Context(), defaultBytes), "<nil>")
+				order = append(order, i)
+				hold.Release()
+			})
+			synctest.Wait()
+		}
+		first.Release()
+		waiting.Wait()
+		check.Same(t, order, "[0 1 2 3 4]")
+		check.Equal(t, requests.total, 0)
+	})
+}

@@ -21,11 +21,13 @@ type Meter struct {
 func (h *Hold) Meter(ctx context.Context, r io.Reader) Meter { return Meter{ctx: ctx, hold: h, r: r} }
 
 func (m *Meter) Read(p []byte) (int, error) {
-	const step = 256 << 10
 	if err := m.hold.Reach(m.ctx, m.size); err != nil {
 		return 0, err
 	}
-	n, err := m.r.Read(p[:min(len(p), step)])
+	n, err := m.r.Read(p[:min(len(p), Step)])
+	if m.size%Step+int64(n) >= Step {
+		m.hold.Pace().Rest()
+	}
 	m.size += int64(n)
 	return n, err
 }
@@ -56,8 +58,7 @@ func (h *Hold) ReadAll(ctx context.Context, r io.Reader, length int64) ([]byte, 
 		}
 	}
 	data := make([]byte, length)
-	_, err := io.ReadFull(r, data)
-	return data, err
+	return data, h.Pace().readFull(r, data)
 }
 
 // ReadRequest reads the body of r, whose size is limited, into the hold. If that fails, it writes the response.

@@ -23,6 +23,7 @@ const (
 type Set struct {
 	Calls, Streams              *Budget
 	Requests, Results, Progress *Budget // in bytes
+	Pacer                       *Pacer
 }
 
 // NewSet returns budgets with the default limits.
@@ -37,6 +38,7 @@ func NewSet() Set {
 		Results:  open("bytes of unread results (limits.bytes)", 10*time.Second),
 		Progress: open("bytes of unread progress (limits.bytes)", 0),
 	}
+	s.Pacer = newPacer(s.Requests, s.Results)
 	s.SetLimits(0, 0)
 	return s
 }
