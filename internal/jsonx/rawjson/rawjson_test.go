@@ -115,3 +115,20 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+// Long strings are read in blocks, so each kind of byte and escape is tried at each place in one.
+func TestLongStringsAgreeWithEncodingJSON(t *testing.T) {
+	pieces := []string{`"`, `\`, `\\`, `\"`, `\n`, `\u00e9`, `\u00e`, `\x`, "\n", "\x00", "\x1f", " ", "!", "#", "]", "\x7f", "é", "\xff"}
+	for before := range 200 {
+		for _, first := range pieces {
+			for _, second := range pieces {
+				for _, after := range []int{0, 100} {
+					data := []byte(`"` + strings.Repeat("a", before) + first + second + strings.Repeat("b", after) + `"`)
+					if rawjson.Valid(data) != json.Valid(data) || rawjson.Valid(data[:len(data)-1]) != json.Valid(data[:len(data)-1]) {
+						t.Fatalf("%q: Valid differs from encoding/json's", data)
+					}
+				}
+			}
+		}
+	}
+}

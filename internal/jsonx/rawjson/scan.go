@@ -1,9 +1,6 @@
 package rawjson
 
-import (
-	"bytes"
-	"encoding/binary"
-)
+import "bytes"
 
 // maxDepth is the deepest nesting that encoding/json reads.
 const maxDepth = 10000
@@ -125,79 +122,4 @@ func (s *scanner) digits() bool {
 		s.at++
 	}
 	return s.at > start
-}
-
-func (s *scanner) string() bool {
-	if !s.take('"') {
-		return false
-	}
-	data, i := s.data, s.at
-	for i < s.stepEnd || s.nextStep(i) {
-		end := min(i+blockSize, len(data))
-		for i < end && isLiteral[data[i]] {
-			i++
-		}
-		switch {
-		case i == end: // a stretch that has gone on for so long will probably go on
-			end = max(i, s.stepEnd)
-			i = end - len(skipLiteralBlocks(data[i:end]))
-		case data[i] == '"':
-			s.at = i + 1
-			return true
-		case data[i] != '\\' || i+1 == len(data):
-			return false
-		case isShortEscape[data[i+1]]:
-			i += len(`\n`)
-		case s.unicodeEscape(data[i:]):
-			i += len(`\u0000`)
-		default:
-			return false
-		}
-	}
-	return false
-}
-
-// unicodeEscape reports whether text starts with an escape such as \u00e9.
-func (s *scanner) unicodeEscape(text []byte) bool {
-	if len(text) < len(`\u0000`) || text[1] != 'u' || !isHex[text[2]] || !isHex[text[3]] || !isHex[text[4]] || !isHex[text[5]] {
-		return false
-	}
-	if (text[2] == 'd' || text[2] == 'D') && text[3] >= '8' { // a surrogate
-		s.oddities++
-	}
-	return true
-}
-
-var (
-	// isLiteral has the bytes that stand for themselves in a string.
-	isLiteral     = byteSet(func(c byte) bool { return c >= ' ' && c != '"' && c != '\\' })
-	isShortEscape = byteSet(func(c byte) bool { return bytes.IndexByte([]byte(`"\/bfnrt`), c) >= 0 })
-	isHex         = byteSet(func(c byte) bool { return bytes.IndexByte([]byte("0123456789abcdefABCDEF"), c) >= 0 })
-)
-
-func byteSet(has func(byte) bool) (set [256]bool) {
-	for c := range set {
-		set[c] = has(byte(c))
-	}
-	return set
-}
-
-const blockSize = 32
-
-// skipLiteralBlocks returns text less the blocks at its start in which every byte is literal.
-func skipLiteralBlocks(text []byte) []byte {
-	for len(text) >= blockSize && nonLiteral(text[:8])|nonLiteral(text[8:16])|nonLiteral(text[16:24])|nonLiteral(text[24:32]) == 0 {
-		text = text[blockSize:]
-	}
-	return text
-}
-
-// nonLiteral tests eight bytes at once, and returns 0 if all are literal. Subtracting n from
-// a byte of ASCII sets its top bit just if the byte was below n.
-func nonLiteral(eight []byte) uint64 {
-	const each = 0x0101010101010101
-	word := binary.LittleEndian.Uint64(eight)
-	quoteOrControl := (word ^ each*2) - each*0x21 // flipping that bit makes '"' 0x20, the next after the controls
-	backslash := (word ^ each*'\\') - each
-	return (quoteOrControl | backslash) &^ word & (each * 0x80)
 }
