@@ -150,15 +150,11 @@ type TokenConfig struct {
 // OpenTokenStore opens the store that a config names. For PostgreSQL, the program must
 // import a driver, such as github.com/jackc/pgx/v5/stdlib.
 func OpenTokenStore(ctx context.Context, c TokenConfig) (TokenStore, error) {
-	switch scheme, rest, _ := strings.Cut(c.Store, ":"); {
-	case c.Store == "memory":
-		return MemoryTokenStore(), nil
-	case scheme == "file" && rest != "":
-		return FileTokenStore(rest), nil
-	case !task.IsPostgres(c.Store):
-		return nil, errors.New(`the token store must be "memory", "file:" and a folder, or a postgres:// URL`)
-	}
-	return sqlTokenStore(c.Key, func() (task.Shared, error) { return task.OpenSQL(ctx, c.Store, nil) })
+	return openStore(c.Store, "the token store", MemoryTokenStore,
+		func(dir string) (TokenStore, error) { return FileTokenStore(dir), nil },
+		func() (TokenStore, error) {
+			return sqlTokenStore(c.Key, func() (task.Shared, error) { return task.OpenSQL(ctx, c.Store, nil) })
+		})
 }
 
 // MemoryTokenStore returns a store that lasts as long as the process.

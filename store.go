@@ -1,9 +1,10 @@
 package toolmux
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"time"
@@ -79,15 +80,23 @@ type StoreOptions struct {
 // folder, or a postgres:// URL. For the last, the program must import a driver,
 // such as github.com/jackc/pgx/v5/stdlib, and the store is a [SharedStore].
 func OpenTaskStore(ctx context.Context, location string, opts *StoreOptions) (TaskStore, error) {
-	switch scheme, rest, _ := strings.Cut(location, ":"); {
-	case location == "" || location == "memory":
-		return MemoryTaskStore(opts), nil
-	case scheme == "file" && rest != "":
-		return FileTaskStore(rest, opts)
-	case !task.IsPostgres(location):
-		return nil, errors.New(`the store must be "memory", "file:" and a folder, or a postgres:// URL`)
+	return openStore(cmp.Or(location, "memory"), "the store",
+		func() TaskStore { return MemoryTaskStore(opts) },
+		func(dir string) (TaskStore, error) { return FileTaskStore(dir, opts) },
+		func() (TaskStore, error) { return publicShared(task.OpenSQL(ctx, location, (*task.Options)(opts))) })
+}
+
+// openStore opens the kind of store that a location names.
+func openStore[S any](location, what string, inMemory func() S, inFiles func(dir string) (S, error), inSQL func() (S, error)) (none S, _ error) {
+	switch dir, isFile := strings.CutPrefix(location, "file:"); {
+	case location == "memory":
+		return inMemory(), nil
+	case isFile && dir != "":
+		return inFiles(dir)
+	case task.IsPostgres(location):
+		return inSQL()
 	}
-	return publicShared(task.OpenSQL(ctx, location, (*task.Options)(opts)))
+	return none, fmt.Errorf(`%s must be "memory", "file:" and a folder, or a postgres:// URL`, what)
 }
 
 // MemoryTaskStore returns a store that lasts as long as the process. When it is full
