@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -84,7 +85,7 @@ func (c *Config) add(f *configfile.File) error {
 	sections := configfile.Keys(reflect.TypeFor[Config]())
 	// A file with keys that are not ours may be another program's, whose sections only sound like ours.
 	shared := f.Dialect.Settings || slices.ContainsFunc(f.Root, func(m rawjson.Member) bool {
-		return rooted && !slices.Contains(sections, m.Name) && !slices.Contains(configfile.ServerKeys, m.Name) && !isRemark(m.Name)
+		return rooted && !slices.Contains(sections, m.Name) && !slices.Contains(configfile.ServerKeys, m.Name) && !configfile.IsRemark(m.Name)
 	})
 	seen := map[string]bool{}
 	for _, m := range f.Root {
@@ -101,7 +102,7 @@ func (c *Config) add(f *configfile.File) error {
 			err = fmt.Errorf("the section %q is given twice", m.Name)
 		case section:
 			err, seen[m.Name] = c.addSection(f, m, shared), true
-		case isRemark(m.Name):
+		case configfile.IsRemark(m.Name):
 		default:
 			err = checkRootKey(f, m, sections, rooted)
 			if bare && rawjson.IsObject(m.Value) {
@@ -117,7 +118,7 @@ func (c *Config) add(f *configfile.File) error {
 	f.BeginServers()
 	policy, names := f.Policy(), map[string]bool{}
 	for _, m := range servers {
-		if isRemark(m.Name) && !rawjson.IsObject(m.Value) {
+		if configfile.IsRemark(m.Name) && !rawjson.IsObject(m.Value) {
 			continue
 		}
 		if names[m.Name] {
@@ -129,9 +130,60 @@ func (c *Config) add(f *configfile.File) error {
 	return nil
 }
 
-// isRemark reports whether a key is one that people use for a comment or a schema.
-func isRemark(key string) bool {
-	return key == "comment" || key == "description" || key != "" && strings.Contains("$_/#", key[:1])
+// readServer returns what an entry says. Its first fault is the server's Err.
+func readServer(f *configfile.File, policy *configfile.Policy, m rawjson.Member) (c ServerConfig) {
+	untagged := map[string]any{"timeout": &c.Timeout, "callTimeout": &c.CallTimeout, "idleTimeout": &c.IdleTimeout, "prefix": &c.Prefix, "protocolVersion": &c.ProtocolVersion}
+	keys := slices.Concat(slices.Sorted(maps.Keys(untagged)), configfile.Keys(reflect.TypeFor[ServerConfig]()), []string{"oauth"})
+	s := f.Server(policy, m, keys, func(m rawjson.Member) error {
+		switch {
+		case m.Name == "oauth":
+			c.OAuth = cmp.Or(c.OAuth, &OAuthConfig{})
+			return c.OAuth.read(f, m)
+		case untagged[m.Name] != nil:
+			return f.Decode(m.Name, m.Value, untagged[m.Name], "")
+		}
+		return f.DecodeField("", m, &c)
+	})
+	c.Command, c.Args, c.Dir, c.Env, c.InheritEnv, c.InheritAllEnv = s.Command, s.Args, s.Dir, s.Env, s.InheritEnv, s.InheritAllEnv
+	c.URL, c.Headers, c.SSE = s.URL, s.Headers, s.SSE
+	c.Disabled, c.Tools, c.Err = s.Disabled, s.Tools, s.Err
+	if box := s.Sandbox; box != nil {
+		c.Sandbox = &SandboxConfig{Read: box.Read, Write: box.Write, Network: box.Network, denyRead: box.DenyRead, denyWrite: box.DenyWrite}
+	}
+	return c
+}
+
+// read reads the key oauth of a server: a boolean, or an object in any client's spelling.
+func (c *OAuthConfig) read(f *configfile.File, m rawjson.Member) (first error) {
+	readSwitch := func(m rawjson.Member) error {
+		var on bool
+		err := f.Decode(m.Name, m.Value, &on, "")
+		c.Disabled = !on
+		return err
+	}
+	o, _ := rawjson.ParseObject(m.Value)
+	if o == nil {
+		return readSwitch(m)
+	}
+	keys := configfile.Keys(reflect.TypeFor[OAuthConfig]())
+	for _, field := range o {
+		var err error
+		switch key, near := configfile.Fold(field.Name), configfile.Near(field.Name, keys); {
+		case key == "enabled":
+			err = readSwitch(field)
+		case near == "scopes" && field.Value[0] == '"':
+			var scopes string
+			err = f.Decode(field.Name, field.Value, &scopes, "")
+			c.Scopes = strings.Fields(scopes)
+		case near != "":
+			if key == configfile.Fold(near) {
+				field.Name = near
+			}
+			err = f.DecodeField(m.Name, field, c)
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
 }
 
 // checkRootKey refuses an unknown root key that was meant as one of ours.

@@ -31,3 +31,8 @@ func Near(key string, known []string) string {
 	}
 	return ""
 }
+
+// IsRemark reports whether a key is one that people use for a comment or a schema.
+func IsRemark(key string) bool {
+	return key == "comment" || key == "description" || key != "" && strings.Contains("$_/#", key[:1])
+}
