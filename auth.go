@@ -119,6 +119,14 @@ func (c *Caller) mayUse(tool *ToolInfo) bool {
 	return c.unrestricted() || slices.ContainsFunc(c.Tools, tool.matches)
 }
 
+// matches reports whether one of a [Caller]'s patterns matches the tool.
+func (t *ToolInfo) matches(pattern string) bool {
+	if t.Server != "" {
+		return pattern == "*" || names.MatchOn(pattern, t.Server, t.OriginalName)
+	}
+	return names.Match(pattern, t.Name)
+}
+
 func (c *Caller) mayUseOn(server, tool string) bool {
 	return c.unrestricted() || slices.ContainsFunc(c.Tools, func(pattern string) bool { return pattern == "*" || names.MatchOn(pattern, server, tool) })
 }

@@ -398,3 +398,25 @@ func CallAs[Out any](ctx context.Context, tk *Toolkit, name string, in any) (Out
 	}
 	return out, nil
 }
+
+// decode reads the result into what out points to.
+func (r *Result) decode(out any) error {
+	switch out := out.(type) {
+	case *string:
+		*out = r.Text()
+		return nil
+	case **Result:
+		*out = r
+		return nil
+	}
+	if structured := r.Structured(); structured != nil {
+		return typeschema.Decode(structured, out)
+	}
+	return typeschema.Decode([]byte(r.Text()), out)
+}
+
+// A resultError is an error result as an error. Its text is the result's, which a middleware may have edited.
+type resultError struct{ result *Result }
+
+func (e *resultError) Error() string { return e.result.Text() }
+func (e *resultError) Unwrap() error { return e.result.err }

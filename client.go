@@ -2,7 +2,6 @@ package toolmux
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,11 +10,12 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
 	"github.com/toolmux/toolmux/internal/modelwire"
+	"github.com/toolmux/toolmux/internal/modelwire/window"
 )
 
 // A Client runs a model over a toolkit: it calls the model, runs the tools that the
@@ -273,93 +273,6 @@ func (a *typedAnswer) readText(text string) error {
 	return a.read(json.RawMessage(text), true)
 }
 
-// AsTool returns a tool that hands a task to the client, as a sub-agent. Each call starts a
-// new conversation, for the call's own [Caller], and its result is the model's last message.
-//
-// A question from one of the sub-agent's tools goes to whoever made the call. If the call stops for
-// the answer, resuming it goes on from there and repeats nothing. When a run makes the call, the
-// sub-agent's tokens count in that run's Usage and TokenBudget. A sub-agent is not shown its own tool.
-func (c *Client) AsTool(name, description string) Tool {
-	return delegatingTool(ToolInfo{Name: name, Description: description}, func(ctx context.Context, task string) (*Result, error) {
-		return c.delegate(ctx, name, task)
-	})
-}
-
-// A subAgentState is how far a sub-agent has come. It is an entry of the call's journal,
-// so a call that runs several sub-agents side by side keeps the place of each.
-type subAgentState struct {
-	Conversation *Conversation `json:"conversation,omitempty"` // while it waits
-	Result       *Result       `json:"result,omitempty"`       // once it has ended
-
-	Questions int   `json:"questions,omitempty"`
-	Turns     int   `json:"turns,omitempty"`
-	Usage     Usage `json:"usage,omitzero"`
-}
-
-func (c *Client) delegate(ctx context.Context, name, task string) (*Result, error) {
-	asker := recordFrom(ctx).client
-	key := asker.Journal.Key(fmt.Appendf(nil, "%s %q sub-agent %s %s", asker.Scope, CallerFrom(ctx).Name, name, task))
-	var state subAgentState
-	if recorded := asker.Journal.Lookup(key); recorded != nil {
-		if err := json.Unmarshal(recorded, &state); err != nil {
-			return nil, fmt.Errorf("the stored state of %q: %w", name, err)
-		}
-	}
-	for state.Result == nil {
-		in := Input{Prompt: task, subAgent: &state}
-		if pending := state.Conversation.Pending(); pending != nil {
-			asker.Scope = fmt.Sprint(key, " ", state.Questions) // so that an earlier answer never serves a later question
-			answer, err := asker.Ask(ctx, pending.Request.internal())
-			if err != nil {
-				return nil, err
-			}
-			in.Prompt, in.Conversation, in.Answer, in.claimed = "", state.Conversation, new(publicAnswer(answer)), true
-		}
-		run, err := c.run(ctx, &in, progressOfCalls(ctx))
-		state.advance(run, err)
-		var entry rawjson.Object
-		data, recordErr := json.Marshal(state)
-		if err := cmp.Or(recordErr, entry.UnmarshalJSON(data)); err != nil {
-			return nil, fmt.Errorf("storing the state of %q: %w", name, err)
-		}
-		asker.Journal.Record(key, entry)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return state.Result, nil
-}
-
-// advance takes in the outcome of a run.
-func (s *subAgentState) advance(run *RunResult, err error) {
-	s.Conversation, s.Turns = nil, s.Turns+run.Turns
-	(*modelwire.Usage)(&s.Usage).Add(modelwire.Usage(run.Usage))
-	switch {
-	case err != nil:
-		s.Result = ErrorResult(err)
-	case run.Stop == StopPending:
-		s.Conversation, s.Questions = run.Conversation, s.Questions+1
-	case run.Stop == StopDone:
-		s.Result = TextResult(run.Text)
-	default:
-		s.Result = ErrorResult(fmt.Errorf("the agent stopped before it had finished (%s). Its last words: %s", run.Stop, cmp.Or(run.Text, "none")))
-	}
-}
-
-// progressOfCalls returns a listener that reports a run's calls as the progress of the call of ctx, or nil if nobody wants that.
-func progressOfCalls(ctx context.Context) func(RunEvent) {
-	if recordFrom(ctx).client.Progress == nil {
-		return nil
-	}
-	calls := 0.0
-	return func(e RunEvent) {
-		if e.Kind == EventCall {
-			calls++
-			ReportProgress(ctx, Progress{Progress: calls, Message: "Calling " + e.Call.Name})
-		}
-	}
-}
-
 func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*RunResult, error) {
 	l := &modelLoop{Client: c, in: in, listen: listen, saver: conversationSaver{store: c.Store}, meter: tokenMeter{budget: c.TokenBudget}}
 	var err error
@@ -395,4 +308,119 @@ func (c *Client) run(ctx context.Context, in *Input, listen func(RunEvent)) (*Ru
 		l.result.Stop = stop
 	}
 	return &l.result, err
+}
+
+// prepare settles the model, the system prompt and the tools.
+func (l *modelLoop) prepare(ctx context.Context) (err error) {
+	if min(l.MaxTurns, l.MaxConcurrency, l.MaxResultBytes, l.ContextTokens, l.TokenBudget) < 0 {
+		return errors.New("the client's MaxTurns, MaxConcurrency, MaxResultBytes, ContextTokens and TokenBudget must not be negative")
+	}
+	l.tk = l.Toolkit
+	if l.tk == nil {
+		l.tk = newToolkit(Options{})
+	}
+	if l.tk.closed() {
+		return ErrClosed
+	}
+	s := l.tk.listedFor(ctx)
+	l.model = l.Model
+	if l.model == nil {
+		if s.config.LLM == nil {
+			return errors.New(`there is no model: set the client's Model, or "llm" in the config`)
+		}
+		l.model, err = NewModel(*s.config.LLM)
+		if err != nil {
+			return err
+		}
+	}
+	l.show(s, recordFrom(ctx))
+	l.view.limit = window.Limit{Window: l.ContextTokens, Fixed: window.Tokens(len(l.request.System))}
+	for _, t := range l.request.Tools {
+		l.view.limit.Fixed += window.Tokens(len(t.Name) + len(t.Description) + len(t.InputSchema) + toolOverhead)
+	}
+	if remote, ok := l.model.(*remoteModel); ok {
+		l.view.limit.Reply = remote.endpoint.MaxTokens
+	}
+	return l.checkToolChoice()
+}
+
+func (l *modelLoop) checkToolChoice() error {
+	choice := l.in.ToolChoice
+	chosen := func(t ToolInfo) bool { return t.Name == choice || choice == ToolChoiceRequired }
+	if choice != "" && choice != ToolChoiceNone && !slices.ContainsFunc(l.request.Tools, chosen) {
+		return fmt.Errorf("the ToolChoice is %q, and the model is shown no such tool", choice)
+	}
+	return nil
+}
+
+// reachable returns the names of the tools that the client leaves to the run, or nil for all.
+func (l *modelLoop) reachable(s *snapshot, rec *record) map[string]bool {
+	own := "" // a sub-agent that could hand its task to itself might do so without end
+	if l.in.subAgent != nil && rec.entry != nil && rec.entry.tk == l.tk {
+		own = rec.entry.info.Name
+	}
+	if l.Tools == nil && own == "" {
+		return nil
+	}
+	only, narrowed := map[string]bool{}, &Caller{Tools: l.Tools}
+	for _, e := range s.entries {
+		if e.info.Name != own && narrowed.mayUse(e.original) {
+			only[e.info.Name] = true
+		}
+	}
+	return only
+}
+
+// show settles what the model is shown on every turn of the run.
+func (l *modelLoop) show(s *snapshot, rec *record) {
+	caller := &rec.call.Caller
+	l.request = ModelRequest{System: l.System, ToolChoice: l.in.ToolChoice, encoded: &encodedRequest{}}
+	l.exposure = &exposure{only: l.reachable(s, rec), search: l.Search, always: setOf(l.AlwaysShow)}
+	if skillTool, skills := s.skillsFor(caller); l.exposure.reaches(caller, skillTool) {
+		l.exposure.always[skillTool.info.Name] = true
+		l.request.System = strings.TrimSpace(l.System + "\n\n" + SkillsPrompt(skills))
+	}
+	for _, e := range s.listed(caller, l.exposure) {
+		l.request.Tools = append(l.request.Tools, e.info)
+	}
+	if l.conv.Pinned {
+		l.request.System, l.request.Tools = l.conv.System, l.conv.Tools
+		// It may go on showing the search tools after Search is turned off.
+		l.exposure.search = l.Search || !slices.ContainsFunc(s.search, func(e *entry) bool { return s.byName[e.info.Name] != nil })
+	}
+	if l.in.typed != nil && l.in.ToolChoice != ToolChoiceNone {
+		l.in.typed.offer(&l.request, l.conv.Pinned)
+	}
+}
+
+// A tokenMeter counts the tokens of a run, and of the sub-agents that it has running.
+type tokenMeter struct {
+	parent  *tokenMeter // of the run that this one is a sub-agent of, or nil
+	budget  int
+	earlier Usage // what a sub-agent had used before it stopped for an answer, which counts in its budget
+
+	mu    sync.Mutex
+	usage modelwire.Usage
+}
+
+type meterKey struct{}
+
+func (m *tokenMeter) add(u Usage) {
+	for ; m != nil; m = m.parent {
+		m.mu.Lock()
+		m.usage.Add(modelwire.Usage(u))
+		m.mu.Unlock()
+	}
+}
+
+func (m *tokenMeter) total() Usage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return Usage(m.usage)
+}
+
+// spent reports whether the run's budget is used up, or that of a run around it.
+func (m *tokenMeter) spent() bool {
+	u := m.total()
+	return m.budget > 0 && u.InputTokens+u.OutputTokens+m.earlier.InputTokens+m.earlier.OutputTokens >= m.budget || m.parent != nil && m.parent.spent()
 }

@@ -18,12 +18,9 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
-	"github.com/toolmux/toolmux/internal/testing/mcptest"
 	"github.com/toolmux/toolmux/internal/testing/modeltest"
 )
 
@@ -430,130 +427,7 @@ func (b *buyer) String() string {
 	return fmt.Sprintf("%d looks, %d payments, %d turns", b.looks.Load(), b.payments.Load(), b.turns.Load())
 }
 
-func TestSubAgentsQuestionsReachThePerson(t *testing.T) {
-	const call, args = `buy {"task":"tea"}`, `{"task":"tea"}`
-	overMCP := func(era string) func(*testing.T, *toolmux.Toolkit, toolmux.WaitFor) string {
-		return func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
-			server := check.Must(tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{MCP: &toolmux.MCPServeConfig{}}))(t)
-			client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{ElicitationHandler: func(ctx context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
-				answer, err := person(ctx, toolmux.Request{Message: r.Params.Message})
-				return &mcp.ElicitResult{Action: string(answer.Action)}, err
-			}})
-			session := check.Must(client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: server.URL() + "/mcp"}, &mcp.ClientSessionOptions{ProtocolVersion: era}))(t)
-			defer session.Close()
-			return check.Must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: "buy", Arguments: json.RawMessage(args)}))(t).Content[0].(*mcp.TextContent).Text
-		}
-	}
-	paused := func(call string) func(*testing.T, *toolmux.Toolkit, toolmux.WaitFor) string {
-		return func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
-			client := &toolmux.Client{Toolkit: tk, Model: loopModel(call)}
-			result := loopRun(t, client, toolmux.Input{Prompt: "Go."})
-			tokens := result.Usage.OutputTokens
-			for result.Stop == toolmux.StopPending {
-				answer, _ := person(t.Context(), result.Conversation.Pending().Request)
-				result = loopRun(t, client, toolmux.Input{Conversation: loopReload(t, result.Conversation), Answer: &answer})
-				tokens += result.Usage.OutputTokens
-			}
-			check.Equal(t, tokens, 30)
-			return result.Text
-		}
-	}
-	for name, route := range map[string]func(*testing.T, *toolmux.Toolkit, toolmux.WaitFor) string{
-		"the parent's WaitFor": func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
-			result := loopRun(t, &toolmux.Client{Toolkit: tk, Model: loopModel(call), WaitFor: person}, toolmux.Input{Prompt: "Go."})
-			check.Equal(t, result.Usage.OutputTokens, 30)
-			return result.Text
-		},
-		"a paused run":                paused(call),
-		"a paused run, two levels up": paused(`manage {"task":"Get tea."}`),
-		"a pending call": func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
-			result := check.Must(tk.Execute(t.Context(), "buy", []byte(args)))(t)
-			for result.Pending() != nil {
-				answer, _ := person(t.Context(), result.Pending().Request)
-				result = check.Must(tk.Resume(t.Context(), result.Pending(), answer))(t)
-			}
-			return result.Text()
-		},
-		"an MCP client that waits":      overMCP("2025-11-25"),
-		"an MCP client that comes back": overMCP("2026-07-28"),
-		"an A2A caller": func(t *testing.T, tk *toolmux.Toolkit, person toolmux.WaitFor) string {
-			server := check.Must(tk.Serve(t.Context(), "127.0.0.1:0", toolmux.ServeOptions{A2A: &toolmux.A2AConfig{Client: &toolmux.Client{Model: loopModel(call)}}}))(t)
-			caller := kittest.Open(t, toolmux.Options{WaitFor: person, Config: &toolmux.Config{Agents: map[string]toolmux.AgentConfig{"shop": {Card: server.URL()}}}})
-			return kittest.Call(t.Context(), caller, "shop_ask", args)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			b := newBuyer(t)
-			manager := &toolmux.Client{Toolkit: loopToolkit(t, b.AsTool("buy", "")), Model: loopModel(call)}
-			asked := make(chan string, 10)
-			got := route(t, loopToolkit(t, b.AsTool("buy", ""), manager.AsTool("manage", "")), func(_ context.Context, r toolmux.Request) (toolmux.Answer, error) {
-				asked <- r.Message
-				return *loopYes, nil
-			})
-			check.Same(t, fmt.Sprint(got, ": ", b), "payment 2: 1 looks, 2 payments, 3 turns")
-			check.Same(t, fmt.Sprint(len(asked), " ", check.Receive(t, asked)), "2 Buy tea?")
-		})
-	}
-}
-
-func TestSubAgentsThatWaitInOneCallKeepTheirPlaces(t *testing.T) {
-	b := newBuyer(t)
-	tk := loopToolkit(t, b.AsTool("buy", ""))
-	check.Must(0, tk.Register(toolmux.NativeTool("both", "", func(ctx context.Context, _ struct{}) (*toolmux.Result, error) {
-		tea, _ := tk.Execute(ctx, "buy", []byte(`{"task":"tea"}`))
-		milk, err := tk.Execute(ctx, "buy", []byte(`{"task":"milk"}`))
-		if tea.IsError() {
-			return tea, nil
-		}
-		return milk, err
-	})))(t)
-	var asked []string
-	for result := check.Must(tk.Execute(t.Context(), "both", nil))(t); result.Pending() != nil; {
-		asked = append(asked, result.Pending().Request.Message)
-		result = check.Must(tk.Resume(t.Context(), result.Pending(), *loopYes))(t)
-	}
-	check.Same(t, fmt.Sprint(asked, b), "[Buy tea? Buy tea? Buy milk? Buy milk?] 2 looks, 4 payments, 6 turns")
-}
-
-func TestSubAgentPassesOnAnMCPServersQuestion(t *testing.T) {
-	for _, era := range []string{mcptest.Old, mcptest.New} {
-		servers := kittest.Load(t, kittest.Servers{"s": kittest.Stdio(mcptest.Options{Era: era})}, toolmux.LoadOptions{})
-		child := &toolmux.Client{Toolkit: servers, Model: loopModel(`s_elicit {"text":"who"}`)}
-		parent := &toolmux.Client{Toolkit: loopToolkit(t, child.AsTool("helper", "")), Model: loopModel(`helper {"task":"Go."}`)}
-		conv := loopReload(t, loopRun(t, parent, toolmux.Input{Prompt: "Go."}).Conversation)
-		answer := &toolmux.Answer{Action: toolmux.Accept, Content: []byte(`{"answer":"me"}`)}
-		check.Same(t, loopRun(t, parent, toolmux.Input{Conversation: conv, Answer: answer}).Text, "accept me")
-	}
-}
-
-func TestSubAgentKeepsToTheLimits(t *testing.T) {
-	for want, limit := range map[string]func(parent, child *toolmux.Client){
-		"budget: the agent stopped before it had finished (budget)":  func(parent, _ *toolmux.Client) { parent.TokenBudget, parent.WaitFor = 20, acceptAll },
-		"done: the agent stopped before it had finished (budget)":    func(_, child *toolmux.Client) { child.TokenBudget = 20 },
-		"done: the agent stopped before it had finished (max_turns)": func(_, child *toolmux.Client) { child.MaxTurns = 2 },
-	} {
-		b := newBuyer(t)
-		parent := &toolmux.Client{Toolkit: loopToolkit(t, b.AsTool("buy", "")), Model: loopModel(`buy {"task":"tea"}`)}
-		limit(parent, &b.Client)
-		result := loopRun(t, parent, toolmux.Input{Prompt: "Go."})
-		for result.Stop == toolmux.StopPending {
-			result = loopRun(t, parent, toolmux.Input{Conversation: result.Conversation, Answer: loopYes})
-		}
-		check.Holds(t, fmt.Sprint(result.Stop, ": ", result.Calls[0].Result), want)
-		check.Equal(t, b.turns.Load(), 2)
-	}
-}
-
 func acceptAll(context.Context, toolmux.Request) (toolmux.Answer, error) { return *loopYes, nil }
-
-func TestSubAgentHasItsCallersToolsButNotItself(t *testing.T) {
-	tk := loopToolkit(t, loopAdd())
-	check.Must(0, tk.Register((&toolmux.Client{Toolkit: tk, Model: loopModel(`helper {"task":"again"}`, "add")}).AsTool("helper", "")))(t)
-	var reports []string
-	ctx := toolmux.WithProgress(toolmux.WithCaller(t.Context(), toolmux.Caller{Tools: []string{"helper"}}), func(p toolmux.Progress) { reports = append(reports, p.Message) })
-	check.Same(t, kittest.Call(ctx, tk, "helper", `{"task":"Go."}`), `unknown tool: "helper"|unknown tool: "add"`)
-	check.Same(t, reports, "[Calling helper Calling add]")
-}
 
 func ExampleRunAs() {
 	model := toolmux.ModelFunc(func(context.Context, *toolmux.ModelRequest) (*toolmux.ModelReply, error) {

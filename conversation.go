@@ -4,16 +4,15 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
-	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
-	"github.com/toolmux/toolmux/internal/modelwire/window"
-	"github.com/toolmux/toolmux/internal/task"
 )
 
 // A Conversation is all that a [Client] needs in order to go on, also where a run
@@ -39,6 +38,56 @@ type Conversation struct {
 }
 
 const conversationVersion = 1
+
+// A Role says who a [Message] is from.
+type Role string
+
+// The roles.
+const (
+	RoleUser      Role = "user"
+	RoleAssistant Role = "assistant"
+	RoleTool      Role = "tool"
+)
+
+// A Message is one entry of a transcript.
+type Message struct {
+	Role   Role    `json:"role"`
+	Text   string  `json:"text,omitempty"`
+	Images []Image `json:"images,omitempty"` // of a user or a tool
+
+	// These are an assistant's. Raw is the turn as the provider wrote it, with its
+	// reasoning. A model of the same Style sends Raw back in place of Text and Calls.
+	Calls []ToolCall      `json:"calls,omitempty"`
+	Style string          `json:"style,omitempty"`
+	Raw   json.RawMessage `json:"raw,omitempty"`
+
+	// These are a tool's. Pending is set while the call waits for an answer.
+	CallID  string   `json:"callId,omitempty"`
+	IsError bool     `json:"isError,omitempty"`
+	Pending *Pending `json:"pending,omitempty"`
+
+	// Compaction is set where the loop has shortened what the model is shown: it says how, for
+	// the messages up to this one. It counts for nothing once the message is at another index.
+	Compaction json.RawMessage `json:"compaction,omitempty"`
+}
+
+// An Image is the bytes of a PNG, JPEG, GIF or WebP file.
+type Image []byte
+
+// MIMEType returns the image's type, such as "image/png", from its first bytes.
+func (image Image) MIMEType() string { return http.DetectContentType(image) }
+
+// Base64 returns the image in the encoding that providers take.
+func (image Image) Base64() string { return base64.StdEncoding.EncodeToString(image) }
+
+// A ToolCall is a model's request to run a tool.
+type ToolCall struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Args is a JSON object. Where a model wrote something that is not JSON, it is
+	// that text as a JSON string, and no tool runs.
+	Args json.RawMessage `json:"args,omitempty"`
+}
 
 // Pending returns the call that the next [Answer] goes to, or nil if none waits.
 func (c *Conversation) Pending() *Pending {
@@ -94,50 +143,6 @@ const (
 func failedCall(call ToolCall, note string) Message {
 	return Message{Role: RoleTool, CallID: call.ID, Text: note, IsError: true}
 }
-
-// A ConversationStore keeps conversations, as JSON, by owner and id. Two owners'
-// conversations are apart even where their ids are the same.
-type ConversationStore interface {
-	// LoadConversation returns what was saved last, and its revision. Where there is
-	// nothing, that is nil, 0 and no error.
-	LoadConversation(ctx context.Context, owner, id string) (data []byte, revision int64, err error)
-	// SaveConversation stores data as revision+1 if the stored revision is still
-	// revision, in one atomic step, and returns [ErrConversationChanged] if it is
-	// not. It may keep data.
-	SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error
-}
-
-// A ConversationPatcher is a [ConversationStore] that can change the end of a conversation.
-// A run then writes only what is new, where it would otherwise save the whole each turn.
-type ConversationPatcher interface {
-	// PatchConversation applies p and raises the revision by one, in one atomic step. It returns
-	// [ErrConversationChanged] unless what is stored has p's Revision and Size. It must not keep p.Data.
-	PatchConversation(ctx context.Context, owner, id string, p ConversationPatch) error
-}
-
-// A ConversationPatch replaces all but the first Keep bytes of a stored conversation with Data.
-type ConversationPatch struct {
-	Revision   int64 // of the conversation that it applies to; at least 1
-	Size, Keep int   // Size is that conversation's, which tells it from another that was made after a delete
-	Data       []byte
-}
-
-// A ConversationLister is a [ConversationStore] that can list and delete.
-type ConversationLister interface {
-	// ListConversations returns an owner's conversations, the last changed first.
-	ListConversations(ctx context.Context, owner string) ([]ConversationInfo, error)
-	// DeleteConversation removes one. It is no error if there is none.
-	DeleteConversation(ctx context.Context, owner, id string) error
-}
-
-// ConversationInfo describes a stored conversation.
-type ConversationInfo struct {
-	ID      string
-	Updated time.Time
-}
-
-// ErrConversationChanged says that another run has saved the conversation since it was loaded.
-var ErrConversationChanged = task.ErrConversationChanged
 
 // Conversation loads the caller's conversation of that id from the client's store.
 // One that has never been saved has no messages.
@@ -296,79 +301,4 @@ func (s *conversationSaver) write(ctx context.Context, conv *Conversation, from 
 		tail = slices.Concat(s.data[:from], tail)
 	}
 	return s.store.SaveConversation(ctx, conv.Owner, conv.ID, tail, conv.Revision)
-}
-
-// A conversationView is a conversation as the model is shown it.
-type conversationView struct {
-	window   window.Window
-	limit    window.Limit
-	messages []Message
-}
-
-// follow takes in the messages that the conversation has gained. They must not change afterwards.
-func (v *conversationView) follow(conv *Conversation) {
-	planned := false
-	for _, m := range conv.Messages[v.window.Len():] {
-		mirror := window.Message{Role: string(m.Role), Text: m.Text, Images: convertImages[[]byte](m.Images), CallID: m.CallID, IsError: m.IsError, Raw: len(m.Raw)}
-		for _, call := range m.Calls {
-			mirror.Calls = append(mirror.Calls, window.Call(call))
-		}
-		planned = v.window.Add(mirror, m.Compaction) || planned
-		v.messages = append(v.messages, m)
-	}
-	if planned {
-		v.rebuild(conv)
-	}
-}
-
-// rebuild makes the messages anew, after a change of the window's plan.
-func (v *conversationView) rebuild(conv *Conversation) {
-	v.messages = make([]Message, 0, cap(v.messages))
-	for shown := range v.window.Shown() {
-		m := Message{Role: RoleUser}
-		if shown.Source >= 0 {
-			m = conv.Messages[shown.Source]
-		}
-		m.Text, m.Images = shown.Text, convertImages[Image](shown.Images)
-		v.messages = append(v.messages, m)
-	}
-}
-
-// compact shortens what the model is shown if that does not fit, and reports whether it has.
-func (l *modelLoop) compact(ctx context.Context) (bool, error) {
-	plan, err := l.view.window.Fit(window.Options{
-		Tokens: l.view.limit.Room(), LimitImages: l.style() == "anthropic", Pinned: l.conv.Pinned,
-		Summarize: func(system, message string) (string, error) {
-			reply, err := l.callModel(ctx, &ModelRequest{Summary: true, System: system, Messages: []Message{{Role: RoleUser, Text: message}}})
-			if err != nil {
-				return "", fmt.Errorf("summarizing old turns: %w", err)
-			}
-			if reply.Stop == StopRefused {
-				return "", nil
-			}
-			return reply.Message.Text, nil
-		},
-	})
-	if plan == nil || err != nil {
-		return false, err
-	}
-	last := len(l.conv.Messages) - 1
-	l.conv.Messages[last].Compaction, l.unsaved = plan, l.result.Conversation == &l.conv
-	l.saver.changed(last)
-	l.view.rebuild(&l.conv)
-	l.emit(RunEvent{Kind: EventCompact})
-	return true, nil
-}
-
-// style returns the API that the model speaks, if that is known. Of a model that wraps another, its last turn tells.
-func (l *modelLoop) style() string {
-	if remote, ok := l.model.(*remoteModel); ok {
-		return remote.style
-	}
-	for _, m := range slices.Backward(l.conv.Messages) {
-		if m.Role == RoleAssistant {
-			return m.Style
-		}
-	}
-	return ""
 }

@@ -7,9 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"maps"
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,10 +23,159 @@ import (
 
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/proc"
 )
+
+// DefaultServerTimeout is the Timeout of a [ServerConfig] that sets none.
+const DefaultServerTimeout = 30 * time.Second
+
+const defaultCallTimeout = 5 * time.Minute
+
+// ServerConfig says how to reach one MCP server: by Command, by URL, or as a Server in this process. Its values
+// are used as they are; [ReadConfig] has already expanded variables in them.
+type ServerConfig struct {
+	Command       string
+	Args          []string
+	Dir           string
+	Env           map[string]string
+	InheritEnv    []string // the host's variables that the child gets besides the usual few
+	InheritAllEnv bool
+	Sandbox       *SandboxConfig // confines the process; nil leaves it the rights of the host
+
+	URL     string
+	Headers map[string]string
+	SSE     bool         // speak HTTP+SSE at once; otherwise it is the fallback
+	OAuth   *OAuthConfig // nil signs in as the server asks
+	// HTTPClient makes the requests to a remote server. Each has the context values of its
+	// call or, if it belongs to none, of the call that started the instance.
+	HTTPClient *http.Client `json:"-"`
+
+	// Server is an SDK server in this process, with its tools, resources and prompts.
+	// Each instance is one session of it, whose handlers can use [CallerFrom].
+	Server *mcp.Server `json:"-"`
+
+	// Instance says who has an instance of the server, which is one process or session, to themselves:
+	//
+	//   - "auto", the default: each MCP client that declares elicitation, sampling or roots.
+	//     A caller's other clients, and its calls from Go, share one.
+	//   - "session": each MCP client.
+	//   - "caller": each caller.
+	//   - "shared": nobody. This is for a server that holds a port or a lock.
+	Instance string `json:"instance"`
+	// MaxInstances is how many there can be. The default is 32 processes, or 10,000 sessions.
+	MaxInstances int `json:"maxInstances"`
+	// ForCaller returns the settings of one caller's instance, as that starts. It gets a copy of
+	// these. It can change how the server is reached, but not Instance, Prefix or Tools. The server
+	// does not start at the load: each caller lists it through its own instance.
+	ForCaller func(context.Context, Caller, ServerConfig) (ServerConfig, error) `json:"-"`
+
+	Disabled        bool
+	Timeout         time.Duration // for connect and list together; default 30 s
+	CallTimeout     time.Duration // a call's longest silence; default 5 minutes, or Timeout if longer
+	MaxCallTime     time.Duration `json:"maxCallTime"` // a call's longest time in all, whatever progress it reports; default none
+	IdleTimeout     time.Duration // ends an instance that has had no call; default 30 minutes for a caller's, and none for a session's or the load's
+	Prefix          *string       // replaces the server's name in tool names; "" drops it
+	ProtocolVersion string        // default: the newest that the server speaks
+
+	// Tools filters tools by their original names, in which * stands for any text. A
+	// false hides what it matches, and any true makes it an allow-list.
+	Tools map[string]bool
+
+	// These override the limits in [LoadOptions].
+	MaxResultBytes int `json:"maxResultBytes"`
+	MaxTools       int `json:"maxTools"`
+	MaxPages       int `json:"maxPages"`
+
+	// Err is what is wrong with this entry of a config file. It fails this server alone.
+	Err error
+}
+
+// Check returns what is wrong with c, as far as that shows without starting or contacting anything.
+func (c ServerConfig) Check() error {
+	_, err := c.link(&LoadOptions{})
+	return err
+}
+
+// link checks c, and returns the settings of its link with the defaults filled in.
+func (c *ServerConfig) link(opts *LoadOptions) (upstream.Config, error) {
+	timeout := cmp.Or(c.Timeout, DefaultServerTimeout)
+	link := upstream.Config{
+		SSE: c.SSE, Version: c.ProtocolVersion, Retry: opts.Retry,
+		Timeout: timeout, CallTimeout: cmp.Or(c.CallTimeout, max(defaultCallTimeout, timeout)), MaxCallTime: c.MaxCallTime,
+		MaxBytes: cmp.Or(c.MaxResultBytes, opts.MaxResultBytes, 64<<20),
+		MaxItems: cmp.Or(c.MaxTools, opts.MaxTools, 10_000),
+		MaxPages: cmp.Or(c.MaxPages, opts.MaxPages, 1000),
+	}
+	switch {
+	case c.Err != nil:
+		return link, c.Err
+	case c.Command == "" && c.URL == "" && c.Server == nil && c.ForCaller == nil:
+		return link, errors.New("it needs a command or a url")
+	case c.Server != nil && c.Command+c.URL != "":
+		return link, errors.New("it has both a Server and a command or a url")
+	case c.Command != "" && c.URL != "":
+		return link, errors.New("it has both a command and a url")
+	case (c.URL != "" || c.Server != nil) && c.Sandbox.spec() != nil:
+		return link, errors.New("only a local server can have a sandbox, and this one has a url or runs in this process")
+	case min(link.Timeout, link.CallTimeout, c.MaxCallTime, c.IdleTimeout) < 0 || min(link.MaxBytes, link.MaxItems, link.MaxPages, c.MaxInstances) < 0:
+		return link, errors.New("a timeout or a limit is negative")
+	}
+	if err := c.checkInstance(); err != nil {
+		return link, err
+	}
+	if err := c.checkOAuth(); err != nil {
+		return link, fmt.Errorf("oauth: %w", err)
+	}
+	if c.ProtocolVersion != "" {
+		if err := wire.CheckVersion(c.ProtocolVersion); err != nil {
+			return link, err
+		}
+	}
+	if c.Command != "" {
+		link.Process = &proc.Spec{Command: c.Command, Args: c.Args, Dir: c.Dir, Env: proc.Environ(c.InheritAllEnv, c.InheritEnv, c.Env), Sandbox: c.Sandbox.spec()}
+		return link, link.Process.Sandbox.Check()
+	}
+	if c.URL == "" {
+		link.InProcess = c.Server
+		return link, nil
+	}
+	link.Header = http.Header{}
+	for _, name := range slices.Sorted(maps.Keys(c.Headers)) {
+		value := strings.TrimSpace(c.Headers[name])
+		if strings.ContainsAny(name, " :") || strings.ContainsAny(name+value, "\r\n\x00") {
+			return link, fmt.Errorf("header %q has a character that HTTP does not allow", name)
+		}
+		link.Header.Set(name, value)
+	}
+	var err error
+	link.URL, err = httpx.ParseURL(c.URL)
+	return link, err
+}
+
+// secrets returns the values of c that may be secrets.
+func (c *ServerConfig) secrets() *httpx.Secrets {
+	var secrets httpx.Secrets
+	for _, name := range c.InheritEnv {
+		secrets.Add("host", name, os.Getenv(name))
+	}
+	for name, value := range c.Env {
+		secrets.Add("env", name, value)
+	}
+	secrets.AddHeaders(c.Headers)
+	if c.OAuth != nil {
+		secrets.Add("oauth", "clientSecret", c.OAuth.ClientSecret)
+	}
+	if u, err := url.Parse(c.URL); err == nil {
+		secrets.AddURL(u)
+	}
+	return &secrets
+}
 
 // LoadOptions configures [LoadMCP]. The zero value works.
 type LoadOptions struct {
@@ -257,6 +407,23 @@ func (s *mcpSource) toolsIn(listing *upstream.Listing) []*funcTool {
 	return tools
 }
 
+// mcpToolInfo reads an MCP server's tool object. The tool has yet to get its exposed name.
+func mcpToolInfo(server string, definition rawjson.Object) ToolInfo {
+	return ToolInfo{
+		Name:         definition.Text("name"),
+		Title:        definition.Text("title"),
+		Description:  definition.Text("description"),
+		InputSchema:  toolschema.AsObject(definition.Get("inputSchema")),
+		OutputSchema: definition.Get("outputSchema"),
+		Annotations:  toolschema.WellTypedAnnotations(definition.Get("annotations")),
+		Meta:         definition.Get("_meta"),
+		Source:       SourceMCP,
+		Server:       server,
+		OriginalName: definition.Text("name"),
+		definition:   definition,
+	}
+}
+
 // AddServer adds one MCP server to the toolkit's config, and changes nothing else. As with
 // [Toolkit.Reload], a server that can't be reached is no error: see [Toolkit.MCPStatus].
 // A name that is taken is one. The next Reload replaces the whole config, this server too.
@@ -342,82 +509,4 @@ func request[Out any](ctx context.Context, tk *Toolkit, method string, in any) (
 		err = json.Unmarshal(result.JSON(), &out)
 	}
 	return out, cmp.Or(err, ctx.Err())
-}
-
-// A Lock is a record of the tools that servers offered when they were last reviewed.
-// With one in [LoadOptions.LockFile], those tools are listed at once, a server starts at
-// its first call, and a tool that is new or has changed is withheld. A nil Lock is empty.
-type Lock struct {
-	records fleet.Lock
-}
-
-// ReadLock reads a lock file. If there is none, the error matches [fs.ErrNotExist].
-func ReadLock(path string) (*Lock, error) {
-	records, err := fleet.ReadLock(path)
-	if err != nil {
-		return nil, err
-	}
-	return &Lock{records}, nil
-}
-
-func (o *LoadOptions) readLock() (fleet.Lock, error) {
-	if o.LockFile == "" {
-		return nil, nil
-	}
-	lock, err := fleet.ReadLock(o.LockFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return lock, err
-}
-
-// RecordLock starts the servers, records what they offer, and stops them. It returns the new
-// lock, how that differs from the one in opts.LockFile, and the status of each server.
-// A server that is disabled or has failed keeps its old record. One whose settings differ
-// by caller is recorded as the caller of ctx sees it. No file is written.
-func RecordLock(ctx context.Context, servers map[string]ServerConfig, opts *LoadOptions) (*Lock, []LockChange, map[string]ServerStatus, error) {
-	once := *cmp.Or(opts, &LoadOptions{})
-	old, err := once.readLock()
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	once.LockFile, once.CacheDir, once.Background, once.Retry = "", "", false, false
-	source, err := LoadMCP(ctx, servers, &once)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	defer source.Close()
-	records, status := fleet.Lock{}, source.Status()
-	for name := range servers {
-		if old[name] != nil {
-			records[name] = old[name]
-		}
-	}
-	for _, server := range source.tk.snapshot().servers {
-		if server.Personal() {
-			status[server.Name] = ServerStatus{State: StateConnected, Instances: 1}
-			if err := server.Connect(ctx, nil); err != nil {
-				status[server.Name] = ServerStatus{State: StateFailed, Err: err}
-			}
-		}
-		if state := status[server.Name].State; state == StateConnected || state == StateIdle {
-			records[server.Name] = server.Record(ctx, old[server.Name])
-		}
-	}
-	var changes []LockChange
-	for _, change := range records.ChangesFrom(old) {
-		changes = append(changes, LockChange(change))
-	}
-	return &Lock{records}, changes, status, nil
-}
-
-// Write replaces the file at path. The same tools always give the same bytes.
-func (l *Lock) Write(path string) error { return cmp.Or(l, &Lock{}).records.Write(path) }
-
-// A LockChange is a tool that differs between two locks.
-type LockChange struct {
-	Server, Tool string
-	// Old and New are the definitions, indented and with sorted keys, for comparing line
-	// by line. Old is nil for a new tool, and New for one that is gone.
-	Old, New json.RawMessage
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/modelwire"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
@@ -79,50 +80,6 @@ type ModelReply struct {
 	Pin bool
 }
 
-// A Role says who a [Message] is from.
-type Role string
-
-// The roles.
-const (
-	RoleUser      Role = "user"
-	RoleAssistant Role = "assistant"
-	RoleTool      Role = "tool"
-)
-
-// A Message is one entry of a transcript.
-type Message struct {
-	Role   Role    `json:"role"`
-	Text   string  `json:"text,omitempty"`
-	Images []Image `json:"images,omitempty"` // of a user or a tool
-
-	// These are an assistant's. Raw is the turn as the provider wrote it, with its
-	// reasoning. A model of the same Style sends Raw back in place of Text and Calls.
-	Calls []ToolCall      `json:"calls,omitempty"`
-	Style string          `json:"style,omitempty"`
-	Raw   json.RawMessage `json:"raw,omitempty"`
-
-	// These are a tool's. Pending is set while the call waits for an answer.
-	CallID  string   `json:"callId,omitempty"`
-	IsError bool     `json:"isError,omitempty"`
-	Pending *Pending `json:"pending,omitempty"`
-
-	// Compaction is set where the loop has shortened what the model is shown: it says how, for
-	// the messages up to this one. It counts for nothing once the message is at another index.
-	Compaction json.RawMessage `json:"compaction,omitempty"`
-}
-
-// An Image is the bytes of a PNG, JPEG, GIF or WebP file.
-type Image []byte
-
-// A ToolCall is a model's request to run a tool.
-type ToolCall struct {
-	ID   string `json:"id"`
-	Name string `json:"name"`
-	// Args is a JSON object. Where a model wrote something that is not JSON, it is
-	// that text as a JSON string, and no tool runs.
-	Args json.RawMessage `json:"args,omitempty"`
-}
-
 // Usage counts tokens.
 type Usage struct {
 	InputTokens      int `json:"inputTokens"`
@@ -130,38 +87,6 @@ type Usage struct {
 	CachedTokens     int `json:"cachedTokens,omitempty"`     // the part of the input that was read from a cache
 	CacheWriteTokens int `json:"cacheWriteTokens,omitempty"` // the part of the input that was written to a cache
 	ReasoningTokens  int `json:"reasoningTokens,omitempty"`  // the part of the output that was reasoning
-}
-
-// A tokenMeter counts the tokens of a run, and of the sub-agents that it has running.
-type tokenMeter struct {
-	parent  *tokenMeter // of the run that this one is a sub-agent of, or nil
-	budget  int
-	earlier Usage // what a sub-agent had used before it stopped for an answer, which counts in its budget
-
-	mu    sync.Mutex
-	usage modelwire.Usage
-}
-
-type meterKey struct{}
-
-func (m *tokenMeter) add(u Usage) {
-	for ; m != nil; m = m.parent {
-		m.mu.Lock()
-		m.usage.Add(modelwire.Usage(u))
-		m.mu.Unlock()
-	}
-}
-
-func (m *tokenMeter) total() Usage {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return Usage(m.usage)
-}
-
-// spent reports whether the run's budget is used up, or that of a run around it.
-func (m *tokenMeter) spent() bool {
-	u := m.total()
-	return m.budget > 0 && u.InputTokens+u.OutputTokens+m.earlier.InputTokens+m.earlier.OutputTokens >= m.budget || m.parent != nil && m.parent.spent()
 }
 
 // LLMConfig says which model to call.
@@ -452,3 +377,54 @@ func (t ToolInfo) AnthropicSchema() json.RawMessage { return toolschema.ForAnthr
 
 // GeminiSchema returns the tool's input schema as [ToGemini] repairs it.
 func (t ToolInfo) GeminiSchema() json.RawMessage { return toolschema.ForGemini(t.InputSchema) }
+
+// ExecuteForModel runs a call that a model has made in a loop of your own, and returns its
+// result as [Result.ForModel] does. Whatever goes wrong, a tool that does not exist too,
+// becomes text that the model can act on. Questions and approvals go to [Options.WaitFor].
+func (tk *Toolkit) ExecuteForModel(ctx context.Context, name string, args json.RawMessage) (text string, images []Image, failed bool) {
+	result, err := tk.execute(ctx, tk.exposureWithSearch(name), name, args) // the loop may offer the search tools
+	if err != nil {
+		result = ErrorResult(err)
+	}
+	text, images = result.ForModel(0)
+	return text, images, result.IsError()
+}
+
+const defaultMaxResultBytes = 100_000
+
+// ForModel returns the result as a model should read it, and as [Client] shows it.
+//
+// The text is [Result.Text], with its middle left out if it has more than maxBytes; 0
+// means 100,000. The images are those that every provider accepts, and the text says
+// how many others there were.
+func (r *Result) ForModel(maxBytes int) (text string, images []Image) {
+	if maxBytes <= 0 {
+		maxBytes = defaultMaxResultBytes
+	}
+	if only := wire.OnlyText(r.fields.Get("content")); only != "" { // the usual result needs no second pass for images
+		return modelwire.Clip(only, maxBytes), nil
+	}
+	text = modelwire.Clip(r.Text(), maxBytes)
+	room, left := maxImageBytes, 0
+	for _, block := range r.Content() {
+		switch image := Image(block.Data); {
+		case block.Type != "image" && !strings.HasPrefix(block.MIMEType, "image/") || len(image) == 0:
+		case len(image) > room || len(images) == maxResultImages || image.check() != nil || image.tooLong():
+			left++
+		default:
+			images, room = append(images, image), room-len(image)
+		}
+	}
+	if left > 0 {
+		text += fmt.Sprintf("\n[Images not shown, for their size, number or format: %d]", left)
+	}
+	return text, images
+}
+
+// An image that a provider refuses would fail every later turn of its conversation,
+// so these are the limits of the strictest.
+const (
+	maxImageBytes   = (5 << 20) / 4 * 3 // 5 MiB in base64; also for those of one result together
+	maxImageSide    = 8000
+	maxResultImages = 20
+)

@@ -164,6 +164,72 @@ func expandForCaller(ctx context.Context, text string) (string, error) {
 	return valuesOfCall(ctx).Expand(text)
 }
 
+// reshape puts in each entry's place what the transform and then the overrides make of it. A tool
+// that gets another name does not take it from one that has it already.
+func (s *snapshot) reshape(tk *Toolkit) {
+	if tk.opts.Transform == nil && len(s.config.Overrides) == 0 {
+		return
+	}
+	var kept []*entry
+	clear(s.byName)
+	for _, e := range s.entries {
+		delete(s.byOrigin, e.origin)
+		if tk.opts.Transform != nil {
+			e = tk.transformed(e)
+		}
+		if e == nil {
+			continue
+		}
+		if o := overrideFor(s.config.Overrides, e); o != nil {
+			e = e.with(o.apply(e.tool.named(e.info.Name)))
+		}
+		kept, s.byOrigin[e.origin] = append(kept, e), e
+		if e.info.Name == e.original.Name {
+			s.byName[e.info.Name] = e
+		}
+	}
+	for _, e := range kept {
+		for s.byName[e.info.Name] != nil && s.byName[e.info.Name] != e {
+			e.info.Name = names.Hashed(e.info.Name, e.original.Name)
+		}
+		s.byName[e.info.Name] = e
+	}
+	s.entries = kept
+}
+
+// transformed returns the entry that takes the place of e, or nil. A tool that the transform
+// fails on is dropped, since the transform may be what makes it safe.
+func (tk *Toolkit) transformed(e *entry) *entry {
+	defer func() {
+		if v := recover(); v != nil {
+			tk.log.Error("dropping a tool after a panic in Transform", "tool", e.info.Name, "panic", v)
+		}
+	}()
+	given := e.tool.named(e.info.Name)
+	transformed := tk.opts.Transform(given)
+	if transformed == nil {
+		return nil
+	}
+	tool := asFuncTool(transformed)
+	if tool == given {
+		return e
+	}
+	if err := tool.info.check(); err != nil {
+		tk.log.Error("dropping a tool that Transform has made invalid", "tool", e.info.Name, "error", err)
+		return nil
+	}
+	return e.with(tool)
+}
+
+// with returns an entry for a tool that has been made of e's, and that keeps its identity.
+func (e *entry) with(tool *funcTool) *entry {
+	tool = tool.named(tool.info.Name)
+	tool.skills, tool.info.Source, tool.info.Server, tool.info.OriginalName = e.tool.skills, e.info.Source, e.info.Server, e.info.OriginalName
+	reshaped := e.tk.newEntry(tool, e.origin, tool.info.Name)
+	reshaped.original, reshaped.replaces = e.original, e.replaces
+	return reshaped
+}
+
 // overrideFor merges the overrides whose patterns match a tool, or returns nil if none does.
 // Where they differ, a name wins over a pattern, and a longer pattern over a shorter.
 func overrideFor(overrides map[string]Override, e *entry) *Override {

@@ -91,89 +91,6 @@ func (l *modelLoop) takeTurns(ctx context.Context) (StopReason, error) {
 	}
 }
 
-// prepare settles the model, the system prompt and the tools.
-func (l *modelLoop) prepare(ctx context.Context) (err error) {
-	if min(l.MaxTurns, l.MaxConcurrency, l.MaxResultBytes, l.ContextTokens, l.TokenBudget) < 0 {
-		return errors.New("the client's MaxTurns, MaxConcurrency, MaxResultBytes, ContextTokens and TokenBudget must not be negative")
-	}
-	l.tk = l.Toolkit
-	if l.tk == nil {
-		l.tk = newToolkit(Options{})
-	}
-	if l.tk.closed() {
-		return ErrClosed
-	}
-	s := l.tk.listedFor(ctx)
-	l.model = l.Model
-	if l.model == nil {
-		if s.config.LLM == nil {
-			return errors.New(`there is no model: set the client's Model, or "llm" in the config`)
-		}
-		l.model, err = NewModel(*s.config.LLM)
-		if err != nil {
-			return err
-		}
-	}
-	l.show(s, recordFrom(ctx))
-	l.view.limit = window.Limit{Window: l.ContextTokens, Fixed: window.Tokens(len(l.request.System))}
-	for _, t := range l.request.Tools {
-		l.view.limit.Fixed += window.Tokens(len(t.Name) + len(t.Description) + len(t.InputSchema) + toolOverhead)
-	}
-	if remote, ok := l.model.(*remoteModel); ok {
-		l.view.limit.Reply = remote.endpoint.MaxTokens
-	}
-	return l.checkToolChoice()
-}
-
-func (l *modelLoop) checkToolChoice() error {
-	choice := l.in.ToolChoice
-	chosen := func(t ToolInfo) bool { return t.Name == choice || choice == ToolChoiceRequired }
-	if choice != "" && choice != ToolChoiceNone && !slices.ContainsFunc(l.request.Tools, chosen) {
-		return fmt.Errorf("the ToolChoice is %q, and the model is shown no such tool", choice)
-	}
-	return nil
-}
-
-// reachable returns the names of the tools that the client leaves to the run, or nil for all.
-func (l *modelLoop) reachable(s *snapshot, rec *record) map[string]bool {
-	own := "" // a sub-agent that could hand its task to itself might do so without end
-	if l.in.subAgent != nil && rec.entry != nil && rec.entry.tk == l.tk {
-		own = rec.entry.info.Name
-	}
-	if l.Tools == nil && own == "" {
-		return nil
-	}
-	only, narrowed := map[string]bool{}, &Caller{Tools: l.Tools}
-	for _, e := range s.entries {
-		if e.info.Name != own && narrowed.mayUse(e.original) {
-			only[e.info.Name] = true
-		}
-	}
-	return only
-}
-
-// show settles what the model is shown on every turn of the run.
-func (l *modelLoop) show(s *snapshot, rec *record) {
-	caller := &rec.call.Caller
-	l.request = ModelRequest{System: l.System, ToolChoice: l.in.ToolChoice, encoded: &encodedRequest{}}
-	l.exposure = &exposure{only: l.reachable(s, rec), search: l.Search, always: setOf(l.AlwaysShow)}
-	if skillTool, skills := s.skillsFor(caller); l.exposure.reaches(caller, skillTool) {
-		l.exposure.always[skillTool.info.Name] = true
-		l.request.System = strings.TrimSpace(l.System + "\n\n" + SkillsPrompt(skills))
-	}
-	for _, e := range s.listed(caller, l.exposure) {
-		l.request.Tools = append(l.request.Tools, e.info)
-	}
-	if l.conv.Pinned {
-		l.request.System, l.request.Tools = l.conv.System, l.conv.Tools
-		// It may go on showing the search tools after Search is turned off.
-		l.exposure.search = l.Search || !slices.ContainsFunc(s.search, func(e *entry) bool { return s.byName[e.info.Name] != nil })
-	}
-	if l.in.typed != nil && l.in.ToolChoice != ToolChoiceNone {
-		l.in.typed.offer(&l.request, l.conv.Pinned)
-	}
-}
-
 // start brings the input into the conversation.
 func (l *modelLoop) start(ctx context.Context, in *Input) error {
 	messages, speaks := l.conv.Messages, strings.TrimSpace(in.Prompt) != "" || len(in.Images) > 0
@@ -263,6 +180,81 @@ func (l *modelLoop) turn(ctx context.Context) (*ModelReply, error) {
 	}
 	l.emit(RunEvent{Kind: EventRetry, Text: err.Error()})
 	return l.generate(ctx)
+}
+
+// A conversationView is a conversation as the model is shown it.
+type conversationView struct {
+	window   window.Window
+	limit    window.Limit
+	messages []Message
+}
+
+// follow takes in the messages that the conversation has gained. They must not change afterwards.
+func (v *conversationView) follow(conv *Conversation) {
+	planned := false
+	for _, m := range conv.Messages[v.window.Len():] {
+		mirror := window.Message{Role: string(m.Role), Text: m.Text, Images: convertImages[[]byte](m.Images), CallID: m.CallID, IsError: m.IsError, Raw: len(m.Raw)}
+		for _, call := range m.Calls {
+			mirror.Calls = append(mirror.Calls, window.Call(call))
+		}
+		planned = v.window.Add(mirror, m.Compaction) || planned
+		v.messages = append(v.messages, m)
+	}
+	if planned {
+		v.rebuild(conv)
+	}
+}
+
+// rebuild makes the messages anew, after a change of the window's plan.
+func (v *conversationView) rebuild(conv *Conversation) {
+	v.messages = make([]Message, 0, cap(v.messages))
+	for shown := range v.window.Shown() {
+		m := Message{Role: RoleUser}
+		if shown.Source >= 0 {
+			m = conv.Messages[shown.Source]
+		}
+		m.Text, m.Images = shown.Text, convertImages[Image](shown.Images)
+		v.messages = append(v.messages, m)
+	}
+}
+
+// compact shortens what the model is shown if that does not fit, and reports whether it has.
+func (l *modelLoop) compact(ctx context.Context) (bool, error) {
+	plan, err := l.view.window.Fit(window.Options{
+		Tokens: l.view.limit.Room(), LimitImages: l.style() == "anthropic", Pinned: l.conv.Pinned,
+		Summarize: func(system, message string) (string, error) {
+			reply, err := l.callModel(ctx, &ModelRequest{Summary: true, System: system, Messages: []Message{{Role: RoleUser, Text: message}}})
+			if err != nil {
+				return "", fmt.Errorf("summarizing old turns: %w", err)
+			}
+			if reply.Stop == StopRefused {
+				return "", nil
+			}
+			return reply.Message.Text, nil
+		},
+	})
+	if plan == nil || err != nil {
+		return false, err
+	}
+	last := len(l.conv.Messages) - 1
+	l.conv.Messages[last].Compaction, l.unsaved = plan, l.result.Conversation == &l.conv
+	l.saver.changed(last)
+	l.view.rebuild(&l.conv)
+	l.emit(RunEvent{Kind: EventCompact})
+	return true, nil
+}
+
+// style returns the API that the model speaks, if that is known. Of a model that wraps another, its last turn tells.
+func (l *modelLoop) style() string {
+	if remote, ok := l.model.(*remoteModel); ok {
+		return remote.style
+	}
+	for _, m := range slices.Backward(l.conv.Messages) {
+		if m.Role == RoleAssistant {
+			return m.Style
+		}
+	}
+	return ""
 }
 
 // generate asks for a turn with the messages as they are shown now.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"path"
@@ -20,8 +19,6 @@ import (
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/guard"
-	"github.com/toolmux/toolmux/internal/mcp/gateway"
-	"github.com/toolmux/toolmux/internal/mcp/inbound"
 	"github.com/toolmux/toolmux/internal/task"
 )
 
@@ -388,93 +385,5 @@ func (s *routes) close() {
 	}
 	if s.store != nil {
 		_ = s.store.Close()
-	}
-}
-
-// mcpRoutes is MCP at /mcp and at the endpoints below it. Each has a gateway and sessions
-// of its own, so a session stays at the endpoint where it began.
-type mcpRoutes struct {
-	host   *gatewayHost // of the whole
-	config *MCPServeConfig
-	ledger Ledger
-	owned  bool
-	first  *state // the toolkit's when serving began
-	whole  *mcpRoute
-
-	mu        sync.Mutex
-	endpoints map[string]*mcpRoute // each is opened at its first request
-	draining  bool
-}
-
-type mcpRoute struct {
-	gateway *gateway.Gateway
-	http    *inbound.HTTP
-	unwatch func()
-}
-
-func (m *mcpRoutes) open(endpoint string) *mcpRoute {
-	host := &gatewayHost{tk: m.host.tk, fixed: m.host.fixed, endpoint: endpoint}
-	g := host.newGateway(m.config, m.ledger)
-	unwatch := host.tk.watch(&watcher{clients: g.Server.Clients, changed: g.Changed, changedFor: g.ChangedFor, close: func() {}})
-	g.Follow()
-	return &mcpRoute{gateway: g, unwatch: unwatch, http: g.Server.HTTP(inbound.HTTPOptions{
-		Caller:          host.Caller,
-		Owned:           m.owned,
-		Stateless:       m.config.Stateless,
-		SessionTimeout:  cmp.Or(m.config.SessionTimeout, 30*time.Minute),
-		MaxIdleSessions: cmp.Or(m.config.MaxIdleSessions, 1000),
-	})}
-}
-
-var noEndpoint = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-	http.Error(w, "there is no endpoint or server of that name", http.StatusNotFound)
-})
-
-// endpoint returns the handler of an endpoint. A caller does not learn of a server that it has no rights to.
-func (m *mcpRoutes) endpoint(ctx context.Context, name string) http.Handler {
-	st, caller := m.host.tk.state.Load(), &recordFrom(ctx).call.Caller
-	x := m.host.whole(st).endpoint(st, name)
-	if x == nil || x.server != "" && !caller.mayUseSome(name) {
-		return noEndpoint
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.endpoints[name] == nil {
-		if m.draining {
-			return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				http.Error(w, "the server is stopping", http.StatusServiceUnavailable)
-			})
-		}
-		m.endpoints[name] = m.open(name)
-	}
-	return m.endpoints[name].http
-}
-
-// hasHad reports whether there is an endpoint of that name, or was. Its path then never leads to the whole.
-func (m *mcpRoutes) hasHad(name string) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now := m.host.tk.state.Load()
-	return m.endpoints[name] != nil || m.host.whole(m.first).endpoint(m.first, name) != nil || m.host.whole(now).endpoint(now, name) != nil
-}
-
-// stopOpening returns all the routes that there will be.
-func (m *mcpRoutes) stopOpening() []*mcpRoute {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.draining = true
-	return slices.AppendSeq([]*mcpRoute{m.whole}, maps.Values(m.endpoints))
-}
-
-func (m *mcpRoutes) drain() {
-	for _, route := range m.stopOpening() {
-		route.http.Drain()
-	}
-}
-
-func (m *mcpRoutes) close() {
-	for _, route := range m.stopOpening() {
-		route.unwatch()
-		route.gateway.Close()
 	}
 }

@@ -3,7 +3,6 @@ package toolmux
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,7 +15,6 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
-	"github.com/toolmux/toolmux/internal/task"
 )
 
 // OAuthConfig says how to sign in to a remote server.
@@ -125,60 +123,6 @@ func Logout(ctx context.Context, name string, server ServerConfig, opts *LoadOpt
 		account.Caller = CallerFrom(ctx).Name
 	}
 	return account.SignOut(ctx)
-}
-
-// A TokenStore keeps sign-ins, one entry for each caller and server. The caller is a
-// [Caller]'s name, or "" for the sign-in that callers share. The server is a hash of its name,
-// URL and client, in hex. An entry is secret. The methods may be called concurrently.
-type TokenStore interface {
-	// LoadToken returns an entry, or nil and no error if there is none.
-	LoadToken(ctx context.Context, caller, server string) ([]byte, error)
-	// UpdateToken calls update once with the entry, or with nil, and stores what that returns.
-	// Nil removes the entry, and an error leaves it and is returned. Until then every other update
-	// of the entry waits, in all processes: update may spend a refresh token, which works only once.
-	UpdateToken(ctx context.Context, caller, server string, update func(old []byte) ([]byte, error)) error
-	// Close releases what the store has opened. A toolkit does not close a store that it is given.
-	Close() error
-}
-
-// TokenConfig is the tokens section of a config: where sign-ins are kept. It is read once, by [New].
-type TokenConfig struct {
-	Store string `json:"store" config:"file"` // "memory", "file:" and a folder, or a postgres:// URL
-	Key   string `json:"key"`                 // encrypts the tokens in PostgreSQL; at least 16 characters
-}
-
-// OpenTokenStore opens the store that a config names. For PostgreSQL, the program must
-// import a driver, such as github.com/jackc/pgx/v5/stdlib.
-func OpenTokenStore(ctx context.Context, c TokenConfig) (TokenStore, error) {
-	return openStore(c.Store, "the token store", MemoryTokenStore,
-		func(dir string) (TokenStore, error) { return FileTokenStore(dir), nil },
-		func() (TokenStore, error) {
-			return sqlTokenStore(c.Key, func() (task.Shared, error) { return task.OpenSQL(ctx, c.Store, nil) })
-		})
-}
-
-// MemoryTokenStore returns a store that lasts as long as the process.
-func MemoryTokenStore() TokenStore { return new(signin.Memory) }
-
-// FileTokenStore returns a store in a folder, which is made when it is first needed. Each entry
-// is a file that only its owner can read, and is not encrypted. Processes can share the folder.
-func FileTokenStore(dir string) TokenStore { return signin.Files(dir) }
-
-// SQLTokenStore returns a store in a PostgreSQL database, which replicas can share. It encrypts
-// each entry with the key, and makes its table as [SQLTaskStore] does. Closing it leaves db open.
-func SQLTokenStore(ctx context.Context, db *sql.DB, key string) (TokenStore, error) {
-	return sqlTokenStore(key, func() (task.Shared, error) { return task.InSQL(ctx, db, nil) })
-}
-
-func sqlTokenStore(key string, open func() (task.Shared, error)) (TokenStore, error) {
-	if len(key) < 16 {
-		return nil, errors.New("tokens in PostgreSQL need a key of at least 16 characters; make one with `openssl rand -hex 32`")
-	}
-	store, err := open()
-	if err != nil {
-		return nil, fmt.Errorf("the token store: %w", err)
-	}
-	return task.TokensIn(store, key), nil
 }
 
 // openTokens settles where a new toolkit keeps its sign-ins.

@@ -1,7 +1,6 @@
 package toolmux
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -12,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/source/search"
 	"github.com/toolmux/toolmux/internal/source/skill"
@@ -163,23 +161,6 @@ func (s *snapshot) skillsFor(caller *Caller) (*entry, *Skills) {
 // skillsOf returns the skills that a tool loads, or nil if it is not the skill tool.
 func (s *snapshot) skillsOf(e *entry) *Skills {
 	return cmp.Or(s.byOrigin[e.replaces], e).tool.skills
-}
-
-// SkillFilter lets a caller read a skill's files as resources if the skill tool would load that
-// skill for it unasked. A tool whose arguments have been reshaped might not, so it allows none.
-func (h *gatewayHost) SkillFilter(ctx context.Context) func(name string) bool {
-	s, caller := h.tk.snapshot(), CallerFrom(ctx)
-	tool, _ := s.skillsFor(&caller)
-	return func(name string) bool {
-		if tool == nil || !bytes.Equal(tool.info.InputSchema, tool.original.InputSchema) {
-			return false
-		}
-		if s.rules == nil {
-			return true
-		}
-		asks, denial := tool.rulesOf(s.rules).judge(&caller, rawjson.Object{{Name: "name", Value: rawjson.Quote(name)}}.JSON())
-		return denial == nil && len(asks) == 0
-	}
 }
 
 type skillArgs struct {

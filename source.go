@@ -380,3 +380,11 @@ func (tk *Toolkit) unboundTools() (tools []Tool) {
 	}
 	return tools
 }
+
+func releaseAll(tools []*funcTool) {
+	for _, tool := range tools {
+		if tool.release != nil {
+			tool.release()
+		}
+	}
+}

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/task"
 )
 
@@ -63,6 +65,50 @@ type TaskQuery struct {
 
 // ErrTaskChanged says that a task has been saved by another since it was loaded.
 var ErrTaskChanged = task.ErrChanged
+
+// A ConversationStore keeps conversations, as JSON, by owner and id. Two owners'
+// conversations are apart even where their ids are the same.
+type ConversationStore interface {
+	// LoadConversation returns what was saved last, and its revision. Where there is
+	// nothing, that is nil, 0 and no error.
+	LoadConversation(ctx context.Context, owner, id string) (data []byte, revision int64, err error)
+	// SaveConversation stores data as revision+1 if the stored revision is still
+	// revision, in one atomic step, and returns [ErrConversationChanged] if it is
+	// not. It may keep data.
+	SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error
+}
+
+// A ConversationPatcher is a [ConversationStore] that can change the end of a conversation.
+// A run then writes only what is new, where it would otherwise save the whole each turn.
+type ConversationPatcher interface {
+	// PatchConversation applies p and raises the revision by one, in one atomic step. It returns
+	// [ErrConversationChanged] unless what is stored has p's Revision and Size. It must not keep p.Data.
+	PatchConversation(ctx context.Context, owner, id string, p ConversationPatch) error
+}
+
+// A ConversationPatch replaces all but the first Keep bytes of a stored conversation with Data.
+type ConversationPatch struct {
+	Revision   int64 // of the conversation that it applies to; at least 1
+	Size, Keep int   // Size is that conversation's, which tells it from another that was made after a delete
+	Data       []byte
+}
+
+// A ConversationLister is a [ConversationStore] that can list and delete.
+type ConversationLister interface {
+	// ListConversations returns an owner's conversations, the last changed first.
+	ListConversations(ctx context.Context, owner string) ([]ConversationInfo, error)
+	// DeleteConversation removes one. It is no error if there is none.
+	DeleteConversation(ctx context.Context, owner, id string) error
+}
+
+// ConversationInfo describes a stored conversation.
+type ConversationInfo struct {
+	ID      string
+	Updated time.Time
+}
+
+// ErrConversationChanged says that another run has saved the conversation since it was loaded.
+var ErrConversationChanged = task.ErrConversationChanged
 
 // StoreOptions configures a [TaskStore]. Nil and the zero value mean the defaults.
 type StoreOptions struct {
@@ -192,4 +238,58 @@ func (s runnerStore) ListTasks(ctx context.Context, q task.Query) (page []*task.
 		page = append(page, (*task.Stored)(t))
 	}
 	return page, total, err
+}
+
+// A TokenStore keeps sign-ins, one entry for each caller and server. The caller is a
+// [Caller]'s name, or "" for the sign-in that callers share. The server is a hash of its name,
+// URL and client, in hex. An entry is secret. The methods may be called concurrently.
+type TokenStore interface {
+	// LoadToken returns an entry, or nil and no error if there is none.
+	LoadToken(ctx context.Context, caller, server string) ([]byte, error)
+	// UpdateToken calls update once with the entry, or with nil, and stores what that returns.
+	// Nil removes the entry, and an error leaves it and is returned. Until then every other update
+	// of the entry waits, in all processes: update may spend a refresh token, which works only once.
+	UpdateToken(ctx context.Context, caller, server string, update func(old []byte) ([]byte, error)) error
+	// Close releases what the store has opened. A toolkit does not close a store that it is given.
+	Close() error
+}
+
+// TokenConfig is the tokens section of a config: where sign-ins are kept. It is read once, by [New].
+type TokenConfig struct {
+	Store string `json:"store" config:"file"` // "memory", "file:" and a folder, or a postgres:// URL
+	Key   string `json:"key"`                 // encrypts the tokens in PostgreSQL; at least 16 characters
+}
+
+// OpenTokenStore opens the store that a config names. For PostgreSQL, the program must
+// import a driver, such as github.com/jackc/pgx/v5/stdlib.
+func OpenTokenStore(ctx context.Context, c TokenConfig) (TokenStore, error) {
+	return openStore(c.Store, "the token store", MemoryTokenStore,
+		func(dir string) (TokenStore, error) { return FileTokenStore(dir), nil },
+		func() (TokenStore, error) {
+			return sqlTokenStore(c.Key, func() (task.Shared, error) { return task.OpenSQL(ctx, c.Store, nil) })
+		})
+}
+
+// MemoryTokenStore returns a store that lasts as long as the process.
+func MemoryTokenStore() TokenStore { return new(signin.Memory) }
+
+// FileTokenStore returns a store in a folder, which is made when it is first needed. Each entry
+// is a file that only its owner can read, and is not encrypted. Processes can share the folder.
+func FileTokenStore(dir string) TokenStore { return signin.Files(dir) }
+
+// SQLTokenStore returns a store in a PostgreSQL database, which replicas can share. It encrypts
+// each entry with the key, and makes its table as [SQLTaskStore] does. Closing it leaves db open.
+func SQLTokenStore(ctx context.Context, db *sql.DB, key string) (TokenStore, error) {
+	return sqlTokenStore(key, func() (task.Shared, error) { return task.InSQL(ctx, db, nil) })
+}
+
+func sqlTokenStore(key string, open func() (task.Shared, error)) (TokenStore, error) {
+	if len(key) < 16 {
+		return nil, errors.New("tokens in PostgreSQL need a key of at least 16 characters; make one with `openssl rand -hex 32`")
+	}
+	store, err := open()
+	if err != nil {
+		return nil, fmt.Errorf("the token store: %w", err)
+	}
+	return task.TokensIn(store, key), nil
 }

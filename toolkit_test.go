@@ -383,3 +383,49 @@ func TestShutdownWaitsForATaskAndGivesUpWithItsContext(t *testing.T) {
 	check.Same(t, tk.Shutdown(ended), "context canceled")
 	release <- true
 }
+
+func TestResourcesAndPromptsFromGo(t *testing.T) {
+	t.Parallel()
+	var events []string
+	tk := kittest.Open(t, toolmux.Options{
+		Config:  &toolmux.Config{MCPServers: kittest.Servers{"a": {Server: mcptest.Options{Name: "A"}.Server()}, "b": {Server: mcptest.Options{Name: "B"}.Server()}}},
+		OnEvent: func(_ context.Context, e toolmux.Event) { events = append(events, e.Method) },
+	})
+	ctx := t.Context()
+	resources := check.Must(tk.Resources(ctx))(t)
+	check.Same(t, resources[0].URI+" "+resources[1].URI, "test://readme toolmux:b:test://readme")
+	check.Same(t, check.Must(tk.ReadResource(ctx, resources[1].URI))(t)[0].Text, "B test://readme")
+	check.Same(t, check.Must(tk.ResourceTemplates(ctx))(t)[0].URITemplate, "test://items/{id}")
+	check.Same(t, check.Must(tk.Prompts(ctx))(t)[1].Name, "b_greet")
+	check.Same(t, check.Must(tk.GetPrompt(ctx, "b_greet", map[string]string{"who": "you"}))(t)[0].Content.(*mcp.TextContent).Text, "B greets you")
+	check.Same(t, events, "[resources/read prompts/get]")
+
+	narrow := toolmux.WithCaller(ctx, toolmux.Caller{Name: "ann", Tools: []string{"a/*"}})
+	_, readErr := tk.ReadResource(narrow, resources[1].URI)
+	_, promptErr := tk.GetPrompt(narrow, "b_greet", nil)
+	check.Holds(t, fmt.Sprint(readErr, promptErr), "not found", "unknown prompt")
+}
+
+func ExampleToolkit_ReadResource() {
+	server := mcp.NewServer(&mcp.Implementation{Name: "docs"}, nil)
+	server.AddResource(&mcp.Resource{Name: "motto", URI: "docs://motto"}, func(context.Context, *mcp.ReadResourceRequest) (*mcp.ReadResourceResult, error) {
+		return &mcp.ReadResourceResult{Contents: []*mcp.ResourceContents{{Text: "Keep it small."}}}, nil
+	})
+	server.AddPrompt(&mcp.Prompt{Name: "review"}, func(_ context.Context, req *mcp.GetPromptRequest) (*mcp.GetPromptResult, error) {
+		text := &mcp.TextContent{Text: "Review " + req.Params.Arguments["file"]}
+		return &mcp.GetPromptResult{Messages: []*mcp.PromptMessage{{Role: "user", Content: text}}}, nil
+	})
+	ctx := context.Background()
+	tk, _ := toolmux.New(ctx, toolmux.Options{Config: &toolmux.Config{MCPServers: map[string]toolmux.ServerConfig{"docs": {Server: server}}}})
+	defer tk.Close()
+
+	resources, _ := tk.Resources(ctx)
+	contents, _ := tk.ReadResource(ctx, resources[0].URI)
+	fmt.Println(contents[0].Text)
+	prompts, _ := tk.Prompts(ctx)
+	messages, _ := tk.GetPrompt(ctx, prompts[0].Name, map[string]string{"file": "main.go"})
+	fmt.Println(prompts[0].Name, messages[0].Content.(*mcp.TextContent).Text)
+	// Output:
+	// Keep it small.
+	// docs_review Review main.go
+}

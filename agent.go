@@ -3,7 +3,9 @@ package toolmux
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -12,6 +14,8 @@ import (
 
 	"github.com/toolmux/toolmux/internal/a2a/protocol"
 	"github.com/toolmux/toolmux/internal/a2a/remote"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/modelwire"
 )
 
 // AgentConfig says how to reach a remote A2A agent.
@@ -125,4 +129,91 @@ func agentTool(name string, agent *remote.Agent, skill remote.Skill) *funcTool {
 		}
 		return &Result{fields: fields, err: err}, nil
 	})
+}
+
+// AsTool returns a tool that hands a task to the client, as a sub-agent. Each call starts a
+// new conversation, for the call's own [Caller], and its result is the model's last message.
+//
+// A question from one of the sub-agent's tools goes to whoever made the call. If the call stops for
+// the answer, resuming it goes on from there and repeats nothing. When a run makes the call, the
+// sub-agent's tokens count in that run's Usage and TokenBudget. A sub-agent is not shown its own tool.
+func (c *Client) AsTool(name, description string) Tool {
+	return delegatingTool(ToolInfo{Name: name, Description: description}, func(ctx context.Context, task string) (*Result, error) {
+		return c.delegate(ctx, name, task)
+	})
+}
+
+// A subAgentState is how far a sub-agent has come. It is an entry of the call's journal,
+// so a call that runs several sub-agents side by side keeps the place of each.
+type subAgentState struct {
+	Conversation *Conversation `json:"conversation,omitempty"` // while it waits
+	Result       *Result       `json:"result,omitempty"`       // once it has ended
+
+	Questions int   `json:"questions,omitempty"`
+	Turns     int   `json:"turns,omitempty"`
+	Usage     Usage `json:"usage,omitzero"`
+}
+
+func (c *Client) delegate(ctx context.Context, name, task string) (*Result, error) {
+	asker := recordFrom(ctx).client
+	key := asker.Journal.Key(fmt.Appendf(nil, "%s %q sub-agent %s %s", asker.Scope, CallerFrom(ctx).Name, name, task))
+	var state subAgentState
+	if recorded := asker.Journal.Lookup(key); recorded != nil {
+		if err := json.Unmarshal(recorded, &state); err != nil {
+			return nil, fmt.Errorf("the stored state of %q: %w", name, err)
+		}
+	}
+	for state.Result == nil {
+		in := Input{Prompt: task, subAgent: &state}
+		if pending := state.Conversation.Pending(); pending != nil {
+			asker.Scope = fmt.Sprint(key, " ", state.Questions) // so that an earlier answer never serves a later question
+			answer, err := asker.Ask(ctx, pending.Request.internal())
+			if err != nil {
+				return nil, err
+			}
+			in.Prompt, in.Conversation, in.Answer, in.claimed = "", state.Conversation, new(publicAnswer(answer)), true
+		}
+		run, err := c.run(ctx, &in, progressOfCalls(ctx))
+		state.advance(run, err)
+		var entry rawjson.Object
+		data, recordErr := json.Marshal(state)
+		if err := cmp.Or(recordErr, entry.UnmarshalJSON(data)); err != nil {
+			return nil, fmt.Errorf("storing the state of %q: %w", name, err)
+		}
+		asker.Journal.Record(key, entry)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return state.Result, nil
+}
+
+// advance takes in the outcome of a run.
+func (s *subAgentState) advance(run *RunResult, err error) {
+	s.Conversation, s.Turns = nil, s.Turns+run.Turns
+	(*modelwire.Usage)(&s.Usage).Add(modelwire.Usage(run.Usage))
+	switch {
+	case err != nil:
+		s.Result = ErrorResult(err)
+	case run.Stop == StopPending:
+		s.Conversation, s.Questions = run.Conversation, s.Questions+1
+	case run.Stop == StopDone:
+		s.Result = TextResult(run.Text)
+	default:
+		s.Result = ErrorResult(fmt.Errorf("the agent stopped before it had finished (%s). Its last words: %s", run.Stop, cmp.Or(run.Text, "none")))
+	}
+}
+
+// progressOfCalls returns a listener that reports a run's calls as the progress of the call of ctx, or nil if nobody wants that.
+func progressOfCalls(ctx context.Context) func(RunEvent) {
+	if recordFrom(ctx).client.Progress == nil {
+		return nil
+	}
+	calls := 0.0
+	return func(e RunEvent) {
+		if e.Kind == EventCall {
+			calls++
+			ReportProgress(ctx, Progress{Progress: calls, Message: "Calling " + e.Call.Name})
+		}
+	}
 }
