@@ -53,9 +53,10 @@ func (tk *Toolkit) Revoke(caller string) {
 }
 
 // endRevoked ends the instances of the callers that a new auth section has dropped or
-// barred from a server, and lets those of a caller with new vars finish their calls.
-func endRevoked(before *state, after *AuthConfig) {
-	was, now := cmp.Or(before.config.Auth, &AuthConfig{}), cmp.Or(after, &AuthConfig{})
+// barred from a server. A caller with new vars finishes their calls, and keeps their subscriptions.
+func endRevoked(before, after *state) {
+	was, now := cmp.Or(before.config.Auth, &AuthConfig{}), cmp.Or(after.config.Auth, &AuthConfig{})
+	hasNewVars := func(name string) bool { return !maps.Equal(was.Callers[name].Vars, now.Callers[name].Vars) }
 	for _, server := range before.servers() {
 		server.Revoke(func(name string) bool {
 			if own, ok := now.Callers[name]; ok {
@@ -67,7 +68,19 @@ func endRevoked(before *state, after *AuthConfig) {
 			return dropped || was.OIDC != nil && strings.HasPrefix(name, was.OIDC.Issuer+"#") && (now.OIDC == nil || now.OIDC.Issuer != was.OIDC.Issuer)
 		})
 		if server.Personal() {
-			server.Renew(func(name string) bool { return !maps.Equal(was.Callers[name].Vars, now.Callers[name].Vars) })
+			server.Renew(hasNewVars)
+		}
+	}
+	withNewVars := func(ctx context.Context) context.Context {
+		caller := CallerFrom(ctx)
+		if maps.Equal(caller.Vars, was.Callers[caller.Name].Vars) { // otherwise they are from the host's own Auth
+			caller.Vars = now.Callers[caller.Name].Vars
+		}
+		return WithCaller(ctx, caller)
+	}
+	for _, server := range after.servers() {
+		if server.Personal() {
+			server.Resubscribe(hasNewVars, withNewVars)
 		}
 	}
 }

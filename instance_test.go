@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -19,6 +20,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/testing/check"
 	"github.com/toolmux/toolmux/internal/testing/kittest"
 	"github.com/toolmux/toolmux/internal/testing/mcptest"
@@ -281,6 +283,42 @@ func TestASubscriptionOfAnInstanceSurvivesAReload(t *testing.T) {
 	for len(updated) > 0 {
 		check.Same(t, <-updated, "ann")
 	}
+}
+
+func TestASubscriptionMovesToTheInstanceWithACallersNewValues(t *testing.T) {
+	t.Parallel()
+	const token = "0123456789abcdef0123"
+	server := oldServer("touch")
+	server.Env = serversOf(t, `{"s":{"command":"c","env":{"KEY":"${caller:KEY}"}}}`)["s"].Env
+	configWith := func(key, other string) toolmux.Config {
+		ann := toolmux.CallerConfig{Token: token, Tools: []string{"*"}, Vars: map[string]string{"KEY": key, "OTHER": other}}
+		return toolmux.Config{MCPServers: kittest.Servers{"s": server}, Auth: &toolmux.AuthConfig{Callers: map[string]toolmux.CallerConfig{"ann": ann}}}
+	}
+	tk := kittest.Open(t, toolmux.Options{Config: new(configWith("first", "a"))})
+	var lastUpdated atomic.Value
+	opts := plainClient()
+	opts.ResourceUpdatedHandler = func(_ context.Context, r *mcp.ResourceUpdatedNotificationRequest) { lastUpdated.Store(r.Params.URI) }
+	endpoint := serveToolkit(t, tk, toolmux.ServeOptions{}).URL() + "/mcp"
+	web := httpx.WithHeaders(&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}, check.Must(url.Parse(endpoint))(t), map[string]string{"Authorization": "Bearer " + token})
+	session := connectMCP(t, &mcp.StreamableClientTransport{Endpoint: endpoint, HTTPClient: web, MaxRetries: -1}, mcptest.Old, opts)
+	subscribeAndReload := func(uri string, config toolmux.Config) {
+		check.Same(t, session.Subscribe(t.Context(), &mcp.SubscribeParams{URI: uri}), "<nil>")
+		reloadTo(t, tk, config)
+		check.Eventually(t, func() bool {
+			callMCP(t.Context(), session, "s_touch", map[string]any{"url": uri})
+			return lastUpdated.Load() == uri
+		})
+		check.Same(t, callersOf(tk), "[ann]")
+	}
+	subscribeAndReload("test://a", configWith("second", "a"))
+	subscribeAndReload("test://b", configWith("second", "b"))
+	server.CallTimeout = time.Hour
+	subscribeAndReload("test://c", configWith("third", "b"))
+
+	dropped := configWith("third", "b")
+	dropped.Auth.Callers = map[string]toolmux.CallerConfig{"bob": {Token: token + "b", Tools: []string{"*"}}}
+	reloadTo(t, tk, dropped)
+	check.Same(t, callersOf(tk), "[]")
 }
 
 func TestASubscriptionToASharedServerReachesNoOnesOwnInstance(t *testing.T) {

@@ -735,6 +735,32 @@ func TestARetiringServerFinishesItsTasks(t *testing.T) {
 	})
 }
 
+func TestATaskAtItsQuestionKeepsItsInstance(t *testing.T) {
+	t.Parallel()
+	gateway := func() toolmux.ServerConfig {
+		url := serveToolkit(t, kittest.Open(t, toolmux.Options{Tools: []toolmux.Tool{job{}.tool(), echoTool}}), toolmux.ServeOptions{}).URL()
+		return toolmux.ServerConfig{URL: url + "/mcp", ProtocolVersion: mcptest.New, Prefix: new(""), MaxInstances: 1}
+	}
+	tk := loadOne(t, gateway())
+	ann := newTaskClient(t, serveToolkit(t, tk, toolmux.ServeOptions{Auth: userIs}).URL(), mcptest.New, "ann")
+	echo := func() string { return kittest.Call(asCaller(t, "bob"), tk, "echo", `{"text":"it ran"}`) }
+	answerAfter := func(meanwhile func()) {
+		id := ann.start("job", `{"ask":true}`)
+		key := regexp.MustCompile(`"inputRequests":\{("[^"]+")`).FindStringSubmatch(ann.await(id, "Which?"))[1]
+		meanwhile()
+		ann.send("tasks/update", id, `,"inputResponses":{`+key+`:{"action":"accept","content":{"answer":"red"}}}`)
+		check.Holds(t, ann.await(id, `"status":"completed"`), "red")
+	}
+	answerAfter(func() { check.Holds(t, echo(), "instances are busy") })
+	check.Equal(t, echo(), "it ran")
+	answerAfter(func() { reloadTo(t, tk, toolmux.Config{MCPServers: kittest.Servers{"s": gateway()}}) })
+
+	id := ann.start("job", `{"ask":true}`)
+	ann.await(id, "Which?")
+	ann.send("tasks/cancel", id, "")
+	check.Eventually(t, func() bool { return echo() == "it ran" })
+}
+
 // A call that did not run may be made again, as it is after a caller's sign-in.
 func TestALostTaskIsNoCallThatDidNotRun(t *testing.T) {
 	t.Parallel()

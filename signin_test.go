@@ -914,6 +914,42 @@ func TestALinkIsOfferedAsAnElicitation(t *testing.T) {
 	}
 }
 
+func TestACallThatHasBegunIsNotMadeAgainAfterASignIn(t *testing.T) {
+	t.Parallel()
+	for name, loseSignIn := range map[string]func(*ownSignIn){
+		"signed out": func(g *ownSignIn) {
+			signOut := check.Must(http.NewRequest(http.MethodDelete, g.url+"?signin&server=drive", nil))(g)
+			signOut.Header.Set("Authorization", "Bearer ann")
+			check.Holds(g, pageOf(newBrowser().Do(signOut)), "204")
+			g.tools(g.connect("ann", "", answering("ann"))) // so the tool is no longer listed
+		},
+		"revoked": func(g *ownSignIn) {
+			g.site.with(func() { clear(g.site.tokens); g.site.refresh = "revoked" })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := newOwnSignIn(t, newLoginSite(t), &toolmux.OAuthConfig{PerCaller: true}, nil, nil)
+			var questions atomic.Int32
+			opts := answering("ann")
+			opts.ElicitationHandler = func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+				if r.Params.URL != "" {
+					check.Holds(t, g.open(r.Params.URL, "ann", "anns-account"), "200")
+					return &mcp.ElicitResult{Action: "accept"}, nil
+				}
+				if questions.Add(1) == 1 {
+					loseSignIn(g)
+				}
+				return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"answer": "yes"}}, nil
+			}
+			ann := g.connect("ann", "", opts)
+			check.Equal(t, g.call(ann, "drive_echo"), "ran as anns-account")
+			check.Holds(t, g.call(ann, "drive_elicit"), "outcome is unknown", g.url+"?")
+			check.Equal(t, questions.Load(), 1)
+			check.Equal(t, g.call(ann, "drive_echo"), "ran as anns-account")
+		})
+	}
+}
+
 func TestALinkCannotBePassedOn(t *testing.T) {
 	t.Parallel()
 	// The host knows browsers by a cookie, and MCP clients by a token.

@@ -356,7 +356,7 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 		}
 	})
 	config.Limits.apply(tk.budgets)
-	endRevoked(before, config.Auth)
+	endRevoked(before, tk.state.Load())
 	tk.startAll(mounts, before)
 	return mounts, nil
 }

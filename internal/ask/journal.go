@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -102,6 +103,16 @@ func (j *Journal) Responses(origin string) (responses rawjson.Object, state json
 	}
 	j.origin = ""
 	return j.responses, j.originState
+}
+
+// HasStateFor reports whether [Journal.Responses] has yet to give its state to an origin that starts with prefix.
+func (j *Journal) HasStateFor(prefix string) bool {
+	if j == nil {
+		return false
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.originState != nil && strings.HasPrefix(j.origin, prefix)
 }
 
 const anyOrigin = "*"

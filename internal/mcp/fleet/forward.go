@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -124,50 +125,14 @@ func withAnswers(params rawjson.Object, state json.RawMessage, responses rawjson
 	return params
 }
 
-// A subscriber is who has subscribed through an instance, and so whom its replacement is for.
-type subscriber struct {
-	values context.Context
-	peer   ask.MCPClient
-}
-
-// Subscribe passes the params of the updates of a resource in a client's instance to
-// updated, which must not block, until stop is called. It lasts across restarts and reloads.
-func (s *Server) Subscribe(ctx context.Context, peer ask.MCPClient, uri string, updated func(params rawjson.Object)) (stop func(), err error) {
-	in, err := s.acquireFor(ctx, &subscriber{context.WithoutCancel(ctx), peer})
-	if err != nil {
-		return nil, err
-	}
-	defer in.release()
-	stop, err = in.Subscribe(ctx, uri, updated)
-	return stop, in.explain(err)
-}
-
-func (s *Server) acquireFor(ctx context.Context, sub *subscriber) (*instance, error) {
-	in, err := s.acquire(ctx, sub.peer)
-	if err == nil {
-		in.owner.mu.Lock()
-		defer in.owner.mu.Unlock()
-		in.subscriber = sub
-	}
-	return in, err
-}
-
-// resubscribe starts the instance that takes over a subscriber's subscriptions.
-func (s *Server) resubscribe(sub *subscriber) {
-	ctx, cancel := context.WithCancel(sub.values)
-	defer cancel()
-	defer context.AfterFunc(s.life, cancel)()
-	in, err := s.acquireFor(ctx, sub)
-	if err == nil {
-		in.release()
-	} else if s.life.Err() == nil {
-		s.cfg.Logger.Warn("MCP server: a client's subscriptions have ended", "server", s.Name, "error", err)
-	}
-}
-
 // origin tells a request from the others of one call. It is stored, so its form must not change.
 func (s *Server) origin(client *ask.Client, r *Request) string {
 	return fmt.Sprintf("%q %s %q %s", s.Name, r.Method, r.Target, client.Scope)
+}
+
+// resumes reports whether a client has come back to a request that the server has begun.
+func (s *Server) resumes(client *ask.Client) bool {
+	return client.Journal.HasStateFor(strconv.Quote(s.Name))
 }
 
 // withoutHop removes from a result what speaks only of the hop that it came over.

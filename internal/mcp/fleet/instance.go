@@ -322,8 +322,13 @@ func (s *Server) forget(in *instance) {
 	}
 }
 
-// Revoke ends the instances of the named callers that match, and fails their calls in flight.
-func (s *Server) Revoke(matches func(caller string) bool) { s.removeAll(matches, closeGently) }
+// Revoke ends the instances and subscriptions of the named callers that match, and fails their calls in flight.
+func (s *Server) Revoke(matches func(caller string) bool) {
+	s.removeAll(matches, closeGently)
+	for _, sub := range s.subscriptionsOf(matches) {
+		s.unsubscribe(sub)
+	}
+}
 
 // Renew ends the instances of the named callers that match, once their calls have finished.
 func (s *Server) Renew(matches func(caller string) bool) {

@@ -76,17 +76,18 @@ type Server struct {
 	Name    string
 	Account *signin.Account // nil unless it has one sign-in for all callers
 
-	cfg         Config
-	signIn      *signin.Config // that of cfg, filled in; nil if it has no sign-in
-	pool        *upstream.Pool
-	client      *http.Client // for a remote server; its instances share the connections
-	closeClient func()
-	approved    map[string]rawjson.Object // by the lock file; nil approves all
-	lazy        bool                      // the lock file lists the tools, so the primary can wait for its first call
-	recalled    bool                      // the cache lists the tools, so nobody has to wait for the primary's start
-	created     time.Time
-	unstored    chan struct{} // holds a token if the cache may be out of date
-	soleFirst   func() bool   // whether the stdio client was known before the primary needed to
+	cfg           Config
+	signIn        *signin.Config // that of cfg, filled in; nil if it has no sign-in
+	pool          *upstream.Pool
+	subscriptions *sync.Map    // its keys are *subscription; a replacement shares it
+	client        *http.Client // for a remote server; its instances share the connections
+	closeClient   func()
+	approved      map[string]rawjson.Object // by the lock file; nil approves all
+	lazy          bool                      // the lock file lists the tools, so the primary can wait for its first call
+	recalled      bool                      // the cache lists the tools, so nobody has to wait for the primary's start
+	created       time.Time
+	unstored      chan struct{} // holds a token if the cache may be out of date
+	soleFirst     func() bool   // whether the stdio client was known before the primary needed to
 
 	started, loaded chan struct{}
 	life            context.Context // ends when it takes no more requests
@@ -127,9 +128,9 @@ func New(cfg Config, old *Server) *Server {
 	s.soleFirst, s.finish = sync.OnceValue(cfg.Sole.isKnown), sync.OnceFunc(s.release)
 	var known upstream.Listing
 	if old == nil {
-		s.pool = upstream.NewPool(nil)
+		s.pool, s.subscriptions = upstream.NewPool(nil), &sync.Map{}
 	} else {
-		s.pool, known = upstream.NewPool(old.pool), *old.pristine.Load()
+		s.pool, s.subscriptions, known = upstream.NewPool(old.pool), old.subscriptions, *old.pristine.Load()
 	}
 	if recalled := s.recall(); recalled != nil {
 		s.recalled, known = true, *recalled
@@ -210,7 +211,7 @@ func (s *Server) inherit() {
 		subscriber := in.subscriber
 		s.tasks.Go(func() {
 			if subscriber != nil && in.Subscribed() {
-				s.resubscribe(subscriber)
+				s.startFor(subscriber)
 			}
 			_ = wait.For(s.life, in.Done())
 			s.forget(in)

@@ -114,14 +114,28 @@ func (s *Server) forwardSignedIn(ctx context.Context, client *ask.Client, r Requ
 		}
 		return rawjson.ParseObject([]byte(`{"content":[{"type":"text","text":"You are signed in. The server's tools are listed now."}]}`))
 	}
+	begun := s.resumes(client)
 	result, err := attempt()
-	if err == nil {
+	switch {
+	case err == nil:
 		return result, nil
+	case begun:
+		return nil, s.interrupted(ctx, err)
 	}
 	if err := s.SignIn(ctx, client, err); err != nil {
 		return nil, err
 	}
 	return attempt()
+}
+
+// interrupted returns the error of a request that the server had begun. If that has failed for want
+// of a sign-in, the caller gets the link but is not asked, since the request would then start again.
+func (s *Server) interrupted(ctx context.Context, cause error) error {
+	if !errors.Is(cause, signin.ErrNeeded) {
+		return cause
+	}
+	advice := s.SignIn(ctx, &ask.Client{}, signin.ErrNeeded).Error()
+	return fmt.Errorf("server %q: the sign-in ended while the call waited for an answer, so its outcome is unknown, and it was not sent again: %s", s.Name, advice)
 }
 
 // SignIn gives the caller of ctx a link, if a request has failed with cause for want of their
@@ -130,6 +144,9 @@ func (s *Server) forwardSignedIn(ctx context.Context, client *ask.Client, r Requ
 func (s *Server) SignIn(ctx context.Context, client *ask.Client, cause error) error {
 	if !s.perCaller() || !errors.Is(cause, signin.ErrNeeded) {
 		return cause
+	}
+	if s.resumes(client) {
+		return s.interrupted(ctx, cause)
 	}
 	account, origin := s.ownSignIn(s.cfg.Caller(ctx)), s.cfg.Origin(ctx)
 	switch {

@@ -33,6 +33,7 @@ type task struct {
 	ID       string          `json:"task"`
 	Old      bool            `json:"old,omitempty"`
 	State    json.RawMessage `json:"state,omitempty"`    // of an old server's parked tasks/result
+	Ticket   string          `json:"ticket,omitempty"`   // of the parked visit of a new server
 	Answered []string        `json:"answered,omitempty"` // the keys of a new server's requests, which it may list again
 	Reports  int             `json:"reports,omitempty"`  // of progress so far
 
@@ -77,7 +78,7 @@ func (in *instance) resumeTask(ctx context.Context, call *upstream.Call, client 
 	if err != nil {
 		return nil, fmt.Errorf("the state of the call is damaged: %w", err)
 	}
-	t.visit, err = in.Visit()
+	t.visit, err = in.owner.pool.Revisit(t.Ticket, in.Server)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +135,7 @@ func (t *task) cancel(ctx context.Context) {
 func (in *instance) abandon(ctx context.Context, call *upstream.Call, state json.RawMessage) {
 	if t, err := in.pausedTask(call, state); err == nil {
 		state = t.State
-		t.visit, err = in.Visit()
+		t.visit, err = in.owner.pool.Revisit(t.Ticket, in.Server)
 		if err == nil { // otherwise the instance is closing, which ends its tasks
 			defer t.visit.End()
 			t.cancel(ctx)
@@ -262,6 +263,7 @@ func (t *task) followNew(ctx context.Context, status, responses rawjson.Object) 
 		}
 		requests := slices.DeleteFunc(status.Object("inputRequests"), func(m rawjson.Member) bool { return slices.Contains(t.Answered, m.Name) })
 		if len(requests) > 0 && t.call.Ask == nil {
+			t.Ticket = t.visit.Park() // the task may live in this instance alone
 			return t.inputRequired(requests), nil
 		}
 		responses, err = upstream.AskAll(ctx, t.call.Ask, requests)

@@ -20,19 +20,22 @@ const (
 	parkedLife  = 10 * time.Minute
 	maxParked   = 1000 // of one instance
 	statePrefix = "toolmux-parked-"
+	visitPrefix = "toolmux-visit-"
 	gatherWait  = 20 * time.Millisecond
 )
 
 var errUnknownState = errors.New("the call that this answer is for has expired or has been answered already; nothing was run")
 
-// A parking holds the calls to an old server that wait for their callers to come back with an answer.
+// A parking holds what waits for its caller to come back with an answer: the calls to an old
+// server, and the visits of a new server's tasks. Each counts as a call in flight.
 type parking struct {
 	mu    sync.Mutex
 	calls map[string]*parkedCall
 }
 
 type parkedCall struct {
-	ex        *exchange
+	server    *Server
+	ex        *exchange // nil for a visit
 	questions []*question
 	request   budget.Hold
 	expiry    *time.Timer
@@ -72,23 +75,58 @@ func (p *parking) park(ctx context.Context, ex *exchange, first *question, call 
 		return ex.follow(ctx, call)
 	}
 	state := statePrefix + rand.Text()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if ex.conn.server.parked >= maxParked {
-		ex.conn.abandon(ex, context.Canceled)
+	parked := &parkedCall{server: ex.conn.server, ex: ex, questions: questions, request: ex.conn.cfg.Budgets.Outlast(call.Caller, call.Params.Size())}
+	if !p.add(state, parked) {
+		parked.request.Release()
+		parked.cancel(context.Canceled)
 		return nil, fmt.Errorf("the call was cancelled at its question, since %d others wait for answers", maxParked)
 	}
-	if p.calls == nil {
-		p.calls = map[string]*parkedCall{}
-	}
-	ex.conn.server.busy.Add(1)
-	ex.conn.server.parked++
-	p.calls[state] = &parkedCall{ex, questions, ex.conn.cfg.Budgets.Outlast(call.Caller, call.Params.Size()), time.AfterFunc(parkedLife, func() { p.abandon(state) })}
 	requests := make(rawjson.Object, len(questions))
 	for i, q := range questions {
 		requests[i] = wire.InputRequest(questionKey(i), q.method, q.params)
 	}
 	return wire.NeedsInput(requests, rawjson.Quote(state)), nil
+}
+
+// Park keeps the server of the visit from being idle or retiring, for a while after the visit
+// has ended. It returns the ticket for [Pool.Revisit].
+func (v *Visit) Park() (ticket string) {
+	ticket = visitPrefix + rand.Text()
+	v.cfg.Pool.parked.add(ticket, &parkedCall{server: v.Server}) // with no room, the ticket is like one that has expired
+	return ticket
+}
+
+// Revisit goes on with the visit of a ticket, unless that has expired. Then it begins a visit of otherwise.
+func (p *Pool) Revisit(ticket string, otherwise *Server) (Visit, error) {
+	if strings.HasPrefix(ticket, visitPrefix) {
+		if parked := p.parked.take(ticket); parked != nil {
+			return Visit{parked.server}, nil
+		}
+	}
+	return otherwise.Visit()
+}
+
+// add parks something under a state, and reports whether its server had room.
+func (p *parking) add(state string, parked *parkedCall) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if parked.server.parked >= maxParked {
+		return false
+	}
+	if p.calls == nil {
+		p.calls = map[string]*parkedCall{}
+	}
+	parked.server.busy.Add(1)
+	parked.server.parked++
+	parked.expiry = time.AfterFunc(parkedLife, func() { p.abandon(state) })
+	p.calls[state] = parked
+	return true
+}
+
+func (parked *parkedCall) cancel(err error) {
+	if parked.ex != nil {
+		parked.ex.conn.abandon(parked.ex, err)
+	}
 }
 
 func (p *parking) take(state string) *parkedCall {
@@ -105,7 +143,7 @@ func (p *parking) remove(state string, parked *parkedCall) {
 	delete(p.calls, state)
 	parked.expiry.Stop()
 	parked.request.Release()
-	parked.ex.conn.server.parked--
+	parked.server.parked--
 }
 
 // Abandon cancels the call that an old server holds open at a question, if state is the requestState of one.
@@ -113,8 +151,8 @@ func (p *Pool) Abandon(state string) { p.parked.abandon(state) }
 
 func (p *parking) abandon(state string) {
 	if parked := p.take(state); parked != nil {
-		parked.ex.conn.abandon(parked.ex, context.Canceled)
-		parked.ex.conn.server.leave()
+		parked.cancel(context.Canceled)
+		parked.server.leave()
 	}
 }
 
@@ -144,9 +182,9 @@ func (p *parking) drop(s *Server) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for state, parked := range p.calls {
-		if parked.ex.conn.server == s {
+		if parked.server == s {
 			p.remove(state, parked)
-			parked.ex.conn.abandon(parked.ex, errClosed)
+			parked.cancel(errClosed)
 		}
 	}
 }
