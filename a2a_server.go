@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -215,19 +214,6 @@ func (s *a2aServer) closeStore() error {
 		return nil
 	}
 	return s.store.Close()
-}
-
-// servePublic answers a request that lacks credentials if it asks for the agent's card, from
-// which a client learns how to sign in. It reports whether it did.
-func (s *routes) servePublic(w http.ResponseWriter, r *http.Request, section *sectionAuth) bool {
-	if s.a2a == nil || r.Header.Get("Authorization") != "" {
-		return false
-	}
-	issuer := ""
-	if section != nil {
-		issuer = section.tk.callersIssuer()
-	}
-	return s.a2a.ServePublicCard(w, r, issuer)
 }
 
 // Caller implements [server.Agent].

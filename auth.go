@@ -68,6 +68,14 @@ func callerValues(ctx context.Context, opts *LoadOptions) *percaller.Values {
 	}
 }
 
+// valuesOfCall is [callerValues] for a tool that may run in any toolkit, or in none.
+func valuesOfCall(ctx context.Context) *percaller.Values {
+	if e := recordFrom(ctx).entry; e != nil {
+		return callerValues(ctx, &e.tk.opts.Load)
+	}
+	return callerValues(ctx, &LoadOptions{})
+}
+
 // callerFolder returns the name of a folder for a caller. Their name may hold anything, so a hash keeps two apart.
 func callerFolder(name string) string {
 	sum := sha256.Sum256([]byte(name))

@@ -159,14 +159,6 @@ func endpointTool(info ToolInfo, client *endpoint.Client, e *endpoint.Endpoint, 
 	}}
 }
 
-// valuesOfCall is [callerValues] for a tool that may run in any toolkit, or in none.
-func valuesOfCall(ctx context.Context) *percaller.Values {
-	if e := recordFrom(ctx).entry; e != nil {
-		return callerValues(ctx, &e.tk.opts.Load)
-	}
-	return callerValues(ctx, &LoadOptions{})
-}
-
 func httpSpecs(config *Config) (specs []sourceSpec, _ error) {
 	for _, name := range slices.Sorted(maps.Keys(config.HTTP)) {
 		tool, err := HTTPTool(name, config.HTTP[name])

@@ -387,3 +387,16 @@ func (s *routes) close() {
 		_ = s.store.Close()
 	}
 }
+
+// servePublic answers a request that lacks credentials if it asks for the agent's card, from
+// which a client learns how to sign in. It reports whether it did.
+func (s *routes) servePublic(w http.ResponseWriter, r *http.Request, section *sectionAuth) bool {
+	if s.a2a == nil || r.Header.Get("Authorization") != "" {
+		return false
+	}
+	issuer := ""
+	if section != nil {
+		issuer = section.tk.callersIssuer()
+	}
+	return s.a2a.ServePublicCard(w, r, issuer)
+}

@@ -101,12 +101,6 @@ func (g *gateway) onceThereIsAuth(guard func() (http.Handler, error), open http.
 	})
 }
 
-// A collector describes nothing in advance, since its series come and go.
-type collector func(chan<- prometheus.Metric)
-
-func (c collector) Describe(chan<- *prometheus.Desc)     {}
-func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
-
 // forAdmins lets in only callers who may use every tool, since next names them all.
 func forAdmins(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -152,9 +146,4 @@ func (g *gateway) ready(w http.ResponseWriter, _ *http.Request) {
 		g.loaded.Store(true)
 		fmt.Fprintln(w, "ok")
 	}
-}
-
-// statuses returns the states of what the gateway connects to, by kind.
-func (g *gateway) statuses() map[string]map[string]toolmux.ServerStatus {
-	return map[string]map[string]toolmux.ServerStatus{"mcp": g.tk.MCPStatus(), "a2a": g.tk.AgentStatus(), "other": g.tk.SourceStatus()}
 }

@@ -104,11 +104,3 @@ func (a *app) readStdin(ctx context.Context) (string, error) {
 		return read.text, read.err
 	}
 }
-
-func progressText(p toolmux.Progress) string {
-	text := fmt.Sprint(p.Progress)
-	if p.Total > 0 {
-		text = fmt.Sprintf("%.0f%%", 100*p.Progress/p.Total)
-	}
-	return oneLine(text + " " + p.Message)
-}

@@ -10,8 +10,10 @@ import (
 	"strings"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/a2acompat"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/sys/cmdline"
+	global "go.opentelemetry.io/otel"
 )
 
 // readConfig reads the --config files, and shows what it has passed over.
@@ -116,4 +118,17 @@ func mayHavePrefix(tool, prefix string) bool {
 		}, s)
 	}
 	return strings.HasPrefix(letters(tool), letters(prefix[:min(len(prefix), 12)]))
+}
+
+// newToolkit makes a toolkit with the opt-in packages that the command has on. Trouble with
+// tracing goes to warn, and stops nothing.
+func (a *app) newToolkit(ctx context.Context, opts toolmux.Options, warn func(text string)) (*toolmux.Toolkit, error) {
+	opts.A2ACompat = a2acompat.V03
+	if tracingWanted() {
+		global.SetErrorHandler(global.ErrorHandlerFunc(func(err error) { warn("tracing: " + err.Error()) }))
+		if err := a.instrument(ctx, &opts); err != nil {
+			warn("tracing is off: " + err.Error())
+		}
+	}
+	return toolmux.New(ctx, opts)
 }

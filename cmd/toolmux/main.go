@@ -161,11 +161,3 @@ func buildVersion() string {
 	}
 	return version
 }
-
-// count returns "1 tool" or "2 tools".
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}

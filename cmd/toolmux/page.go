@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	_ "embed"
-	"fmt"
 	"html/template"
 	"net/http"
 	"slices"
@@ -185,33 +184,4 @@ func readableJSON(text string) string {
 		return indented
 	}
 	return text
-}
-
-// shortCount rounds an estimate, so that it does not pass for an exact count.
-func shortCount(n int) string {
-	switch {
-	case n < 995:
-		return fmt.Sprint((n + 5) / 10 * 10)
-	case n < 9950:
-		return fmt.Sprintf("%.1fk", float64(n)/1000)
-	}
-	return fmt.Sprintf("%.0fk", float64(n)/1000)
-}
-
-func shortDuration(d time.Duration) string {
-	switch {
-	case d < 10*time.Millisecond:
-		return fmt.Sprintf("%.2f ms", d.Seconds()*1000)
-	case d < time.Second:
-		return fmt.Sprintf("%d ms", d.Milliseconds())
-	case d < 2*time.Minute && d%time.Second == 0:
-		return fmt.Sprintf("%.0f s", d.Seconds())
-	case d < 2*time.Minute:
-		return fmt.Sprintf("%.1f s", d.Seconds())
-	case d < 2*time.Hour:
-		return fmt.Sprintf("%.0f min", d.Minutes())
-	case d < 48*time.Hour:
-		return fmt.Sprintf("%.0f h", d.Hours())
-	}
-	return fmt.Sprintf("%.0f days", d.Hours()/24)
 }

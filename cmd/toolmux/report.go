@@ -105,3 +105,8 @@ func (g *gateway) serveReport(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	_ = json.NewEncoder(w).Encode(g.report(toolInfos(g.tk))) // only a reader that has left can fail it
 }
+
+// statuses returns the states of what the gateway connects to, by kind.
+func (g *gateway) statuses() map[string]map[string]toolmux.ServerStatus {
+	return map[string]map[string]toolmux.ServerStatus{"mcp": g.tk.MCPStatus(), "a2a": g.tk.AgentStatus(), "other": g.tk.SourceStatus()}
+}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -129,13 +128,4 @@ func (a *app) showTool(tool *toolmux.ToolInfo) {
 	}
 	show("ARGUMENTS", tool.InputSchema)
 	show("RESULT", tool.OutputSchema)
-}
-
-// indentJSON returns text that is not JSON as it is.
-func indentJSON(value []byte) string {
-	var b bytes.Buffer
-	if json.Indent(&b, value, "", "  ") != nil {
-		return string(value)
-	}
-	return b.String()
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	global "go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
@@ -17,25 +16,11 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/toolmux/toolmux"
-	"github.com/toolmux/toolmux/a2acompat"
 	"github.com/toolmux/toolmux/otel"
 )
 
 // flushTimeout is how long the last spans may hold up the end of the command.
 const flushTimeout = 3 * time.Second
-
-// newToolkit makes a toolkit with the opt-in packages that the command has on. Trouble with
-// tracing goes to warn, and stops nothing.
-func (a *app) newToolkit(ctx context.Context, opts toolmux.Options, warn func(text string)) (*toolmux.Toolkit, error) {
-	opts.A2ACompat = a2acompat.V03
-	if tracingWanted() {
-		global.SetErrorHandler(global.ErrorHandlerFunc(func(err error) { warn("tracing: " + err.Error()) }))
-		if err := a.instrument(ctx, &opts); err != nil {
-			warn("tracing is off: " + err.Error())
-		}
-	}
-	return toolmux.New(ctx, opts)
-}
 
 // setting returns a variable of OpenTelemetry's whose case does not matter.
 func setting(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }

@@ -44,14 +44,3 @@ func unmatchedText(entries []string) string {
 	}
 	return fmt.Sprintf("in its tool filter, no tool matches %q", entries)
 }
-
-func indent(text string) string {
-	return strings.ReplaceAll(clean(strings.TrimSpace(text)), "\n", "\n    ")
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
-}
