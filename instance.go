@@ -318,7 +318,9 @@ func (tk *Toolkit) lookUpOwn(ctx context.Context, client ask.MCPClient, x *expos
 				}
 				// The real tool may have overrides and rules of its own, so it gets a call of its own.
 				if e := pick(tk.snapshotFor(ctx, client)); e != nil {
-					return e.Execute(ctx, args)
+					from := recordFrom(ctx).derive(ctx)
+					from.nests = false // if it stops for an answer, the next run has no stand-in around it
+					return e.Execute(from, args)
 				}
 				return nil, fmt.Errorf("%w: %q", ErrToolNotFound, name)
 			}}

@@ -950,6 +950,26 @@ func TestACallThatHasBegunIsNotMadeAgainAfterASignIn(t *testing.T) {
 	}
 }
 
+func TestACallThatWaitedForASignInIsSentOnce(t *testing.T) {
+	t.Parallel()
+	g := newOwnSignIn(t, newLoginSite(t), &toolmux.OAuthConfig{PerCaller: true}, nil, nil)
+	opened := make(chan string, 1)
+	var questions atomic.Int32
+	opts := answering("ann")
+	opts.ElicitationHandler = func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+		if r.Params.URL != "" {
+			// The person is slower than the client, so the call has come back by then.
+			time.AfterFunc(200*time.Millisecond, func() { opened <- g.open(r.Params.URL, "ann", "anns-account") })
+			return &mcp.ElicitResult{Action: "accept"}, nil
+		}
+		questions.Add(1)
+		return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"answer": "yes"}}, nil
+	}
+	check.Equal(t, g.call(g.connect("ann", "", opts), "drive_elicit"), "accept yes")
+	check.Holds(t, check.Receive(t, opened), "200")
+	check.Equal(t, questions.Load(), 1)
+}
+
 func TestALinkCannotBePassedOn(t *testing.T) {
 	t.Parallel()
 	// The host knows browsers by a cookie, and MCP clients by a token.
