@@ -186,7 +186,7 @@ func (t *translation) variables(key string, value json.RawMessage) json.RawMessa
 	if !slices.ContainsFunc(value, func(c byte) bool { return c == '$' || c == '%' }) {
 		return value
 	}
-	return mapStrings(value, func(s string) string {
+	return rawjson.MapStrings(value, func(s string) string {
 		if t.file.Dialect.runsShell {
 			s = shellEcho.ReplaceAllString(s, "$${$1}")
 			if strings.Contains(s, "$(") {

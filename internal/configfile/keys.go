@@ -1,6 +1,10 @@
 package configfile
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/toolmux/toolmux/internal/names"
+)
 
 // Fold returns a key without its letter case and its separators.
 func Fold(key string) string {
@@ -12,20 +16,14 @@ func Fold(key string) string {
 	}, strings.ToLower(key))
 }
 
-// Near returns the first of known that key could be a typo for, or "".
+// Near returns the first of known that key could be a typo for, or "". That may
+// make an error of the key, so it allows one slip, where [names.Suggest] allows several.
 func Near(key string, known []string) string {
 	key = Fold(key)
 	for _, name := range known {
-		a, b := key, Fold(name)
-		short := min(len(a), len(b)) < 3 || max(len(a), len(b)) < 4
-		for a != "" && b != "" && a[0] == b[0] {
-			a, b = a[1:], b[1:]
-		}
-		for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
-			a, b = a[:len(a)-1], b[:len(b)-1]
-		}
-		swapped := len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
-		if a == b || !short && (swapped || len(a) <= 1 && len(b) <= 1) {
+		other := Fold(name)
+		shorter, longer := min(len(key), len(other)), max(len(key), len(other))
+		if key == other || shorter >= 3 && longer >= 4 && longer-shorter <= 1 && names.Distance(key, other) == 1 {
 			return name
 		}
 	}

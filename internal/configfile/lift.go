@@ -96,7 +96,7 @@ func liftGoose(f *File) rawjson.Object {
 		}
 		for _, key := range []string{"uri", "headers"} {
 			if value := entry.Get(key); value != nil {
-				entry = entry.With(key, mapStrings(value, func(s string) string { return fillGoose(s, entry.Object("envs")) }))
+				entry = entry.With(key, rawjson.MapStrings(value, func(s string) string { return fillGoose(s, entry.Object("envs")) }))
 			}
 		}
 		servers = append(servers, rawjson.Member{Name: m.Name, Value: entry.JSON()})

@@ -144,12 +144,7 @@ func (p *Policy) Narrow(server string, t *Filter) {
 
 // toolPattern turns opencode's pattern for server_tool into one for the tool alone.
 func toolPattern(pattern, server string) (string, bool) {
-	prefix := strings.Map(func(r rune) rune {
-		if r == '-' || '0' <= r && r <= '9' || 'a' <= r|' ' && r|' ' <= 'z' {
-			return r
-		}
-		return '_'
-	}, server) + "_"
+	prefix := names.Clean("_" + server)[1:] + "_" // which may start with a digit
 	for _, prefix := range []string{prefix, server + "_"} {
 		if rest, ok := strings.CutPrefix(pattern, prefix); ok {
 			return rest, true

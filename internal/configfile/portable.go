@@ -26,9 +26,9 @@ func (f *File) Portable(server rawjson.Member, ownKeys []string) (rawjson.Object
 		if slices.Contains(narrowingKeys, m.Name) || spellings[Fold(m.Name)] == "" && m.Name != "timeout" && !slices.Contains(ownKeys, m.Name) {
 			continue
 		}
-		value := mapStrings(m.Value, f.portableText)
+		value := rawjson.MapStrings(m.Value, f.portableText)
 		if m.Name == "type" { // Cline's spelling would have a file taken for Cline's
-			value = mapStrings(value, func(kind string) string { return strings.Replace(Fold(kind), "streamablehttp", "http", 1) })
+			value = rawjson.MapStrings(value, func(kind string) string { return strings.Replace(Fold(kind), "streamablehttp", "http", 1) })
 		}
 		if before := out.Object(m.Name); before != nil && rawjson.IsObject(value) {
 			value = slices.Concat(before, asObject(value)).JSON()

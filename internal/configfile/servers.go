@@ -69,9 +69,3 @@ func listsServers(value json.RawMessage) bool {
 	}
 	return slices.ContainsFunc(items, func(item json.RawMessage) bool { return IsServer(item) })
 }
-
-// mapStrings is [rawjson.EditStrings] for a change that can't fail.
-func mapStrings(value json.RawMessage, change func(string) string) json.RawMessage {
-	value, _ = rawjson.EditStrings(value, func(s string) (string, error) { return change(s), nil })
-	return value
-}

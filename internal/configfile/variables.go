@@ -128,9 +128,7 @@ func shellName(id string) string {
 func inputDefaults(root rawjson.Object) map[string]string {
 	defaults := map[string]string{}
 	for _, holder := range []rawjson.Object{root, root.Object("mcp")} {
-		inputs, _ := rawjson.ParseArray(holder.Get("inputs"))
-		for _, input := range inputs {
-			o, _ := rawjson.ParseObject(input)
+		for _, o := range rawjson.Objects(holder.Get("inputs")) {
 			defaults[o.Text("id")] = o.Text("default")
 		}
 	}

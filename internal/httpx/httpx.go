@@ -148,3 +148,8 @@ func NewTransport() *http.Transport {
 		IdleConnTimeout:     90 * time.Second,
 	}
 }
+
+// IsHeaderName reports whether HTTP allows a header to have that name.
+func IsHeaderName(name string) bool {
+	return name != "" && strings.Trim(name, "!#$%&'*+-.^_`|~0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz") == ""
+}

@@ -20,7 +20,7 @@ func Suggest(name string, known iter.Seq[string]) (best string) {
 		if strings.HasSuffix(other, "_"+name) || strings.HasSuffix(name, "_"+other) {
 			cost = 1
 		} else if max(len(other)-len(name), len(name)-len(other)) < least {
-			cost = distance(name, other)
+			cost = Distance(name, other)
 		}
 		if cost < least && cost < len(name) {
 			best, least = candidate, cost
@@ -33,20 +33,23 @@ func plain(name string) string {
 	return strings.Join(strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return strings.ContainsRune("_-./: ", r) }), "_")
 }
 
-// distance returns how many bytes must be added, dropped or changed to make b of a.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
+// Distance returns how many slips make b of a. A slip adds, drops or changes a byte, or swaps two neighbours.
+func Distance(a, b string) int {
+	// Each row has the distances from one start of a to all starts of b.
+	older, last, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}
 	for i := range len(a) {
-		diagonal := row[0]
+		older, last, row = last, row, older
 		row[0] = i + 1
 		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
+			row[j+1] = min(last[j], last[j+1], row[j]) + 1
+			if a[i] == b[j] {
+				row[j+1] = last[j]
+			} else if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				row[j+1] = min(row[j+1], older[j-1]+1)
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
 		}
 	}
 	return row[len(b)]

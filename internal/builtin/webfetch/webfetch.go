@@ -6,12 +6,9 @@ import (
 	"fmt"
 	"io"
 	"mime"
-	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
-	"syscall"
 	"unicode/utf8"
 
 	"golang.org/x/net/html/charset"
@@ -50,7 +47,7 @@ func Fetch(ctx context.Context, guard *Guard, rawURL string, format Format) (tex
 	if format == Markdown {
 		req.Header.Set("Accept", "text/markdown, text/html;q=0.9, */*;q=0.8")
 	}
-	resp, err := client(guard).Do(req)
+	resp, err := httpx.Client(&http.Client{Transport: guard.Transport()}).Do(req)
 	if err != nil {
 		return "", nil, httpx.Error(err)
 	}
@@ -69,23 +66,6 @@ func Fetch(ctx context.Context, guard *Guard, rawURL string, format Format) (tex
 	}
 	text, err = convert(body, resp.Header.Get("Content-Type"), resp.Request.URL, format)
 	return text, nil, err
-}
-
-// client checks the address of each connection, after the name has been resolved,
-// so that neither DNS nor a redirect can get around the guard. A proxy would, so it
-// uses none. It keeps no connection.
-func client(guard *Guard) *http.Client {
-	dialer := net.Dialer{Control: func(_, address string, _ syscall.RawConn) error {
-		addr, err := netip.ParseAddrPort(address)
-		if err != nil {
-			return err
-		}
-		return guard.Check(addr.Addr())
-	}}
-	transport := httpx.NewTransport()
-	transport.Proxy, transport.DialContext = nil, dialer.DialContext
-	transport.DisableKeepAlives, transport.MaxResponseHeaderBytes = true, 1<<20
-	return httpx.Client(&http.Client{Transport: transport})
 }
 
 func convert(body []byte, contentType string, from *url.URL, format Format) (string, error) {

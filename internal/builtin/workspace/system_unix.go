@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // lockFolder keeps out the changes of other Workspaces at dir, such as that of a
@@ -23,9 +25,7 @@ func lockFolder(ctx context.Context, dir string) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, errors.New("another program has kept the root locked for a minute"))
 	defer cancel()
 	for errors.Is(unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		select {
-		case <-time.After(2 * time.Millisecond):
-		case <-ctx.Done():
+		if !wait.AtMost(ctx, 2*time.Millisecond, nil) {
 			f.Close()
 			return nil, context.Cause(ctx)
 		}

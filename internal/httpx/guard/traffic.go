@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // Traffic counts the work in flight, so that a shutdown can wait for it. Until then it
@@ -55,10 +57,8 @@ func (t *Traffic) Drain(ctx context.Context) error {
 		if t.running.Load() == 0 {
 			return nil
 		}
-		select {
-		case <-idle:
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := wait.For(ctx, idle); err != nil {
+			return err
 		}
 	}
 }

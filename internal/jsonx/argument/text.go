@@ -7,7 +7,7 @@ import (
 	"unicode"
 	"unicode/utf16"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
 // Show returns arguments as a person should see them before approving: whole, in a
@@ -15,8 +15,7 @@ import (
 // character that is invisible or reorders the text. A repeated name is an error, since
 // nobody could tell which value would count.
 func Show(args json.RawMessage) (string, error) {
-	value := jsontext.Value(args).Clone()
-	err := value.Format(jsontext.ReorderRawObjects(true), jsontext.PreserveRawStrings(false), jsontext.AllowInvalidUTF8(false), jsontext.AllowDuplicateNames(false))
+	value, err := rawjson.Canonical(args)
 	if err != nil {
 		return "", fmt.Errorf("they are ambiguous: %s", strings.TrimPrefix(err.Error(), "jsontext: "))
 	}

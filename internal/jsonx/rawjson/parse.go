@@ -110,7 +110,7 @@ type syntaxError struct {
 }
 
 func (e *syntaxError) Error() string {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(e.data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(e.data), Lenient)
 	_, err := decoder.ReadValue()
 	switch {
 	case errors.Is(err, io.EOF):

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/testing/check"
 )
 
 func TestEditsKeepTheRest(t *testing.T) {
@@ -27,6 +28,15 @@ func TestEditsKeepTheRest(t *testing.T) {
 	if got := o.Text("m"); got != "<é>" {
 		t.Errorf("Text: got %q", got)
 	}
+}
+
+func TestMappingText(t *testing.T) {
+	const text = `{"a": ["a", 1.50, {"\u0061": "<\u0061>"}], "a": "a", "n": 9007199254740993}`
+	o := check.Must(rawjson.ParseObject([]byte(text)))(t)
+	check.Equal(t, string(rawjson.MapStrings([]byte(text), strings.ToUpper)), `{"a":["A",1.50,{"a":"<A>"}],"a":"A","n":9007199254740993}`)
+	check.Equal(t, string(o.MapText(strings.ToUpper).JSON()), `{"A":["A",1.50,{"A":"<A>"}],"A":"A","N":9007199254740993}`)
+	check.Equal(t, string(rawjson.MapStrings([]byte(`"a"`), strings.ToUpper)), `"A"`)
+	check.Equal(t, string(rawjson.MapStrings([]byte(`["a"`), strings.ToUpper)), `["a"`)
 }
 
 func TestMessageIsSplitInOnePass(t *testing.T) {

@@ -5,13 +5,11 @@ import (
 	"cmp"
 	"encoding/json"
 	"math"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
-
+	"github.com/toolmux/toolmux/internal/jsonx/jsontree"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/names"
 )
@@ -26,7 +24,7 @@ const defsPrefix = "#/$defs/"
 // A malformed keyword, or a reference that leads outside the schema, is dropped.
 func Normalize(schema json.RawMessage) json.RawMessage {
 	schema = bytes.TrimSpace(bytes.ToValidUTF8(schema, []byte("\uFFFD")))
-	n := &normalizer{root: &place{value: schema}, names: map[*place]string{}, taken: map[string]bool{}}
+	n := &normalizer{root: &jsontree.Node{JSON: schema}, names: map[*jsontree.Node]string{}, taken: map[string]bool{}}
 	root := members(n.schema(schema, 0))
 	for i := 0; i < len(n.defs); i++ { // a definition may add others
 		value := n.schema(n.defs[i].Value, 0)
@@ -42,10 +40,10 @@ func Normalize(schema json.RawMessage) json.RawMessage {
 }
 
 type normalizer struct {
-	root    *place
-	anchors map[string]*place
+	root    *jsontree.Node
+	anchors map[string]*jsontree.Node
 	defs    object
-	names   map[*place]string
+	names   map[*jsontree.Node]string
 	taken   map[string]bool
 	lossy   bool // part of the schema is out of reach
 }
@@ -215,69 +213,36 @@ func (n *normalizer) define(ref string) raw {
 			name = names.Hashed(name, ref)
 		}
 		n.names[target], n.taken[name] = name, true
-		n.defs = append(n.defs, rawjson.Member{Name: name, Value: target.value})
+		n.defs = append(n.defs, rawjson.Member{Name: name, Value: target.JSON})
 	}
 	return rawjson.Quote(defsPrefix + name)
 }
 
-// SplitRef splits a $ref such as "other.json#/a/b" or "#name" into its parts. steps are those of its JSON pointer.
-func SplitRef(ref string) (document, anchor string, steps []string) {
-	document, fragment, _ := strings.Cut(ref, "#")
-	if decoded, err := url.PathUnescape(fragment); err == nil {
-		fragment = decoded
-	}
-	anchor, _, _ = strings.Cut(fragment, "/")
-	return document, anchor, slices.Collect(jsontext.Pointer(fragment[len(anchor):]).Tokens())
-}
-
-func (n *normalizer) resolve(ref string) *place {
-	document, anchor, steps := SplitRef(ref)
+func (n *normalizer) resolve(ref string) *jsontree.Node {
+	document, anchor, steps := jsontree.SplitRef(ref)
 	if len(steps) >= 2*maxDepth {
 		return nil
 	}
 	at := n.root
 	if id := cmp.Or(anchor, document); id != "" {
 		if n.anchors == nil {
-			n.anchors = map[string]*place{}
-			n.root.findAnchors(n.anchors, 0)
+			n.anchors = map[string]*jsontree.Node{}
+			n.findAnchors(n.root, 0)
 		}
 		at = n.anchors[id]
 	}
-	for _, step := range steps {
-		if at != nil {
-			at = at.children()[step]
-		}
-	}
-	return at
+	return at.At(steps)
 }
 
-// A place is a value in the original schema, split when a reference leads through it.
-type place struct {
-	value  raw
-	inside map[string]*place
-	order  []*place
-}
-
-func (p *place) children() map[string]*place {
-	if p.inside == nil && startsWith(p.value, "{[") {
-		p.inside = map[string]*place{}
-		for _, m := range rawjson.Children(p.value) {
-			p.inside[m.Name] = &place{value: m.Value}
-			p.order = append(p.order, p.inside[m.Name])
-		}
-	}
-	return p.inside
-}
-
-func (p *place) findAnchors(found map[string]*place, depth int) {
+func (n *normalizer) findAnchors(at *jsontree.Node, depth int) {
 	for _, keyword := range []string{"$id", "$anchor"} {
-		if id := p.children()[keyword]; id != nil {
-			found[strings.Trim(rawjson.Unquote(id.value), "#")] = p
+		if id := at.Get(keyword); id != nil {
+			n.anchors[strings.Trim(rawjson.Unquote(id.JSON), "#")] = at
 		}
 	}
-	for _, child := range p.order {
+	for _, child := range at.All() {
 		if depth < 2*maxDepth {
-			child.findAnchors(found, depth+1)
+			n.findAnchors(child, depth+1)
 		}
 	}
 }

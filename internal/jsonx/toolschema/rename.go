@@ -96,7 +96,7 @@ func renameKeys(data raw, to map[string]string) raw {
 // eachKey calls f with each key at any depth of data, the key that its object is
 // under, and where its quoted form lies.
 func eachKey(data raw, f func(parent, key string, start, end int)) {
-	dec := jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	dec := jsontext.NewDecoder(bytes.NewBuffer(data), rawjson.Lenient)
 	path := []string{""} // the latest key at each depth
 	for {
 		depth := dec.StackDepth()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/jsonx/jsontree"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
@@ -23,7 +24,7 @@ func Shorten(schema json.RawMessage, limit int) json.RawMessage {
 	if len(schema) <= limit {
 		return schema
 	}
-	w := &shortener{refs: normalizer{root: &place{value: bytes.TrimSpace(schema)}}, targets: map[*place]*outline{}}
+	w := &shortener{refs: normalizer{root: &jsontree.Node{JSON: bytes.TrimSpace(schema)}}, targets: map[*jsontree.Node]*outline{}}
 	top, best := &outline{value: schema}, raw(`{"type":"object"}`)
 	fits := func(depth, described int) bool {
 		w.depth, w.described, w.room, w.cut = depth, described, limit, false
@@ -116,7 +117,7 @@ func (w *shortener) sameAs(o *outline) *outline {
 	}
 	target := w.refs.resolve(o.ref)
 	if target != nil && w.targets[target] == nil {
-		w.targets[target] = &outline{value: target.value}
+		w.targets[target] = &outline{value: target.JSON}
 	}
 	return w.targets[target]
 }
@@ -124,7 +125,7 @@ func (w *shortener) sameAs(o *outline) *outline {
 // A shortener writes one attempt at a short form.
 type shortener struct {
 	refs    normalizer // only to resolve them
-	targets map[*place]*outline
+	targets map[*jsontree.Node]*outline
 
 	depth        int // the levels of properties to write
 	described    int // and how many of those have descriptions

@@ -111,7 +111,7 @@ func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)
 func (c *Cache) write(name string, l *upstream.Listing) error {
 	hide, _ := c.Secrets.Reversible()
 	hidden := func(item rawjson.Object) json.RawMessage {
-		if replaced := replaceIn(item, hide); !sameRecord(item, replaced) {
+		if replaced := item.MapText(hide.Replace); !sameRecord(item, replaced) {
 			return replaced.JSON()
 		}
 		return item.JSON()

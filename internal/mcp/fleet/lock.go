@@ -62,7 +62,7 @@ func (s *Record) listing(secrets *httpx.Secrets) *upstream.Listing {
 		items = slices.Clone(items)
 		for i, item := range items {
 			if slices.ContainsFunc(item, func(m rawjson.Member) bool { return bytes.Contains(m.Value, []byte("{{")) }) {
-				items[i] = replaceIn(item, show)
+				items[i] = item.MapText(show.Replace)
 			}
 		}
 		return items
@@ -89,23 +89,8 @@ func sameRecord(a, b rawjson.Object) bool {
 
 // formatted returns valid JSON with its strings spelled one way, and its numbers as they are.
 func formatted(data []byte, opts ...jsontext.Options) json.RawMessage {
-	out, _ := jsontext.AppendFormat(nil, data, append(opts, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))...)
+	out, _ := jsontext.AppendFormat(nil, data, append(opts, rawjson.Lenient)...)
 	return out
-}
-
-// replaceIn applies r to each string of an object.
-func replaceIn(o rawjson.Object, r *strings.Replacer) rawjson.Object {
-	var out bytes.Buffer
-	lenient := []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
-	in, enc := jsontext.NewDecoder(bytes.NewBuffer(o.JSON()), lenient...), jsontext.NewEncoder(&out, lenient...)
-	for token, err := in.ReadToken(); err == nil; token, err = in.ReadToken() {
-		if token.Kind() == '"' {
-			token = jsontext.String(r.Replace(token.String()))
-		}
-		_ = enc.WriteToken(token) // it has just been read
-	}
-	o, _ = rawjson.ParseObject(out.Bytes())
-	return o
 }
 
 // ReadLock reads a lock file. If there is none, the error matches [fs.ErrNotExist].
@@ -170,13 +155,13 @@ func (s *Server) Record(ctx context.Context, old *Record) *Record {
 	sorted := func(items []rawjson.Object) []rawjson.Object {
 		hidden := make([]rawjson.Object, len(items))
 		for i, item := range items {
-			hidden[i] = replaceIn(item, hide)
+			hidden[i] = item.MapText(hide.Replace)
 		}
 		sortByName(hidden)
 		return hidden
 	}
 	l := cmp.Or(s.OwnListing(ctx, nil), s.Listing())
-	record := &Record{Capabilities: replaceIn(l.Capabilities, hide), Tools: sorted(l.Tools), Prompts: sorted(l.Prompts), Templates: sorted(l.Templates)}
+	record := &Record{Capabilities: l.Capabilities.MapText(hide.Replace), Tools: sorted(l.Tools), Prompts: sorted(l.Prompts), Templates: sorted(l.Templates)}
 	if l.Instructions != "" {
 		record.Instructions = rawjson.Quote(hide.Replace(l.Instructions))
 	}

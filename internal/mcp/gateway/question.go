@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/ask/seal"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -90,7 +88,6 @@ func (g *Gateway) resume(ctx context.Context, r *request) (*ask.Journal, error) 
 // purpose says whose request a sealed state belongs to, and which. A client may
 // write the same arguments in another order.
 func (g *Gateway) purpose(ctx context.Context, r *request) []byte {
-	args := jsontext.Value(rawjson.OrEmpty(r.Params.Get("arguments"))).Clone()
-	_ = args.Format(jsontext.ReorderRawObjects(true), jsontext.PreserveRawStrings(false), jsontext.AllowInvalidUTF8(false), jsontext.AllowDuplicateNames(false))
+	args, _ := rawjson.Canonical(rawjson.OrEmpty(r.Params.Get("arguments")))
 	return fmt.Appendf(nil, "%q %q %q %q %s", g.host.Caller(ctx), r.Method, r.Params.Text("name"), r.Params.Text("uri"), args)
 }

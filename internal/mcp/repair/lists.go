@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
+	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 )
 
 // Clients decode a list as a whole, so one odd entry would hide those of every server.
@@ -77,7 +78,7 @@ func tools(input, output rule) List {
 	return list("tool", "name", shape{
 		"inputSchema":  orElse(input, `{"type":"object"}`),
 		"outputSchema": output,
-		"annotations":  object(shape{"title": text, "readOnlyHint": boolean, "destructiveHint": boolean, "idempotentHint": boolean, "openWorldHint": boolean}),
+		"annotations":  toolschema.WellTypedAnnotations,
 		"execution":    object(shape{"taskSupport": oneOf("required", "optional", "forbidden")}),
 	})
 }

@@ -137,9 +137,8 @@ func Visits(err *jsonrpc.Error) (visits []rawjson.Object) {
 		return nil
 	}
 	data, _ := rawjson.ParseObject(err.Data)
-	items, _ := rawjson.ParseArray(data.Get("elicitations"))
-	for _, item := range items {
-		if o, _ := rawjson.ParseObject(item); o.Text("url") != "" {
+	for _, o := range rawjson.Objects(data.Get("elicitations")) {
+		if o.Text("url") != "" {
 			visits = append(visits, o.With("mode", rawjson.Quote("url")).With("message", rawjson.Quote(o.Text("message"))))
 		}
 	}

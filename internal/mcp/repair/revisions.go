@@ -88,7 +88,7 @@ func olderForm(form rawjson.Object) (rawjson.Object, bool) {
 	slices.Sort(required)
 	fields, changed := edit(form.Object("properties"), func(m rawjson.Member) json.RawMessage {
 		field, _ := rawjson.ParseObject(m.Value)
-		choices, _ := rawjson.ParseArray(field.Get("oneOf"))
+		choices := rawjson.Objects(field.Get("oneOf"))
 		_, isRequired := slices.BinarySearch(required, m.Name)
 		switch {
 		case field.Text("type") == "array" && !isRequired:
@@ -97,8 +97,7 @@ func olderForm(form rawjson.Object) (rawjson.Object, bool) {
 			return m.Value
 		}
 		var values, titles []json.RawMessage
-		for _, choice := range choices {
-			o, _ := rawjson.ParseObject(choice)
+		for _, o := range choices {
 			values, titles = append(values, rawjson.Quote(o.Text("const"))), append(titles, rawjson.Quote(o.Text("title")))
 		}
 		return field.Without("oneOf").With("enum", rawjson.Array(values...)).With("enumNames", rawjson.Array(titles...)).JSON()

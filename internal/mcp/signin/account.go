@@ -15,6 +15,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // An Account holds the token for a server. It is safe for concurrent use.
@@ -69,9 +71,9 @@ func (a *Account) Close() {
 	}
 	a.end()
 	defer a.endRefresh()
-	wait := closeWait // Open may ignore its context
+	limit := closeWait // Open may ignore its context
 	if a.refreshing.Load() {
-		wait = refreshGrace
+		limit = refreshGrace
 	}
 	select {
 	case a.turn <- struct{}{}:
@@ -79,7 +81,7 @@ func (a *Account) Close() {
 		defer cancel()
 		_ = a.save(last)
 		<-a.turn
-	case <-time.After(wait):
+	case <-time.After(limit):
 	}
 }
 
@@ -369,14 +371,12 @@ func (a *Account) AwaitSignIn(ctx context.Context) {
 		return
 	}
 	refused := a.grant.Load().AccessToken
-	for ticks := time.Tick(pollInterval); ; {
+	for {
 		_ = a.locked(ctx, a.reload)
 		if token := a.grant.Load().AccessToken; token != refused && token != "" {
 			return
 		}
-		select {
-		case <-ticks:
-		case <-ctx.Done():
+		if !wait.AtMost(ctx, pollInterval, nil) {
 			return
 		}
 	}

@@ -7,13 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
@@ -226,18 +224,14 @@ func (c *Config) transportTo(req *http.Request) http.RoundTripper {
 	if proxy, _ := http.ProxyFromEnvironment(req); configured || c.HostsClient || proxy != nil {
 		return cmp.Or(c.Client.Transport, http.DefaultTransport)
 	}
-	transport := httpx.NewTransport()
-	transport.DisableKeepAlives = true
-	transport.DialContext = (&net.Dialer{Control: func(_, address string, _ syscall.RawConn) error { return checkPublic(address) }}).DialContext
-	return transport
+	return namedHosts.Transport()
 }
 
-// checkPublic is the SDK's rule for the address of a connection.
-func checkPublic(address string) error {
-	at, err := netip.ParseAddrPort(address)
-	ip := at.Addr().Unmap()
-	if err == nil && !ip.IsLoopback() && (!ip.IsGlobalUnicast() || ip.IsPrivate() || netip.MustParsePrefix("100.64.0.0/10").Contains(ip)) {
-		return fmt.Errorf("%s is not a public address; if the issuer is on your own network, set oauth.issuer", ip)
-	}
-	return err
+// namedHosts is the rule for those hosts. As the SDK's does, it allows loopback, and the
+// range that some proxy programs give out in place of every real address.
+var namedHosts = httpx.AddressRule{
+	Allowed: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128"), netip.MustParsePrefix("198.18.0.0/15")},
+	Refusal: func(addr netip.Addr) error {
+		return fmt.Errorf("%s is not a public address; if the issuer is on your own network, set oauth.issuer", addr)
+	},
 }

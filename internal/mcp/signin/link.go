@@ -8,6 +8,8 @@ import (
 	"errors"
 	"net/url"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 const (
@@ -58,7 +60,7 @@ func (c *Config) Link(ctx context.Context, origin Origin) (string, error) {
 // AwaitLink waits for a person who has agreed to open the caller's link, and reports whether they have used it.
 func (c *Config) AwaitLink(ctx context.Context) bool {
 	began := time.Now()
-	for ticks := time.Tick(pollInterval / 2); ; {
+	for {
 		g, err := c.load(ctx)
 		switch waited := time.Since(began); {
 		case err != nil:
@@ -68,9 +70,7 @@ func (c *Config) AwaitLink(ctx context.Context) bool {
 		case waited > finishWait || waited > openWait && g.Link.Flow == nil:
 			return false
 		}
-		select {
-		case <-ticks:
-		case <-ctx.Done():
+		if !wait.AtMost(ctx, pollInterval/2, nil) {
 			return false
 		}
 	}

@@ -3,6 +3,7 @@ package signin
 import (
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"net/url"
 	"strings"
 	"testing"
@@ -16,8 +17,9 @@ func TestOnlyConfiguredHostsMayBePrivate(t *testing.T) {
 	for address, public := range map[string]bool{
 		"203.0.113.7:443": true, "[2001:db8::1]:443": true, "127.0.0.1:80": true, "[::1]:80": true,
 		"10.0.0.1:443": false, "[::ffff:192.168.0.1]:443": false, "169.254.0.1:80": false, "100.64.0.1:443": false, "[fd00::1]:443": false, "0.0.0.0:80": false,
+		"198.18.0.1:443": true, "168.63.129.16:80": false, "[64:ff9b::a00:1]:443": false,
 	} {
-		if err := checkPublic(address); (err == nil) != public {
+		if err := namedHosts.Check(netip.MustParseAddrPort(address).Addr()); (err == nil) != public {
 			t.Errorf("%s: %v", address, err)
 		}
 	}

@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
@@ -29,8 +29,6 @@ const (
 )
 
 var (
-	headerToken = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
-
 	// The keywords whose values are data, and those whose values are schemas by name.
 	dataKeywords = []string{"const", "default", "enum", "examples"}
 	mapKeywords  = []string{"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
@@ -54,7 +52,7 @@ func paramHeaders(schema json.RawMessage) ([]paramHeader, error) {
 			switch {
 			case !reachable || len(path) == 0 || !slices.Contains([]string{"string", "integer", "boolean"}, o.Text("type")):
 				return errors.New("x-mcp-header is not on a plain string, integer or boolean property")
-			case !headerToken.MatchString(o.Text(headerKeyword)) || slices.ContainsFunc(headers, func(h paramHeader) bool { return h.name == name }):
+			case !httpx.IsHeaderName(o.Text(headerKeyword)) || slices.ContainsFunc(headers, func(h paramHeader) bool { return h.name == name }):
 				return fmt.Errorf("x-mcp-header %s is no header name, or is used twice", o.Get(headerKeyword))
 			}
 			headers = append(headers, paramHeader{name, slices.Clone(path)})

@@ -50,7 +50,7 @@ func NewClient(base *http.Client, headers map[string]string, timeout time.Durati
 	}
 	c := &Client{header: http.Header{}, timeout: cmp.Or(timeout, defaultTimeout), limit: cmp.Or(limit, defaultLimit)}
 	for name, value := range headers {
-		if name == "" || escape(name, "!#$%&'*+^`|") != name {
+		if !httpx.IsHeaderName(name) {
 			return nil, errors.New("a header's name is empty, or has a space, a colon or the like in it")
 		}
 		value = strings.TrimSpace(value)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
-	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
+	"github.com/toolmux/toolmux/internal/jsonx/jsontree"
 	"github.com/toolmux/toolmux/internal/source/endpoint"
 )
 
@@ -92,8 +92,8 @@ func Load(ctx context.Context, client *endpoint.Client, opts Options) (*Document
 	if err != nil {
 		return nil, fmt.Errorf("spec: %w", err)
 	}
-	d.swagger = d.root.get("openapi") == nil && strings.HasPrefix(d.root.text("swagger"), "2")
-	if !d.swagger && !strings.HasPrefix(d.root.text("openapi"), "3") {
+	d.swagger = d.root.Get("openapi") == nil && strings.HasPrefix(d.root.Text("swagger"), "2")
+	if !d.swagger && !strings.HasPrefix(d.root.Text("openapi"), "3") {
 		return nil, errors.New(`this is not an OpenAPI 3 document, nor a Swagger 2.0 one: it has no "openapi": "3.x" or "swagger": "2.0"`)
 	}
 	d.servers = d.rootServers()
@@ -112,11 +112,14 @@ func (d *Document) add(at *url.URL, data []byte, err error) (*node, error) {
 	return d.files[at.String()], err
 }
 
+// isRef reports whether n is a reference. A map of properties may have one named $ref, whose value is a schema.
+func isRef(n *node) bool { return n.Get("$ref") != nil && !n.Get("$ref").Is('{') }
+
 // resolve follows n while it is a reference. After a failure it returns nil.
 func (d *Document) resolve(n *node) *node {
-	for hops := 0; n.isRef(); hops++ {
+	for hops := 0; isRef(n); hops++ {
 		if hops == maxDepth {
-			d.err = cmp.Or(d.err, fmt.Errorf("$ref %q leads in a circle", n.text("$ref")))
+			d.err = cmp.Or(d.err, fmt.Errorf("$ref %q leads in a circle", n.Text("$ref")))
 			return nil
 		}
 		n = d.target(n)
@@ -129,13 +132,11 @@ func (d *Document) target(n *node) *node {
 	if d.err != nil {
 		return nil
 	}
-	file, anchor, steps := toolschema.SplitRef(n.text("$ref"))
-	at, err := d.open(n.file, file)
-	for _, step := range steps {
-		at = at.get(step)
-	}
+	file, anchor, steps := jsontree.SplitRef(n.Text("$ref"))
+	at, err := d.open(n.File, file)
+	at = at.At(steps)
 	if at == nil || anchor != "" {
-		d.err = fmt.Errorf("$ref %q: %w", n.text("$ref"), cmp.Or(err, errors.New("the document has nothing at that path")))
+		d.err = fmt.Errorf("$ref %q: %w", n.Text("$ref"), cmp.Or(err, errors.New("the document has nothing at that path")))
 		return nil
 	}
 	return at

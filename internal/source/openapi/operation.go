@@ -28,18 +28,18 @@ type Operation struct {
 // Operations returns the chosen operations in order of path and method.
 func (d *Document) Operations() ([]*Operation, error) {
 	var all []*Operation
-	for _, entry := range d.members(d.root.get("paths")) {
-		if strings.HasPrefix(entry.key, "x-") {
+	for _, entry := range d.members(d.root.Get("paths")) {
+		if strings.HasPrefix(entry.Key, "x-") {
 			continue
 		}
 		item := d.resolve(entry)
 		var specs []*node
 		for _, method := range []string{"delete", "get", "head", "options", "patch", "post", "put", "query", "trace"} {
-			specs = append(specs, cmp.Or(item.get(method), item.get(strings.ToUpper(method))))
+			specs = append(specs, cmp.Or(item.Get(method), item.Get(strings.ToUpper(method))))
 		}
-		for _, method := range append(specs, item.get("additionalOperations").all()...) {
-			if spec := d.resolve(method); spec.is('{') {
-				all = append(all, d.operation(method.key, entry.key, item, spec))
+		for _, method := range append(specs, item.Get("additionalOperations").All()...) {
+			if spec := d.resolve(method); spec.Is('{') {
+				all = append(all, d.operation(method.Key, entry.Key, item, spec))
 			}
 		}
 	}
@@ -53,16 +53,16 @@ func (d *Document) Operations() ([]*Operation, error) {
 
 func (d *Document) operation(method, path string, item, spec *node) *Operation {
 	op := &Operation{
-		ID:     cmp.Or(spec.text("operationId"), methodAndPath(method, path)),
-		Method: strings.ToUpper(method), Path: path, Title: strings.TrimSpace(spec.text("summary")), Tags: spec.get("tags").texts(),
+		ID:     cmp.Or(spec.Text("operationId"), methodAndPath(method, path)),
+		Method: strings.ToUpper(method), Path: path, Title: strings.TrimSpace(spec.Text("summary")), Tags: spec.Get("tags").Texts(),
 		spec: spec, item: item, server: d.serverOf(item, spec),
 	}
-	op.Description = strings.TrimSpace(spec.text("description"))
+	op.Description = strings.TrimSpace(spec.Text("description"))
 	if !strings.HasPrefix(op.Description, op.Title) {
 		op.Description = strings.TrimSpace(op.Title + "\n\n" + op.Description)
 	}
-	op.Description = cmp.Or(op.Description, item.text("summary"), op.Method+" "+path)
-	if spec.flag("deprecated") {
+	op.Description = cmp.Or(op.Description, item.Text("summary"), op.Method+" "+path)
+	if spec.Flag("deprecated") {
 		op.Description = "Deprecated. " + op.Description
 	}
 	return op
@@ -94,7 +94,7 @@ func (d *Document) Call(op *Operation) (*Call, error) {
 	e.Keys, err = d.keys(op, e.URL)
 	call.Refusal = cmp.Or(call.Refusal, err)
 
-	parameters, body, responses := d.parameters(op, e), d.resolve(op.spec.get("requestBody")), op.spec.get("responses")
+	parameters, body, responses := d.parameters(op, e), d.resolve(op.spec.Get("requestBody")), op.spec.Get("responses")
 	if d.swagger {
 		parameters, body = d.swaggerInputs(op, parameters)
 		responses = d.swaggerResponses(op)
@@ -114,13 +114,13 @@ func (d *Document) Call(op *Operation) (*Call, error) {
 
 // addInputs gives each parameter and the body an argument, and its place in the request.
 func (d *Document) addInputs(e *endpoint.Endpoint, args *arguments, parameters []*node, body *node) (err error) {
-	media := d.preferred(body.get("content"))
+	media := d.preferred(body.Get("content"))
 	if d.isEmpty(e.Method, body, media) {
 		media = nil
 	}
 	taken := map[string]bool{"body": media != nil}
 	for _, p := range parameters {
-		param, schema := endpoint.Param{Arg: p.text("name"), Name: p.text("name"), In: p.text("in")}, p.get("schema")
+		param, schema := endpoint.Param{Arg: p.Text("name"), Name: p.Text("name"), In: p.Text("in")}, p.Get("schema")
 		for taken[param.Arg] {
 			param.Arg = param.In + "_" + param.Arg
 		}
@@ -128,25 +128,25 @@ func (d *Document) addInputs(e *endpoint.Endpoint, args *arguments, parameters [
 		if err != nil {
 			return fmt.Errorf("parameter %q: %w", param.Name, err)
 		}
-		if content := d.preferred(p.get("content")); content != nil {
-			schema = content.get("schema")
-			if isJSON(content.key) {
+		if content := d.preferred(p.Get("content")); content != nil {
+			schema = content.Get("schema")
+			if isJSON(content.Key) {
 				param.Style.Name = endpoint.AsJSON
 			}
 		}
 		taken[param.Arg], e.Params = true, append(e.Params, param)
-		args.add(param.Arg, schema, p.text("description"), p.flag("required") || param.In == "path")
+		args.add(param.Arg, schema, p.Text("description"), p.Flag("required") || param.In == "path")
 	}
 	if media == nil {
 		return nil
 	}
 	var schema *node
 	e.Body, schema, err = d.body(media)
-	description := body.text("description")
-	if strings.HasSuffix(essence(media.key), "patch+json") { // each kind of patch is written in its own way
-		description = strings.TrimSpace(cmp.Or(description, d.resolve(schema).text("description")) + " It is sent as " + essence(media.key) + ".")
+	description := body.Text("description")
+	if strings.HasSuffix(essence(media.Key), "patch+json") { // each kind of patch is written in its own way
+		description = strings.TrimSpace(cmp.Or(description, d.resolve(schema).Text("description")) + " It is sent as " + essence(media.Key) + ".")
 	}
-	args.add("body", schema, description, body.flag("required"))
+	args.add("body", schema, description, body.Flag("required"))
 	return err
 }
 
@@ -164,14 +164,14 @@ func (d *Document) styleOf(p *node, in string) (endpoint.Style, error) {
 	if d.swagger {
 		styles = append(styles, "spaceDelimited", "pipeDelimited", "tabDelimited")
 	}
-	name := cmp.Or(p.text("style"), styles[0])
+	name := cmp.Or(p.Text("style"), styles[0])
 	if name == "simple" && in == "query" { // a common slip for a list with commas
 		return endpoint.Style{Name: "form"}, nil
 	}
 	if name != "form" && !slices.Contains(styles, name) {
 		return endpoint.Style{}, fmt.Errorf("the style is %q; it must be one of %s", name, strings.Join(styles, ", "))
 	}
-	return endpoint.Style{Name: name, Explode: p.flag("explode") || name == "form" && p.text("explode") == ""}, nil
+	return endpoint.Style{Name: name, Explode: p.Flag("explode") || name == "form" && p.Text("explode") == ""}, nil
 }
 
 // parameters returns those that a caller may set.
@@ -183,9 +183,9 @@ func (d *Document) parameters(op *Operation, e *endpoint.Endpoint) []*node {
 		implied = append(implied, literal(`{"in":"path","name":%s,"schema":{"type":"string"}}`, name))
 	}
 	at := map[[2]string]int{}
-	for _, p := range slices.Concat(implied, d.resolve(op.item.get("parameters")).all(), d.resolve(op.spec.get("parameters")).all()) {
+	for _, p := range slices.Concat(implied, d.resolve(op.item.Get("parameters")).All(), d.resolve(op.spec.Get("parameters")).All()) {
 		p = d.resolve(p)
-		in, name := p.text("in"), p.text("name")
+		in, name := p.Text("in"), p.Text("name")
 		if in == "header" {
 			name = http.CanonicalHeaderKey(name)
 		}
@@ -210,12 +210,12 @@ func ownHeader(name string) bool {
 // accept asks for JSON where an operation can answer in it. A broken response is no reason to fail.
 func (d *Document) accept(responses *node) string {
 	defer func(err error) { d.err = err }(d.err)
-	for _, response := range responses.all() {
-		if !strings.HasPrefix(response.key, "2") {
+	for _, response := range responses.All() {
+		if !strings.HasPrefix(response.Key, "2") {
 			continue
 		}
-		if media := preferred(d.resolve(response).get("content"), typeRank); media != nil && isJSON(media.key) && concrete(media.key) != "" {
-			return media.key + ", */*;q=0.8"
+		if media := preferred(d.resolve(response).Get("content"), typeRank); media != nil && isJSON(media.Key) && concrete(media.Key) != "" {
+			return media.Key + ", */*;q=0.8"
 		}
 	}
 	return ""

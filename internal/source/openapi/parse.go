@@ -9,16 +9,21 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/toolmux/toolmux/internal/jsonx/jsontree"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/yamljson"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
+
+// A node is a value in a document.
+type node = jsontree.Node
 
 // parse reads a file of JSON or YAML.
 func parse(data []byte, file *url.URL) (*node, error) {
 	data = []byte(textfile.Decode(data))
 	var compact bytes.Buffer
 	if json.Compact(&compact, data) == nil {
-		return &node{json: compact.Bytes(), file: file}, nil
+		return &node{JSON: compact.Bytes(), File: file}, nil
 	}
 	var root yaml.Node
 	if err := yaml.Unmarshal(data, &root); err != nil {
@@ -32,7 +37,7 @@ func parse(data []byte, file *url.URL) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &node{json: converted, file: file}, nil
+	return &node{JSON: converted, File: file}, nil
 }
 
 // likelyCause names what is often wrong with YAML that was pasted, since the parser's message does not.
@@ -46,4 +51,9 @@ func likelyCause(data []byte) string {
 		return "; a colon is followed by a no-break space, where YAML needs a plain one"
 	}
 	return ""
+}
+
+// literal returns the JSON in format, where %s stands for text as a string.
+func literal(format, text string) *node {
+	return &node{JSON: fmt.Appendf(nil, format, rawjson.Quote(text))}
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/jsonx/jsontree"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/names"
@@ -37,7 +38,7 @@ type arguments struct {
 }
 
 func (a *arguments) add(name string, schema *node, description string, required bool) {
-	if len(schema.all()) == 1 && schema.get("$ref") != nil { // an argument is written in place
+	if len(schema.All()) == 1 && schema.Get("$ref") != nil { // an argument is written in place
 		schema = a.doc.target(schema)
 	}
 	value := a.doc.convert(schema, &a.root, nil, 0)
@@ -76,10 +77,10 @@ func (a *arguments) schema() json.RawMessage {
 // convert writes s as a request must fit it, noting in the definition in what it
 // refers to. The names in readOnly are those that an enclosing allOf leaves to responses.
 func (d *Document) convert(s *node, in *definition, readOnly map[string]bool, depth int) json.RawMessage {
-	if s.is('f') {
-		return s.json
+	if s.Is('f') {
+		return s.JSON
 	}
-	if !s.is('{') || depth > maxDepth {
+	if !s.Is('{') || depth > maxDepth {
 		return json.RawMessage("{}")
 	}
 	if d.swagger {
@@ -87,20 +88,20 @@ func (d *Document) convert(s *node, in *definition, readOnly map[string]bool, de
 	}
 	readOnly = d.readOnly(s, readOnly)
 	o := d.reference(s, in)
-	for _, m := range s.all() {
-		if !d.concernsRequests(s, m.key) {
+	for _, m := range s.All() {
+		if !d.concernsRequests(s, m.Key) {
 			continue
 		}
-		keyword, value := m.key, d.keyword(m, in, readOnly, depth+1)
+		keyword, value := m.Key, d.keyword(m, in, readOnly, depth+1)
 		if keyword == "example" {
 			keyword, value = "examples", rawjson.Array(value)
-		} else if keyword == "oneOf" && s.get("anyOf") == nil {
+		} else if keyword == "oneOf" && s.Get("anyOf") == nil {
 			keyword = "anyOf" // documents write oneOf for alternatives that overlap, and their servers take those
 		}
 		o = append(o, rawjson.Member{Name: keyword, Value: value}) // of two with one name, Normalize keeps the last
 	}
 	if isFile(s) {
-		o = described(o, s.text("description"), true)
+		o = described(o, s.Text("description"), true)
 	}
 	return o.JSON()
 }
@@ -108,29 +109,29 @@ func (d *Document) convert(s *node, in *definition, readOnly map[string]bool, de
 // keyword converts the value of one keyword.
 func (d *Document) keyword(m *node, in *definition, readOnly map[string]bool, depth int) json.RawMessage {
 	var list []json.RawMessage
-	switch holds, named := toolschema.HoldsSchemas(m.key); {
+	switch holds, named := toolschema.HoldsSchemas(m.Key); {
 	case named:
 		var members rawjson.Object
 		for _, child := range d.members(m) {
-			if m.key != "properties" || !readOnly[child.key] {
-				members = append(members, rawjson.Member{Name: child.key, Value: d.convert(child, in, nil, depth)})
+			if m.Key != "properties" || !readOnly[child.Key] {
+				members = append(members, rawjson.Member{Name: child.Key, Value: d.convert(child, in, nil, depth)})
 			}
 		}
 		return members.JSON()
-	case holds && m.is('{'):
+	case holds && m.Is('{'):
 		return d.convert(m, in, nil, depth)
-	case holds && m.is('['):
-		for _, child := range m.all() {
+	case holds && m.Is('['):
+		for _, child := range m.All() {
 			list = append(list, d.convert(child, in, readOnly, depth))
 		}
-	case m.key == "required" && m.is('['):
-		for _, name := range m.all() {
+	case m.Key == "required" && m.Is('['):
+		for _, name := range m.All() {
 			if !readOnly[name.String()] {
 				list = append(list, rawjson.Quote(name.String()))
 			}
 		}
 	default:
-		return m.json
+		return m.JSON
 	}
 	return rawjson.Array(list...)
 }
@@ -138,15 +139,15 @@ func (d *Document) keyword(m *node, in *definition, readOnly map[string]bool, de
 // members returns what is in a map, such as that of properties or of paths. A $ref in place of the
 // map is not allowed, but documents that are split into files have it.
 func (d *Document) members(m *node) []*node {
-	if !m.isRef() {
-		return m.all()
+	if !isRef(m) {
+		return m.All()
 	}
-	beside := slices.DeleteFunc(slices.Clone(m.all()), func(n *node) bool { return !n.is('{') })
-	return object("", d.resolve(m).all()...).with(beside...).all()
+	beside := slices.DeleteFunc(slices.Clone(m.All()), func(n *node) bool { return !n.Is('{') })
+	return jsontree.Object("", d.resolve(m).All()...).With(beside...).All()
 }
 
 func (d *Document) concernsRequests(s *node, keyword string) bool {
-	if s.get("$ref") != nil && (d.swagger || strings.HasPrefix(d.root.text("openapi"), "3.0")) { // where what stands beside a $ref has no force
+	if s.Get("$ref") != nil && (d.swagger || strings.HasPrefix(d.root.Text("openapi"), "3.0")) { // where what stands beside a $ref has no force
 		return keyword == "description" || keyword == "nullable"
 	}
 	return !strings.HasPrefix(keyword, "x-") && !strings.HasPrefix(keyword, "$") &&
@@ -155,20 +156,20 @@ func (d *Document) concernsRequests(s *node, keyword string) bool {
 
 // reference returns the keywords that stand for the $ref of s, if it has one.
 func (d *Document) reference(s *node, in *definition) rawjson.Object {
-	if s.get("$ref") == nil || d.resolve(s) == nil {
+	if s.Get("$ref") == nil || d.resolve(s) == nil {
 		return nil
 	}
 	target := d.target(s)
 	def := d.defs[target]
 	if def == nil {
-		def = &definition{name: names.Clean(path.Base(s.text("$ref")))}
+		def = &definition{name: names.Clean(path.Base(s.Text("$ref")))}
 		for base := def.name; d.taken[def.name] > 0; d.taken[base]++ {
 			def.name = base + "_" + strconv.Itoa(d.taken[base]+1)
 		}
 		d.defs[target], d.taken[def.name] = def, 1
 		def.json = d.convert(target, def, nil, 0)
 	}
-	if def.uses == nil && len(def.json) <= maxInline && rawjson.IsObject(def.json) && s.get("properties") == nil {
+	if def.uses == nil && len(def.json) <= maxInline && rawjson.IsObject(def.json) && s.Get("properties") == nil {
 		o, _ := rawjson.ParseObject(def.json)
 		return o
 	}
@@ -178,15 +179,15 @@ func (d *Document) reference(s *node, in *definition) rawjson.Object {
 
 // readOnly adds to inherited the properties of s that only responses have.
 func (d *Document) readOnly(s *node, inherited map[string]bool) map[string]bool {
-	if s.get("properties") == nil && s.get("allOf") == nil && s.get("required") == nil {
+	if s.Get("properties") == nil && s.Get("allOf") == nil && s.Get("required") == nil {
 		return inherited
 	}
 	all := map[string]bool{}
 	maps.Copy(all, inherited)
 	for _, part := range d.branches(s, "allOf") {
-		for _, property := range d.members(part.get("properties")) {
-			if property.flag("readOnly") || d.resolve(property).flag("readOnly") {
-				all[property.key] = true
+		for _, property := range d.members(part.Get("properties")) {
+			if property.Flag("readOnly") || d.resolve(property).Flag("readOnly") {
+				all[property.Key] = true
 			}
 		}
 	}
@@ -198,11 +199,11 @@ func (d *Document) branches(s *node, keywords ...string) []*node {
 	all, seen := []*node{s}, map[*node]bool{s: true}
 	for i := 0; i < len(all); i++ {
 		var next []*node
-		if all[i].get("$ref") != nil {
+		if all[i].Get("$ref") != nil {
 			next = append(next, d.target(all[i]))
 		}
 		for _, keyword := range keywords {
-			next = append(next, all[i].get(keyword).all()...)
+			next = append(next, all[i].Get(keyword).All()...)
 		}
 		for _, n := range next {
 			if !seen[n] {

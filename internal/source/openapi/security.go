@@ -11,14 +11,14 @@ import (
 )
 
 func (d *Document) schemes() *node {
-	return cmp.Or(d.root.get("components").get("securitySchemes"), d.root.get("securityDefinitions"))
+	return cmp.Or(d.root.Get("components").Get("securitySchemes"), d.root.Get("securityDefinitions"))
 }
 
 // checkSecurity returns an error for a key whose scheme the document does not have.
 func (d *Document) checkSecurity() error {
 	for _, name := range slices.Sorted(maps.Keys(d.opts.Security)) {
 		if _, ok := d.place(name); !ok {
-			return fmt.Errorf("security: the document has no scheme %q that takes a key; it has %q", name, d.schemes().keys())
+			return fmt.Errorf("security: the document has no scheme %q that takes a key; it has %q", name, d.schemes().Keys())
 		}
 	}
 	return d.err
@@ -28,17 +28,17 @@ var bearer = endpoint.Key{In: "header", Name: "Authorization", Scheme: "Bearer"}
 
 // place returns where the key of the named scheme goes, or false if it takes none.
 func (d *Document) place(name string) (endpoint.Key, bool) {
-	scheme, key := d.resolve(d.schemes().get(name)), bearer
-	switch kind, word := strings.ToLower(scheme.text("type")), strings.ToLower(scheme.text("scheme")); {
+	scheme, key := d.resolve(d.schemes().Get(name)), bearer
+	switch kind, word := strings.ToLower(scheme.Text("type")), strings.ToLower(scheme.Text("scheme")); {
 	case kind == "basic", kind == "http" && word == "basic":
 		key.Scheme = "Basic"
 	case kind == "oauth2", kind == "openidconnect", kind == "http" && word == "bearer":
 	case kind == "http" && word != "" && word != "digest": // which needs a challenge
-		key.Scheme = scheme.text("scheme")
+		key.Scheme = scheme.Text("scheme")
 	case kind == "apikey":
-		key = endpoint.Key{In: scheme.text("in"), Name: scheme.text("name")}
+		key = endpoint.Key{In: scheme.Text("in"), Name: scheme.Text("name")}
 		// Swagger 2.0 has no bearer scheme, so documents describe one as a key in this header.
-		if strings.EqualFold(key.Name, bearer.Name) && strings.Contains(strings.ToLower(name+scheme.text("description")), "bearer") {
+		if strings.EqualFold(key.Name, bearer.Name) && strings.Contains(strings.ToLower(name+scheme.Text("description")), "bearer") {
 			return bearer, true
 		}
 		return key, key.Name != "" && slices.Contains([]string{"header", "query", "cookie"}, key.In)
@@ -53,23 +53,23 @@ func (d *Document) keys(op *Operation, t *endpoint.Template) ([]endpoint.Key, er
 	if d.opts.Token == "" && len(d.opts.Security) == 0 {
 		return nil, nil
 	}
-	choices := requirements(op.spec.get("security"))
-	if choices == nil && op.spec.get("security").is('[') {
+	choices := requirements(op.spec.Get("security"))
+	if choices == nil && op.spec.Get("security").Is('[') {
 		return nil, nil // the operation is public
 	}
 	if choices == nil {
-		choices = requirements(d.root.get("security"))
+		choices = requirements(d.root.Get("security"))
 	}
 	if choices == nil { // many documents define a scheme, and never say where it applies
 		if len(d.opts.Security) > 1 {
 			choices = append(choices, slices.Sorted(maps.Keys(d.opts.Security)))
 		}
-		for _, name := range d.schemes().keys() {
+		for _, name := range d.schemes().Keys() {
 			choices = append(choices, []string{name})
 		}
 	}
 	slices.SortStableFunc(choices, func(a, b []string) int { return d.misfit(a) - d.misfit(b) })
-	if d.opts.Token != "" && len(d.schemes().all()) == 0 {
+	if d.opts.Token != "" && len(d.schemes().All()) == 0 {
 		choices = [][]string{{""}} // with no scheme to go by, it is a bearer token
 	}
 	for _, names := range choices {
@@ -86,15 +86,15 @@ func (d *Document) keys(op *Operation, t *endpoint.Template) ([]endpoint.Key, er
 // requirements returns the choices in a security list, each the schemes that are needed together.
 // Documents also write one choice with no list around it, and a scheme's name alone.
 func requirements(security *node) (choices [][]string) {
-	list := security.all()
-	if security.is('{') {
+	list := security.All()
+	if security.Is('{') {
 		list = []*node{security}
 	}
 	for _, requirement := range list {
-		if requirement.is('"') {
+		if requirement.Is('"') {
 			choices = append(choices, []string{requirement.String()})
-		} else if requirement.keys() != nil {
-			choices = append(choices, requirement.keys())
+		} else if requirement.Keys() != nil {
+			choices = append(choices, requirement.Keys())
 		}
 	}
 	return choices
@@ -119,9 +119,9 @@ func (d *Document) fill(names []string, t *endpoint.Template) (keys []endpoint.K
 	for _, name := range names {
 		key, takesKey := d.place(name)
 		switch {
-		case d.resolve(d.schemes().get(name)).text("type") == "mutualTLS":
+		case d.resolve(d.schemes().Get(name)).Text("type") == "mutualTLS":
 			continue // that is up to the HTTP client
-		case !takesKey && d.schemes().get(name) != nil:
+		case !takesKey && d.schemes().Get(name) != nil:
 			return nil, false
 		case hasKey(keys, key.In, key.Name), key.In == "header" && d.client.HasHeader(key.Name), key.In == "query" && t.HasKey(key.Name):
 			continue

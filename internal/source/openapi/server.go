@@ -16,10 +16,10 @@ import (
 // serverURLs returns the URLs of a list of servers, with their variables' defaults and no
 // slash at the end. One is relative only if the document is not at a URL itself.
 func (d *Document) serverURLs(servers *node) (urls []string) {
-	for _, server := range servers.all() {
-		base := strings.TrimSpace(server.text("url"))
-		for _, variable := range server.get("variables").all() {
-			base = strings.ReplaceAll(base, "{"+variable.key+"}", variable.text("default"))
+	for _, server := range servers.All() {
+		base := strings.TrimSpace(server.Text("url"))
+		for _, variable := range server.Get("variables").All() {
+			base = strings.ReplaceAll(base, "{"+variable.Key+"}", variable.Text("default"))
 		}
 		if relative, err := url.Parse(cmp.Or(base, "/")); err == nil && d.remote != nil && !relative.IsAbs() {
 			base = (&url.URL{Scheme: d.remote.Scheme, Host: d.remote.Host, Path: d.remote.Path}).ResolveReference(relative).String()
@@ -31,11 +31,11 @@ func (d *Document) serverURLs(servers *node) (urls []string) {
 
 // rootServers returns the servers of the operations that have none of their own.
 func (d *Document) rootServers() []string {
-	servers := d.root.get("servers")
+	servers := d.root.Get("servers")
 	if d.swagger {
 		servers = d.swaggerServers()
 	}
-	if len(servers.all()) == 0 {
+	if len(servers.All()) == 0 {
 		servers = literal(`[{"url":%s}]`, "/")
 	}
 	return d.serverURLs(servers)
@@ -44,9 +44,9 @@ func (d *Document) rootServers() []string {
 // serverOf returns the server that an operation is called on. Of several, that is the first
 // unless the operation is on the document's own too.
 func (d *Document) serverOf(item, spec *node) string {
-	own := d.serverURLs(spec.get("servers"))
+	own := d.serverURLs(spec.Get("servers"))
 	if own == nil {
-		own = d.serverURLs(item.get("servers"))
+		own = d.serverURLs(item.Get("servers"))
 	}
 	isRoots := func(server string) bool {
 		return server == d.servers[0] || d.opts.BaseURL != "" && slices.Contains(d.servers, server)

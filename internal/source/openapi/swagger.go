@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/toolmux/toolmux/internal/jsonx/jsontree"
 )
 
 // This file restates the parts of a Swagger 2.0 document that a request needs as OpenAPI 3 has them.
 
 func (d *Document) swaggerServers() *node {
-	url := "/" + strings.TrimPrefix(d.root.text("basePath"), "/")
-	if host := d.root.text("host"); host != "" {
-		scheme, schemes := "https", d.root.get("schemes").texts()
+	url := "/" + strings.TrimPrefix(d.root.Text("basePath"), "/")
+	if host := d.root.Text("host"); host != "" {
+		scheme, schemes := "https", d.root.Get("schemes").Texts()
 		if slices.Contains(schemes, "http") && !slices.Contains(schemes, "https") || schemes == nil && d.remote != nil && d.remote.Scheme == "http" {
 			scheme = "http"
 		}
@@ -22,17 +24,17 @@ func (d *Document) swaggerServers() *node {
 
 // swaggerInputs returns an operation's parameters, and the request body that some of them make.
 func (d *Document) swaggerInputs(op *Operation, declared []*node) (parameters []*node, body *node) {
-	body = d.resolve(op.spec.get("requestBody")) // as a document that is half converted has it
-	consumes := cmp.Or(op.spec.get("consumes"), d.root.get("consumes")).texts()
+	body = d.resolve(op.spec.Get("requestBody")) // as a document that is half converted has it
+	consumes := cmp.Or(op.spec.Get("consumes"), d.root.Get("consumes")).Texts()
 	var fields []*node
 	for _, p := range declared {
-		switch p.text("in") {
+		switch p.Text("in") {
 		case "body":
 			body = swaggerBody(p, consumes)
 		case "formData":
 			fields = append(fields, p)
 		default:
-			parameters = append(parameters, p.with(collectionStyle(p)...).with(swaggerSchema(p).as("schema")))
+			parameters = append(parameters, p.With(collectionStyle(p)...).With(swaggerSchema(p).As("schema")))
 		}
 	}
 	if fields != nil {
@@ -45,11 +47,11 @@ func swaggerBody(p *node, consumes []string) *node {
 	if consumes == nil {
 		consumes = []string{"*/*"}
 	}
-	content := object("content")
+	content := jsontree.Object("content")
 	for _, mediaType := range consumes {
-		content = content.with(object(mediaType, p.get("schema")))
+		content = content.With(jsontree.Object(mediaType, p.Get("schema")))
 	}
-	return p.with(content)
+	return p.With(content)
 }
 
 func swaggerForm(fields []*node, consumes []string) *node {
@@ -62,70 +64,70 @@ func swaggerForm(fields []*node, consumes []string) *node {
 	}
 	var properties, encodings, required []*node
 	for _, p := range fields {
-		name := p.text("name")
-		properties = append(properties, swaggerSchema(p).with(p.get("description")).as(name))
-		if p.text("type") == "file" || p.get("items").text("type") == "file" {
+		name := p.Text("name")
+		properties = append(properties, swaggerSchema(p).With(p.Get("description")).As(name))
+		if p.Text("type") == "file" || p.Get("items").Text("type") == "file" {
 			mediaType = multipartType
 		} else if style := collectionStyle(p); style != nil {
-			encodings = append(encodings, object(name, style...))
+			encodings = append(encodings, jsontree.Object(name, style...))
 		}
-		if p.flag("required") {
-			required = append(required, p.get("name"))
+		if p.Flag("required") {
+			required = append(required, p.Get("name"))
 		}
 	}
-	schema := object("schema", literal("%s", "object").as("type"), object("properties", properties...))
-	body := object("")
+	schema := jsontree.Object("schema", literal("%s", "object").As("type"), jsontree.Object("properties", properties...))
+	body := jsontree.Object("")
 	if required != nil {
-		schema, body = schema.with(array("required", required...)), body.with(&node{key: "required", json: []byte("true")})
+		schema, body = schema.With(jsontree.Array("required", required...)), body.With(&node{Key: "required", JSON: []byte("true")})
 	}
-	return body.with(object("content", object(mediaType, schema, object("encoding", encodings...))))
+	return body.With(jsontree.Object("content", jsontree.Object(mediaType, schema, jsontree.Object("encoding", encodings...))))
 }
 
 // swaggerSchema returns the schema of a parameter, which has those keywords among its own.
 func swaggerSchema(p *node) *node {
-	if p.get("schema") != nil { // the format does not allow it, but documents do it
-		return p.get("schema")
+	if p.Get("schema") != nil { // the format does not allow it, but documents do it
+		return p.Get("schema")
 	}
-	return object("", slices.DeleteFunc(slices.Clone(p.all()), func(m *node) bool {
-		return slices.Contains([]string{"name", "in", "description", "required", "allowEmptyValue"}, m.key)
+	return jsontree.Object("", slices.DeleteFunc(slices.Clone(p.All()), func(m *node) bool {
+		return slices.Contains([]string{"name", "in", "description", "required", "allowEmptyValue"}, m.Key)
 	})...)
 }
 
 // collectionStyle returns the style and explode that a list's collectionFormat stands for.
 func collectionStyle(p *node) []*node {
-	if p.text("type") != "array" && p.get("items") == nil {
+	if p.Text("type") != "array" && p.Get("items") == nil {
 		return nil
 	}
-	format := cmp.Or(p.text("collectionFormat"), "csv")
+	format := cmp.Or(p.Text("collectionFormat"), "csv")
 	switch format {
 	case "multi":
 		return nil
 	case "csv":
-		return literal(`{"explode":%s}`, "false").all()
+		return literal(`{"explode":%s}`, "false").All()
 	}
 	style := map[string]string{"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited", "brackets": "deepObject"}[format]
-	return literal(`{"style":%s}`, cmp.Or(style, format)).all()
+	return literal(`{"style":%s}`, cmp.Or(style, format)).All()
 }
 
 // swaggerKeywords returns a schema with JSON Schema's words for those that Swagger 2.0 has of its own.
 func swaggerKeywords(s *node) *node {
-	if s.text("type") == "file" {
-		s = s.with(literal(`{"type":"string","format":%s}`, "binary").all()...)
+	if s.Text("type") == "file" {
+		s = s.With(literal(`{"type":"string","format":%s}`, "binary").All()...)
 	}
-	if s.text("format") == "int-or-string" { // as Kubernetes has it, since a type can't be a list
-		s = s.with(literal(`{"type":["integer",%s]}`, "string").all()...)
+	if s.Text("format") == "int-or-string" { // as Kubernetes has it, since a type can't be a list
+		s = s.With(literal(`{"type":["integer",%s]}`, "string").All()...)
 	}
-	if s.flag("x-nullable") {
-		s = s.with(s.get("x-nullable").as("nullable"))
+	if s.Flag("x-nullable") {
+		s = s.With(s.Get("x-nullable").As("nullable"))
 	}
 	return s
 }
 
 // swaggerResponses returns responses that have the media types that an operation produces.
 func (d *Document) swaggerResponses(op *Operation) *node {
-	content := object("content")
-	for _, mediaType := range cmp.Or(op.spec.get("produces"), d.root.get("produces")).texts() {
-		content = content.with(object(mediaType))
+	content := jsontree.Object("content")
+	for _, mediaType := range cmp.Or(op.spec.Get("produces"), d.root.Get("produces")).Texts() {
+		content = content.With(jsontree.Object(mediaType))
 	}
-	return object("", object("200", content))
+	return jsontree.Object("", jsontree.Object("200", content))
 }

@@ -5,9 +5,10 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"math"
 	"sync"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 const firstRetry, slowestRetry = 250 * time.Millisecond, 30 * time.Second
@@ -35,7 +36,7 @@ type Poller struct {
 // New returns a poller that does nothing until [Poller.Start] or [Poller.Read]. After
 // a success it reads again in refresh or, if that is 0, only when told to.
 func New(read func(context.Context) error, refresh time.Duration, log *slog.Logger) *Poller {
-	p := &Poller{read: read, refresh: cmp.Or(refresh, math.MaxInt64), log: log, wake: make(chan struct{}, 1), loaded: make(chan struct{})}
+	p := &Poller{read: read, refresh: cmp.Or(refresh, wait.Forever), log: log, wake: make(chan struct{}, 1), loaded: make(chan struct{})}
 	p.due = p.loaded
 	p.life, p.stop = context.WithCancel(context.Background())
 	return p
@@ -50,7 +51,7 @@ func (p *Poller) Start() {
 		p.due = p.loaded
 	}
 	if p.started {
-		p.nudge()
+		wait.Nudge(p.wake)
 		return
 	}
 	p.started = true
@@ -60,30 +61,20 @@ func (p *Poller) Start() {
 // Recheck has a poller whose last reading worked read again. One that fails keeps its own pace.
 func (p *Poller) Recheck() {
 	if _, err := p.Status(); err == nil {
-		p.nudge()
-	}
-}
-
-func (p *Poller) nudge() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
+		wait.Nudge(p.wake)
 	}
 }
 
 func (p *Poller) run() {
 	for retry := firstRetry; ; {
-		wait := p.refresh
+		pause := p.refresh
 		if err := p.Read(); err != nil {
-			wait, retry = retry, min(2*retry, slowestRetry)
+			pause, retry = retry, min(2*retry, slowestRetry)
 		} else {
 			retry = firstRetry
 		}
-		select {
-		case <-p.life.Done():
+		if !wait.AtMost(p.life, pause, p.wake) {
 			return
-		case <-p.wake:
-		case <-time.After(wait):
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sort"
 	"strings"
+
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // A Document is the text of one tool or skill.
@@ -90,7 +92,7 @@ const (
 )
 
 func labels(text string) [3]label {
-	text = strings.Join(strings.Fields(text), " ")
+	text = textfile.OneLine(text)
 	return [...]label{{sameWords, loosely(text)}, {sameButForCase, strings.ToLower(text)}, {sameText, text}}
 }
 

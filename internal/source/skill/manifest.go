@@ -174,16 +174,13 @@ func strictFrontMatter(data []byte, name string) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(head) > maxFrontMatter {
-		return nil, fmt.Errorf("its front matter is larger than %d KiB", maxFrontMatter>>10)
-	}
 	var tree yaml.Node
 	err = yaml.Unmarshal([]byte(head), &tree)
 	if err == nil {
 		err = tree.Decode(new(any)) // which refuses a repeated key
 	}
 	if err != nil {
-		return nil, fmt.Errorf("its front matter is not valid YAML: %s", oneLine(err.Error()))
+		return nil, fmt.Errorf("its front matter is not valid YAML: %s", textfile.OneLine(err.Error()))
 	}
 	front, err := yamljson.Convert(&tree, yamljson.Options{MaxSize: maxSkillSize})
 	if err != nil {

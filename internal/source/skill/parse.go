@@ -24,7 +24,7 @@ func (p *prose) UnmarshalYAML(n *yaml.Node) error {
 	if rest := strings.TrimPrefix(n.LineComment, "#"); n.Style == 0 && rest != "" && rest[0] != ' ' {
 		*p += prose(" " + n.LineComment)
 	}
-	*p = prose(oneLine(string(*p)))
+	*p = prose(textfile.OneLine(string(*p)))
 	return err
 }
 
@@ -42,13 +42,10 @@ func parse(data []byte) (front frontMatter, body string, err error) {
 	if err != nil {
 		return front, "", err
 	}
-	if len(head) > maxFrontMatter {
-		return front, "", fmt.Errorf("the front matter is larger than %d KiB", maxFrontMatter>>10)
-	}
 	if err := yaml.Unmarshal([]byte(head), &front); err != nil {
 		front = (frontMatter{})
 		if yaml.Unmarshal([]byte(repair(head)), &front) != nil {
-			return front, "", fmt.Errorf("front matter: %s", oneLine(err.Error()))
+			return front, "", fmt.Errorf("front matter: %s", textfile.OneLine(err.Error()))
 		}
 	}
 	if front.Description == "" {
@@ -63,6 +60,8 @@ func split(text string) (head, body string, err error) {
 	at, open := 0, false
 	for line := range strings.Lines(text) {
 		switch content := strings.TrimRight(line, " \t\n"); {
+		case content == "---" && open && at > maxFrontMatter:
+			return "", "", fmt.Errorf("the front matter is larger than %d KiB", maxFrontMatter>>10)
 		case content == "---" && open:
 			return text[:at], text[at+len(line):], nil
 		case content == "---":
@@ -93,11 +92,9 @@ func repair(head string) string {
 		entry := head[:size]
 		head = head[size:]
 		if key, value, ok := strings.Cut(entry, ":"); ok && yaml.Unmarshal([]byte(entry), new(frontMatter)) != nil {
-			entry = key + ": |\n  " + oneLine(value) + "\n"
+			entry = key + ": |\n  " + textfile.OneLine(value) + "\n"
 		}
 		out.WriteString(entry)
 	}
 	return out.String()
 }
-
-func oneLine(s string) string { return strings.Join(strings.Fields(s), " ") }

@@ -6,6 +6,7 @@
 package proc
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // Linger is how long to wait for the end of a pipe once its tree has been killed.
@@ -218,10 +221,6 @@ func (p *Process) kill() {
 }
 
 func closedWithin(c <-chan struct{}, d time.Duration) bool {
-	select {
-	case <-c:
-		return true
-	case <-time.After(d):
-		return false
-	}
+	wait.AtMost(context.Background(), d, c)
+	return wait.IsOver(c)
 }

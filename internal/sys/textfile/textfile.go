@@ -71,6 +71,9 @@ func IsBinary[T string | []byte](data T) bool {
 // LF returns text with each CRLF made LF.
 func LF(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }
 
+// OneLine returns text with one space in place of each run of white space, and none at its ends.
+func OneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
+
 // LineEnd returns the line end that most lines of text have.
 func LineEnd(text string) string {
 	if 2*strings.Count(text, "\r\n") > strings.Count(text, "\n") {
