@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"os"
 	"path"
@@ -197,5 +198,16 @@ func (s *search) process(ctx context.Context, b *batch, buffer []byte) {
 			f.Close()
 		}
 		b.count(err)
+	}
+}
+
+var errBinary = errors.New("a binary file")
+
+func (b *batch) count(err error) {
+	switch {
+	case errors.Is(err, errBinary):
+		b.binary++
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		b.unreadable++
 	}
 }

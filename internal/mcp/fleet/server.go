@@ -111,9 +111,6 @@ type Server struct {
 	reported  upstream.State               // the last state without a primary that OnState was called for
 }
 
-// Idle is the state of a server that has no running instance, and starts one when it is called.
-const Idle upstream.State = "idle"
-
 // New returns a server that has not started. It takes over from old, which may be nil.
 func New(cfg Config, old *Server) *Server {
 	if cfg.Locked != nil || cfg.Personal {
@@ -224,92 +221,6 @@ func (s *Server) Loaded() <-chan struct{} { return s.loaded }
 
 // Personal reports whether each caller has to list the server through an instance of its own.
 func (s *Server) Personal() bool { return s.cfg.Personal }
-
-// A Status is the state of a server or of one instance.
-type Status struct {
-	State               upstream.State
-	Err                 error
-	Withheld, Unmatched []string
-	Instances           int // that are running or starting
-}
-
-// Status returns the primary's state. Without a primary, it says only whether an instance
-// is connected: what goes wrong in a named caller's instance is for that caller to see.
-func (s *Server) Status() Status {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	live := s.live.Load()
-	status := Status{State: s.stateOfOthers(), Withheld: slices.Clone(live.Withheld), Unmatched: slices.Clone(live.Unmatched)}
-	for k, in := range s.instances {
-		state, err := in.Status()
-		if state == upstream.Connected || state == upstream.Connecting {
-			status.Instances++
-		}
-		switch {
-		case k == key{}:
-			status.State, status.Err = state, err
-		case k.caller == "" && len(in.Listing().Withheld) > 0:
-			status.Withheld = slices.Compact(slices.Sorted(slices.Values(slices.Concat(status.Withheld, in.Listing().Withheld))))
-		}
-	}
-	if s.life.Err() != nil {
-		status.State, status.Err = upstream.Failed, s.errClosed()
-	}
-	return status
-}
-
-func (s *Server) stateOfOthers() upstream.State {
-	if !wait.IsOver(s.started) {
-		return upstream.Connecting
-	}
-	for _, in := range s.instances {
-		if state, _ := in.Status(); state == upstream.Connected {
-			return upstream.Connected
-		}
-	}
-	if slices.Contains(slices.Collect(maps.Values(s.ending)), upstream.Connected) { // its process is still there
-		return upstream.Connected
-	}
-	return Idle
-}
-
-// noteState calls OnState if the state of a server with no primary has changed.
-func (s *Server) noteState() {
-	s.mu.Lock()
-	before := s.reported
-	s.reported = ""
-	if s.instances[key{}] == nil && s.life.Err() == nil {
-		s.reported = s.stateOfOthers()
-	}
-	changed := s.reported != before && s.reported != ""
-	s.mu.Unlock()
-	if changed {
-		s.cfg.OnState()
-	}
-}
-
-// An InstanceStatus describes one instance.
-type InstanceStatus struct {
-	Caller, Client string
-	State          upstream.State
-	Err            error
-	Withheld       []string
-	Stderr         string
-}
-
-// Instances describes each instance, by caller.
-func (s *Server) Instances() (all []InstanceStatus) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for k, in := range s.instances {
-		state, err := in.Status()
-		all = append(all, InstanceStatus{k.caller, in.clientName, state, err, slices.Clone(in.Listing().Withheld), in.Stderr()})
-	}
-	slices.SortFunc(all, func(a, b InstanceStatus) int {
-		return cmp.Or(cmp.Compare(a.Caller, b.Caller), cmp.Compare(a.Client, b.Client))
-	})
-	return all
-}
 
 // Retire closes the server once its calls have finished.
 func (s *Server) Retire() { s.stop((*upstream.Server).Retire) }

@@ -4,11 +4,13 @@ package search
 
 import (
 	"cmp"
+	"encoding/json"
 	"math"
 	"slices"
 	"sort"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
@@ -310,4 +312,15 @@ func (x *Index) term(text string) *term {
 		return &x.terms[id]
 	}
 	return nil
+}
+
+// ArgumentText returns the names and descriptions of a schema's arguments, for [Document].
+func ArgumentText(schema json.RawMessage) string {
+	var texts []string
+	root, _ := rawjson.ParseObject(schema)
+	for _, p := range root.Object("properties") {
+		property, _ := rawjson.ParseObject(p.Value)
+		texts = append(texts, p.Name, property.Text("description"))
+	}
+	return strings.Join(texts, " ")
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
@@ -139,15 +138,4 @@ func (h Hit) object() rawjson.Object {
 		o = o.With("shortened", json.RawMessage("true"))
 	}
 	return o
-}
-
-// ArgumentText returns the names and descriptions of a schema's arguments, for [Document].
-func ArgumentText(schema json.RawMessage) string {
-	var texts []string
-	root, _ := rawjson.ParseObject(schema)
-	for _, p := range root.Object("properties") {
-		property, _ := rawjson.ParseObject(p.Value)
-		texts = append(texts, p.Name, property.Text("description"))
-	}
-	return strings.Join(texts, " ")
 }
