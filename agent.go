@@ -111,7 +111,7 @@ type agentArgs struct {
 
 // delegatingTool returns a tool that hands its one argument, a task, to an agent.
 func delegatingTool(info ToolInfo, do func(ctx context.Context, task string) (*Result, error)) *funcTool {
-	return libraryTool(info, func(ctx context.Context, in agentArgs) (*Result, error) {
+	return nativeTool(info, func(ctx context.Context, in agentArgs) (*Result, error) {
 		if strings.TrimSpace(in.Task) == "" {
 			return nil, invalidArguments(errors.New("the task is empty"))
 		}

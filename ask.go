@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/ask"
-	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 )
 
@@ -65,9 +64,9 @@ var ErrPending = ask.ErrPending
 // Nobody is asked about a call whose arguments the tool's schema refuses: Ask returns that error.
 func Ask(ctx context.Context, r Request) (Answer, error) {
 	rec := recordFrom(ctx)
-	if rec.entry != nil && rec.entry.tool.check != nil {
-		if err := rec.entry.tool.check(rawjson.OrEmpty(rec.call.Args)); err != nil {
-			return Answer{}, invalidArguments(err)
+	if rec.entry != nil {
+		if err := rec.entry.tool.checkAhead(rec.call.Args); err != nil {
+			return Answer{}, err
 		}
 	}
 	answer, err := rec.client.Ask(ctx, r.internal())

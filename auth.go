@@ -25,6 +25,7 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx/bearer"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A Caller is who a call is made for. The zero Caller has no name and may use every tool.
@@ -133,10 +134,6 @@ func (t *ToolInfo) matches(pattern string) bool {
 		return pattern == "*" || names.MatchOn(pattern, t.Server, t.OriginalName)
 	}
 	return names.Match(pattern, t.Name)
-}
-
-func (c *Caller) mayUseOn(server, tool string) bool {
-	return c.unrestricted() || slices.ContainsFunc(c.Tools, func(pattern string) bool { return pattern == "*" || names.MatchOn(pattern, server, tool) })
 }
 
 // Auth says who made a request. An error refuses the request with 401, and its
@@ -251,22 +248,16 @@ func (a *sectionAuth) identify(r *http.Request) (Caller, error) {
 func whileAllowed(auth Auth, r *http.Request, caller Caller) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	r = r.Clone(r.Context())
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		defer cancel()
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-			}
-			now, err := auth(r)
-			if err != nil || now.Name != caller.Name || !slices.Equal(now.Tools, caller.Tools) || (now.Tools == nil) != (caller.Tools == nil) {
-				return
-			}
+	stopWatching := wait.Every(time.Second, func() {
+		if ctx.Err() != nil {
+			return
+		}
+		now, err := auth(r)
+		if err != nil || now.Name != caller.Name || !slices.Equal(now.Tools, caller.Tools) || (now.Tools == nil) != (caller.Tools == nil) {
+			cancel()
 		}
 	})
-	return ctx, func() { cancel(); watching.Wait() }
+	return ctx, func() { cancel(); stopWatching() }
 }
 
 // named keeps the users of a host's auth apart where it gives them no names.

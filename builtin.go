@@ -146,7 +146,7 @@ const (
 )
 
 func builtinTool[In, Out any](name, description, hints string, fn func(context.Context, In) (Out, error)) Tool {
-	return libraryTool(ToolInfo{Name: name, Description: description, Annotations: json.RawMessage(hints), Source: SourceBuiltin}, fn)
+	return nativeTool(ToolInfo{Name: name, Description: description, Annotations: json.RawMessage(hints), Source: SourceBuiltin}, fn)
 }
 
 const bashDescription = `Run a shell command and return its stdout and stderr. Each call has a new shell and no input, ` +

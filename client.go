@@ -336,7 +336,7 @@ func (l *modelLoop) prepare(ctx context.Context) (err error) {
 	l.show(s, recordFrom(ctx))
 	l.view.limit = window.Limit{Window: l.ContextTokens, Fixed: window.Tokens(len(l.request.System))}
 	for _, t := range l.request.Tools {
-		l.view.limit.Fixed += window.Tokens(len(t.Name) + len(t.Description) + len(t.InputSchema) + toolOverhead)
+		l.view.limit.Fixed += window.Cautious.Tool(t.Name, t.Description, t.InputSchema)
 	}
 	if remote, ok := l.model.(*remoteModel); ok {
 		l.view.limit.Reply = remote.endpoint.MaxTokens

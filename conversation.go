@@ -3,7 +3,6 @@ package toolmux
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/jsonx/typeschema"
+	"github.com/toolmux/toolmux/internal/modelwire"
 )
 
 // A Conversation is all that a [Client] needs in order to go on, also where a run
@@ -122,7 +122,7 @@ func wellFormedCalls(calls []ToolCall) []ToolCall {
 	for i := range calls {
 		call := &calls[i]
 		if call.ID == "" {
-			call.ID = "call_" + rand.Text()
+			call.ID = modelwire.NewCallID()
 		}
 		call.Args = rawjson.OrEmpty(call.Args)
 		if !rawjson.Valid(call.Args) {

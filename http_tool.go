@@ -146,17 +146,16 @@ func schemaCheck(schema json.RawMessage) func(json.RawMessage) error {
 }
 
 func endpointTool(info ToolInfo, client *endpoint.Client, e *endpoint.Endpoint, check func(json.RawMessage) error) *funcTool {
-	info.Source, info.InputSchema, info.Annotations = SourceHTTP, toolschema.AsObject(info.InputSchema), methodHints(e.Method)
-	return &funcTool{info: info, check: check, release: client.CloseIdleConnections, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
-		if err := check(args); err != nil {
-			return nil, invalidArguments(err)
-		}
+	info.Source, info.Annotations = SourceHTTP, methodHints(e.Method)
+	tool := checkedTool(info, check, func(ctx context.Context, args json.RawMessage) (*Result, error) {
 		resp, err := client.CallAs(ctx, valuesOfCall(ctx), e, args)
 		if err != nil {
 			return nil, err
 		}
 		return responseResult(names.Derive(info.Server, info.Name, info.Server, info.Name), resp), nil
-	}}
+	})
+	tool.release = client.CloseIdleConnections
+	return tool
 }
 
 func httpSpecs(config *Config) (specs []sourceSpec, _ error) {

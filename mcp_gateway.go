@@ -70,7 +70,7 @@ func contents(s *snapshot, caller Caller, x *exposure) gateway.Contents {
 		contents.Skills = skills.catalog
 	}
 	for _, server := range s.servers {
-		if shown[server.Name] || x.only == nil && caller.mayUseOn(server.Name, "*") && x.covers(&ToolInfo{Server: server.Name, OriginalName: "*"}) {
+		if shown[server.Name] || x.only == nil && x.wouldReach(&caller, server.Name, "*") {
 			shown[server.Name], contents.Servers = true, append(contents.Servers, server)
 		}
 	}
@@ -137,9 +137,13 @@ func (x *exposure) mayKnowOf(caller *Caller, m *mount) bool {
 			candidates = append(candidates, pattern[strings.LastIndexByte(pattern, '/')+1:])
 		}
 	}
-	return slices.ContainsFunc(candidates, func(tool string) bool {
-		return caller.mayUseOn(m.name, tool) && x.covers(&ToolInfo{Server: m.name, OriginalName: tool})
-	})
+	return slices.ContainsFunc(candidates, func(tool string) bool { return x.wouldReach(caller, m.name, tool) })
+}
+
+// wouldReach reports whether the caller's and the endpoint's patterns let out such a tool of a server, if it had one.
+func (x *exposure) wouldReach(caller *Caller, server, tool string) bool {
+	info := &ToolInfo{Server: server, OriginalName: tool}
+	return caller.mayUse(info) && x.covers(info)
 }
 
 // whyUnknown returns what to add to the error for a tool that a caller lacks: that its server

@@ -290,10 +290,8 @@ func (tk *Toolkit) enforceAgain(ctx context.Context, rec *record, replaced *entr
 
 // approve returns nil if the rule's approver accepts the call.
 func (tk *Toolkit) approve(ctx context.Context, rec *record, e *entry, r *rule, args json.RawMessage) error {
-	if e.tool.check != nil { // nobody is asked about a call that would fail anyway
-		if err := e.tool.check(rawjson.OrEmpty(args)); err != nil {
-			return invalidArguments(err)
-		}
+	if err := e.tool.checkAhead(args); err != nil { // nobody is asked about a call that would fail anyway
+		return err
 	}
 	args, err := e.tool.completed(ctx, args, true)
 	if err != nil {

@@ -19,8 +19,6 @@ const (
 
 	// lastSaveTimeout bounds the save at the end of a run, which outlives its context.
 	lastSaveTimeout = 30 * time.Second
-
-	toolOverhead = 60 // the bytes around a tool's name, description and schema in a request
 )
 
 // A modelLoop is one run. Its conversation is at every moment one that a provider

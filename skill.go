@@ -113,7 +113,7 @@ func (s *Skills) Tools() []Tool {
 		return nil
 	}
 	const intro = "Load a skill, read one of its files, or list and search the skills.\n\n"
-	tool := libraryTool(ToolInfo{
+	tool := nativeTool(ToolInfo{
 		Name:        "skill",
 		Description: intro + s.catalog.Summary(maxToolDescription-len(intro)),
 		Annotations: json.RawMessage(hintsReads),

@@ -240,18 +240,14 @@ func (tk *Toolkit) settle(m *mount) {
 		tk.changed()
 		close(m.settled)
 	}
-	select {
-	case <-loaded:
+	if wait.IsOver(loaded) {
 		finish()
-	default:
-		tk.running.Go(func() {
-			select {
-			case <-loaded:
-			case <-time.After(tk.opts.Load.loadWait()):
-			}
-			finish()
-		})
+		return
 	}
+	tk.running.Go(func() {
+		wait.AtMost(context.Background(), tk.opts.Load.loadWait(), loaded)
+		finish()
+	})
 }
 
 // naming returns the mount as the allocator of names sees it, without its items.

@@ -289,6 +289,17 @@ func (t *funcTool) Execute(ctx context.Context, args json.RawMessage) (*Result, 
 	return t.run(ctx, rawjson.OrEmpty(args))
 }
 
+// checkAhead returns the error that run would for these arguments, as far as check can tell.
+func (t *funcTool) checkAhead(args json.RawMessage) error {
+	if t.check == nil {
+		return nil
+	}
+	if err := t.check(rawjson.OrEmpty(args)); err != nil {
+		return invalidArguments(err)
+	}
+	return nil
+}
+
 // completed returns the arguments that the tool really runs on.
 func (t *funcTool) completed(ctx context.Context, args json.RawMessage, toShow bool) (json.RawMessage, error) {
 	if t.complete == nil {
@@ -361,11 +372,7 @@ func NativeTool[In, Out any](name, description string, fn func(context.Context, 
 	for _, opt := range opts {
 		opt(&info)
 	}
-	tool, err := nativeTool(info, fn)
-	if err != nil {
-		panic(fmt.Sprintf("toolmux.NativeTool %q: %v", name, err))
-	}
-	return tool
+	return nativeTool(info, fn)
 }
 
 // A ToolOption sets more of what a [NativeTool] says about itself. A function of your own
@@ -401,19 +408,16 @@ func hint(name string) ToolOption {
 }
 
 // nativeTool is NativeTool with the rest of info kept. It derives the schemas.
-func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, error)) (*funcTool, error) {
-	reader, err := typeschema.NewReader(reflect.TypeFor[In]())
-	if err != nil {
-		return nil, err
+func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, error)) *funcTool {
+	reader, inErr := typeschema.NewReader(reflect.TypeFor[In]())
+	out, outErr := typeschema.For(reflect.TypeFor[Out]())
+	if outErr == nil && out.Type == "object" {
+		info.OutputSchema, outErr = json.Marshal(out)
+	}
+	if err := cmp.Or(inErr, outErr); err != nil {
+		panic(fmt.Sprintf("toolmux.NativeTool %q: %v", info.Name, err))
 	}
 	info.Source, info.InputSchema = cmp.Or(info.Source, SourceNative), reader.Schema
-	out, err := typeschema.For(reflect.TypeFor[Out]())
-	if err == nil && out.Type == "object" {
-		info.OutputSchema, err = json.Marshal(out)
-	}
-	if err != nil {
-		return nil, err
-	}
 	check := func(args json.RawMessage) error { return reader.Read(args, new(In)) }
 	complete := func(_ context.Context, args json.RawMessage, _ bool) (json.RawMessage, error) {
 		return reader.WithDefaults(args)
@@ -432,7 +436,7 @@ func nativeTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, e
 			return nil, err
 		}
 		return resultOf(out, info.OutputSchema != nil)
-	}}, nil
+	}}
 }
 
 func resultOf(out any, promisedObject bool) (*Result, error) {
@@ -452,39 +456,29 @@ func resultOf(out any, promisedObject bool) (*Result, error) {
 // RawTool makes a tool of a function that takes its arguments as JSON. They are
 // validated against info.InputSchema, draft-07 or 2020-12, before fn runs.
 func RawTool(info ToolInfo, fn func(ctx context.Context, args json.RawMessage) (*Result, error)) (Tool, error) {
-	tool, err := checkedTool(info, fn)
-	err = cmp.Or(err, toolschema.CheckAnnotations(info.Annotations))
-	if err != nil {
-		return nil, fmt.Errorf("tool %q: %w", info.Name, err)
-	}
-	return tool, nil
-}
-
-func checkedTool(info ToolInfo, fn func(context.Context, json.RawMessage) (*Result, error)) (*funcTool, error) {
 	info.Source, info.InputSchema = cmp.Or(info.Source, SourceNative), rawjson.OrEmpty(info.InputSchema)
 	checker, err := typeschema.NewChecker(info.InputSchema)
 	if err != nil {
-		return nil, fmt.Errorf("input schema: %w", err)
+		return nil, fmt.Errorf("tool %q: input schema: %w", info.Name, err)
 	}
+	if err := toolschema.CheckAnnotations(info.Annotations); err != nil {
+		return nil, fmt.Errorf("tool %q: %w", info.Name, err)
+	}
+	return checkedTool(info, checker.Check, fn), nil
+}
+
+// checkedTool returns a tool that runs fn on the arguments that pass check.
+func checkedTool(info ToolInfo, check func(json.RawMessage) error, fn func(context.Context, json.RawMessage) (*Result, error)) *funcTool {
 	info.InputSchema = toolschema.AsObject(info.InputSchema)
-	return &funcTool{info: info, check: checker.Check, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
-		if err := checker.Check(args); err != nil {
+	return &funcTool{info: info, check: check, run: func(ctx context.Context, args json.RawMessage) (*Result, error) {
+		if err := check(args); err != nil {
 			return nil, invalidArguments(err)
 		}
 		return fn(ctx, args)
-	}}, nil
+	}}
 }
 
 func invalidArguments(err error) error { return fmt.Errorf("invalid arguments: %w", err) }
-
-// libraryTool is nativeTool for this package's own types, which have schemas.
-func libraryTool[In, Out any](info ToolInfo, fn func(context.Context, In) (Out, error)) *funcTool {
-	tool, err := nativeTool(info, fn)
-	if err != nil {
-		panic(fmt.Sprintf("toolmux: tool %q: %v", info.Name, err))
-	}
-	return tool
-}
 
 // taskSupport returns what the tool says of running as a task, or "".
 func (t *ToolInfo) taskSupport() string { return t.definition.Object("execution").Text("taskSupport") }

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 const (
@@ -125,10 +126,7 @@ func (t *tracer) event(ctx context.Context, e *toolmux.Event) {
 // maxText bounds an attribute whose size a peer decides.
 const maxText = 16 << 10
 
-// clip cuts a text to maxText. The result is valid UTF-8, without which an exporter drops the whole batch.
+// clip returns a copy of the start of a text. It is valid UTF-8, without which an exporter drops the whole batch.
 func clip(text string) string {
-	if len(text) > maxText {
-		text = strings.Clone(text[:maxText])
-	}
-	return strings.ToValidUTF8(text, "")
+	return strings.ToValidUTF8(strings.Clone(textfile.Head(text, maxText)), "")
 }

@@ -135,12 +135,11 @@ func (w basicChallenge) WriteHeader(status int) {
 // ready says yes from when every server has had its first attempt until the shutdown
 // begins. A server that has failed does not take the others out of service.
 func (g *gateway) ready(w http.ResponseWriter, _ *http.Request) {
-	connecting := func(s toolmux.ServerStatus) bool { return s.State == toolmux.StateConnecting && s.Err == nil }
 	awaited := slices.AppendSeq(slices.Collect(maps.Values(g.tk.MCPStatus())), maps.Values(g.tk.SourceStatus()))
 	switch {
 	case g.stopping.Load():
 		http.Error(w, "stopping", http.StatusServiceUnavailable)
-	case !g.loaded.Load() && slices.ContainsFunc(awaited, connecting):
+	case !g.loaded.Load() && slices.ContainsFunc(awaited, isStarting):
 		http.Error(w, "loading", http.StatusServiceUnavailable)
 	default:
 		g.loaded.Store(true)

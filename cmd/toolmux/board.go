@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
+
+const frameTime = 80 * time.Millisecond
 
 // showProgress draws a line for each server of opts until stop is called.
 func (a *app) showProgress(opts *toolmux.Options) (stop func()) {
@@ -22,20 +25,11 @@ func (a *app) showProgress(opts *toolmux.Options) (stop func()) {
 		}
 	}
 	opts.Load.OnStatus = b.set
-	done := make(chan struct{})
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
-		for ticks := time.Tick(80 * time.Millisecond); ; {
-			select {
-			case <-done:
-				a.input.overlay("")
-				return
-			case <-ticks:
-				a.input.overlay(b.render())
-			}
-		}
-	})
-	return func() { close(done); drawing.Wait() }
+	stopDrawing := wait.Every(frameTime, func() { a.input.overlay(b.render()) })
+	return func() {
+		stopDrawing()
+		a.input.overlay("")
+	}
 }
 
 // A board is the state of each server during a load.
@@ -69,7 +63,7 @@ func (b *board) render() string {
 		line, mark := b.servers[name], "✗"
 		switch st := styleOf(line.state); {
 		case line.state == toolmux.StateConnecting:
-			line.took, mark = elapsed, string(spinner[int(elapsed/(80*time.Millisecond))%len(spinner)])
+			line.took, mark = elapsed, string(spinner[int(elapsed/frameTime)%len(spinner)])
 		case st == green && len(b.servers) >= b.screen.rows: // the room goes to those that are waited for
 			continue
 		case st == green:

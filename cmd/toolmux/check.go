@@ -89,7 +89,7 @@ func (a *app) check(ctx context.Context, _ []string) error {
 			a.out.printf("%s\n", a.out.table(rows, 0))
 		}
 		for _, text := range report.Errors {
-			a.out.printf("%s %s\n", a.out.paint(red, "error:"), indent(text))
+			a.out.fault(text)
 		}
 		summary := count(len(report.Servers), "server") + ", " + count(faults, "error")
 		if len(report.Warnings) > 0 {
@@ -250,7 +250,7 @@ func checkShaping(ctx context.Context, config *toolmux.Config) (warnings []strin
 		MCPServers: map[string]toolmux.ServerConfig{}, Skills: config.Skills, Builtins: config.Builtins, HTTP: config.HTTP,
 		Auth: config.Auth, MCPServer: config.MCPServer, Rules: config.Rules, Overrides: config.Overrides,
 	}
-	for _, name := range slices.Concat(slices.Collect(maps.Keys(config.MCPServers)), slices.Collect(maps.Keys(config.OpenAPI)), slices.Collect(maps.Keys(config.Agents))) {
+	for _, name := range serverNames(config) {
 		offline.MCPServers[name] = toolmux.ServerConfig{Disabled: true}
 	}
 	if audit := config.Audit; audit != nil {

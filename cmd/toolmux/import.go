@@ -65,7 +65,7 @@ func (a *app) importServers(_ context.Context, sources []string) error {
 	for _, source := range sources {
 		if err := im.read(source); err != nil {
 			im.trouble = true
-			a.err.printf("%s %s\n", a.err.paint(red, "error:"), indent(err.Error()))
+			a.err.fault(err.Error())
 		}
 	}
 	if len(im.added) > 0 {

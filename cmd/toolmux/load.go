@@ -47,7 +47,7 @@ func (a *app) warn(text string) {
 func (a *app) options(config *toolmux.Config) toolmux.Options {
 	opts := toolmux.Options{Config: config, Load: toolmux.LoadOptions{LockFile: a.lock}}
 	if a.verbose {
-		opts.Logger = slog.New(slog.NewTextHandler(a.err, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		opts.Logger = slog.New(logHandler(a.err, "text", true))
 		opts.Load.Logger = opts.Logger
 	}
 	return opts

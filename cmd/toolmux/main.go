@@ -128,19 +128,21 @@ func (a *app) command(cmd *cobra.Command, run func(ctx context.Context, args []s
 
 // fileFlags returns the flags by which another command, run from any folder, reaches the files of this one.
 func (a *app) fileFlags() (words []string) {
-	add := func(flag, path string) {
-		abs, _ := filepath.Abs(path)
-		words = append(words, flag, cmp.Or(abs, path))
-	}
 	for _, path := range a.configs {
 		if a.named {
-			add("--config", path)
+			words = append(words, "--config", absolute(path))
 		}
 	}
 	if a.lock != "" {
-		add("--lock", a.lock)
+		words = append(words, "--lock", absolute(a.lock))
 	}
 	return words
+}
+
+// absolute returns path as it is if the working folder is not known.
+func absolute(path string) string {
+	abs, _ := filepath.Abs(path)
+	return cmp.Or(abs, path)
 }
 
 func noArgs(_ *cobra.Command, args []string) error {

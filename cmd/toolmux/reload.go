@@ -105,7 +105,7 @@ func (g *gateway) follow(ctx context.Context, hangups <-chan os.Signal) {
 // tools, so it reports false while one is still connecting.
 func (g *gateway) logWarnings() bool {
 	for _, status := range g.tk.MCPStatus() {
-		if status.State == toolmux.StateConnecting && status.Err == nil {
+		if isStarting(status) {
 			return false
 		}
 	}

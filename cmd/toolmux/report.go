@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/modelwire/window"
 )
 
 // A report is the state of a gateway, for the page and for the status command.
@@ -49,10 +49,8 @@ type clientReport struct {
 	Since   time.Time `json:"since"`
 }
 
-// tokensOf estimates what a tool's definition costs a model, at four bytes a token.
 func tokensOf(tool *toolmux.ToolInfo) int {
-	const framing = len(`{"name":"","description":"","parameters":}`)
-	return (framing + len(tool.Name) + len(tool.Description) + len(tool.InputSchema) + 3) / 4
+	return window.Usual.Tool(tool.Name, tool.Description, tool.InputSchema)
 }
 
 func (g *gateway) report(tools []toolmux.ToolInfo) *report {
@@ -61,8 +59,7 @@ func (g *gateway) report(tools []toolmux.ToolInfo) *report {
 		Tools: len(tools), Servers: []*serverReport{}, Clients: []clientReport{},
 	}
 	for _, path := range g.configs {
-		abs, _ := filepath.Abs(path)
-		r.Configs = append(r.Configs, cmp.Or(abs, path))
+		r.Configs = append(r.Configs, absolute(path))
 	}
 	byName := map[string]*serverReport{}
 	for kind, statuses := range g.statuses() {

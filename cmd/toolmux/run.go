@@ -104,7 +104,7 @@ func (r *runner) chat(ctx context.Context) error {
 		if err := r.turn(ctx, prompt); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			r.err.printf("%s %s\n", r.err.paint(red, "error:"), indent(err.Error()))
+			r.err.fault(err.Error())
 		}
 	}
 }

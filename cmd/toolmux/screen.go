@@ -37,6 +37,9 @@ func newScreen(f *os.File) *screen {
 
 func (s *screen) printf(format string, args ...any) { fmt.Fprintf(s, format, args...) }
 
+// fault prints an error that does not end the command.
+func (s *screen) fault(text string) { s.printf("%s %s\n", s.paint(red, "error:"), indent(text)) }
+
 // A style is the parameter of a terminal's "select graphic rendition".
 type style string
 

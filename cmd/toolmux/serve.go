@@ -210,7 +210,7 @@ func (g *gateway) announce(server string, status toolmux.ServerStatus) {
 	if last, _ := g.announced.Swap(server, news); last == news {
 		return
 	}
-	if status.Err == nil && status.State == toolmux.StateConnecting {
+	if isStarting(status) {
 		return
 	}
 	if trouble != "" {

@@ -44,3 +44,8 @@ func unmatchedText(entries []string) string {
 	}
 	return fmt.Sprintf("in its tool filter, no tool matches %q", entries)
 }
+
+// isStarting reports whether a server is connecting, and not after a failure.
+func isStarting(s toolmux.ServerStatus) bool {
+	return s.State == toolmux.StateConnecting && s.Err == nil
+}

@@ -3,7 +3,6 @@ package modelwire
 import (
 	"bytes"
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -293,7 +292,7 @@ func (r *chatReader) reply(done bool) (*Reply, error) {
 			return nil, malformed("a tool call has no name")
 		}
 		if ids[call.ID] {
-			call.ID = "call_" + rand.Text()
+			call.ID = NewCallID()
 		}
 		ids[call.ID], reply.Calls = true, append(reply.Calls, call)
 		c.call.set("id", rawjson.Quote(call.ID))

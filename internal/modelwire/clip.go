@@ -2,7 +2,8 @@ package modelwire
 
 import (
 	"fmt"
-	"strings"
+
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // Clip keeps limit bytes of text, from its start and from its end, which is
@@ -11,7 +12,6 @@ func Clip(text string, limit int) string {
 	if len(text) <= limit {
 		return text
 	}
-	head := strings.ToValidUTF8(text[:limit-limit/4], "")
-	tail := strings.ToValidUTF8(text[len(text)-limit/4:], "")
+	head, tail := textfile.Ends(text, limit-limit/4, limit/4)
 	return fmt.Sprintf("%s\n[%d of %d bytes are left out here. Ask for less at a time.]\n%s", head, len(text)-len(head)-len(tail), len(text), tail)
 }

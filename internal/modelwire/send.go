@@ -22,6 +22,7 @@ import (
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 const (
@@ -94,8 +95,8 @@ func (e *Endpoint) retrying(ctx context.Context, r *Request, emit Emit) (*Reply,
 			e.terse.Store(true)
 			continue
 		}
-		wait := retryDelay(header, retries)
-		again := retries < e.maxRetries && shouldRetry(header, err) && wait <= maxRetryAfter
+		delay := retryDelay(header, retries)
+		again := retries < e.maxRetries && shouldRetry(header, err) && delay <= maxRetryAfter
 		err = e.presentable(err)
 		if !again {
 			return nil, err
@@ -104,9 +105,7 @@ func (e *Endpoint) retrying(ctx context.Context, r *Request, emit Emit) (*Reply,
 		if emit != nil {
 			emit("retry", err.Error())
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !wait.AtMost(ctx, delay, nil) {
 			return nil, ctx.Err()
 		}
 	}
@@ -238,9 +237,9 @@ func retriesStatus(status int) bool {
 
 // retryDelay returns the wait that the server asks for, or else a growing one with jitter.
 func retryDelay(header http.Header, retries int) time.Duration {
-	if wait, asked := httpx.RetryAfter(header); asked {
-		return wait
+	if delay, asked := httpx.RetryAfter(header); asked {
+		return delay
 	}
-	wait := min(firstBackoff<<min(retries, 10), maxBackoff)
-	return wait - rand.N(wait/4)
+	delay := min(firstBackoff<<min(retries, 10), maxBackoff)
+	return delay - rand.N(delay/4)
 }

@@ -4,6 +4,7 @@
 package modelwire
 
 import (
+	"crypto/rand"
 	"encoding/json"
 
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -98,6 +99,9 @@ type Call struct {
 	ID, Name string
 	Args     json.RawMessage
 }
+
+// NewCallID returns an id for a call that has come without one of its own.
+func NewCallID() string { return "call_" + rand.Text() }
 
 // A Result answers a Call.
 type Result struct {

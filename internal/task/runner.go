@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A Runner runs the tasks of one server. The store is the only truth: each change of
@@ -140,16 +141,13 @@ func (r *Runner[V]) Start(ctx context.Context, working Change[V], work Work[V]) 
 		defer r.release(key, nil)
 		outcome := work(runCtx, func(view V) { r.progress(key, view) })
 		outcome.Task.Revision = key.revision
-		for wait := 100 * time.Millisecond; runCtx.Err() == nil && wait < longestRetry; wait *= 2 {
+		for delay := 100 * time.Millisecond; runCtx.Err() == nil && delay < longestRetry; delay *= 2 {
 			err := r.Settle(ctx, outcome)
 			if err == nil || errors.Is(err, ErrChanged) {
 				return
 			}
 			r.opts.Log.Error("a task's outcome can't be stored", "task", key.id, "error", err)
-			select {
-			case <-runCtx.Done():
-			case <-time.After(wait):
-			}
+			wait.AtMost(runCtx, delay, nil)
 		}
 	}()
 	return first, nil
@@ -229,10 +227,8 @@ func (r *Runner[V]) Watch(t *Stored, view V) *Step[V] {
 // otherwise by calling reload now and then. It gives up on a store that takes no writes.
 func (r *Runner[V]) Next(ctx context.Context, step *Step[V], reload func() (*Step[V], error)) (*Step[V], error) {
 	if step.moved != nil {
-		select {
-		case <-step.moved:
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := wait.For(ctx, step.moved); err != nil {
+			return nil, err
 		}
 		if step.next != nil {
 			return step.next, nil
@@ -295,12 +291,10 @@ func (r *Runner[V]) Shutdown(ctx context.Context) error {
 		}
 	}
 	r.mu.Unlock()
-	var cut error
-	select {
-	case <-r.idle:
+	if wait.For(ctx, r.idle) == nil {
 		return nil
-	case <-ctx.Done():
 	}
+	var cut error
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
 	defer cancel()
 	for { // a task that is being stored now turns up in a later round

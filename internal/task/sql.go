@@ -16,18 +16,18 @@ func OpenSQL(ctx context.Context, location string, opts *Options) (Shared, error
 	if err != nil {
 		return nil, err
 	}
-	s := &sqlStore{db: db, opts: opts.withDefaults(), close: db.Close}
-	if err := s.migrate(ctx); err != nil {
-		return nil, errors.Join(err, db.Close())
-	}
-	return s, nil
+	return newSQLStore(ctx, db, opts, db.Close)
 }
 
 // InSQL returns a store in a database, and makes or upgrades its tables. Closing the store leaves db open.
 func InSQL(ctx context.Context, db *sql.DB, opts *Options) (Shared, error) {
-	s := &sqlStore{db: db, opts: opts.withDefaults(), close: func() error { return nil }}
+	return newSQLStore(ctx, db, opts, func() error { return nil })
+}
+
+func newSQLStore(ctx context.Context, db *sql.DB, opts *Options, closeDB func() error) (Shared, error) {
+	s := &sqlStore{db: db, opts: opts.withDefaults(), close: closeDB}
 	if err := s.migrate(ctx); err != nil {
-		return nil, err
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }

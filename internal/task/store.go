@@ -17,14 +17,14 @@ type Store interface {
 	SaveTask(ctx context.Context, t *Stored) error
 	ListTasks(ctx context.Context, q Query) (page []*Stored, total int, err error)
 	Lease(ctx context.Context, runner string, d time.Duration) (map[string]int64, error)
-	LoadConversation(ctx context.Context, owner, id string) (data []byte, revision int64, err error)
-	SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error
-	Close() error
 }
 
-// A Full store also has the optional methods for conversations. This package's stores all do.
+// A Full store also has the rest of a TaskStore, and the optional methods for conversations. This package's stores all do.
 type Full interface {
 	Store
+	Close() error
+	LoadConversation(ctx context.Context, owner, id string) (data []byte, revision int64, err error)
+	SaveConversation(ctx context.Context, owner, id string, data []byte, revision int64) error
 	PatchConversation(ctx context.Context, owner, id string, p Patch) error
 	ListConversations(ctx context.Context, owner string) ([]ConversationInfo, error)
 	DeleteConversation(ctx context.Context, owner, id string) error

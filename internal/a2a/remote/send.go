@@ -13,6 +13,7 @@ import (
 
 	"github.com/toolmux/toolmux/internal/a2a/parts"
 	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 const (
@@ -92,10 +93,7 @@ func (x *exchange) send(ctx context.Context, m *a2a.Message) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
 		if !known.Load() {
-			select {
-			case <-sendCtx.Done():
-			case <-time.After(grace):
-			}
+			wait.AtMost(sendCtx, grace, nil)
 		}
 		cancel()
 	})()
@@ -160,11 +158,9 @@ func (x *exchange) apply(event a2a.Event) {
 func (x *exchange) poll(ctx context.Context) error {
 	seen, failures := mark(x.task), 0
 	var asked time.Duration // how long the agent has asked us to wait
-	for wait := firstPoll; ; wait = min(2*wait, slowestPoll) {
-		select {
-		case <-ctx.Done():
+	for delay := firstPoll; ; delay = min(2*delay, slowestPoll) {
+		if !wait.AtMost(ctx, max(delay, asked), nil) {
 			return ctx.Err()
-		case <-time.After(max(wait, asked)):
 		}
 		t, err := x.getTask(ctx, x.task.ID)
 		asked = 0

@@ -17,8 +17,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/toolmux/toolmux/internal/a2a/protocol"
+	"github.com/toolmux/toolmux/internal/httpx/sse"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
+	"github.com/toolmux/toolmux/internal/sys/wait"
 )
 
 // A handler answers a request, unless it returns an error.
@@ -173,7 +175,7 @@ func (x *exchange) readParams(v any) error {
 }
 
 func (x *exchange) reply(v any) error {
-	before, after := `{"jsonrpc":"2.0","id":`+string(x.id)+`,"result":`, "}\n"
+	before, after := wire.AroundResult(x.id)
 	if response, ok := v.(*a2a.StreamResponse); ok && x.version == protocol.Current {
 		if t, ok := response.Event.(*a2a.Task); ok {
 			pieces, err := encoderFrom(x.r.Context()).encode(before+`{"task":`, t, "}"+after)
@@ -216,10 +218,7 @@ func (x *exchange) send(pieces ...[]byte) error {
 }
 
 func (x *exchange) sendEvent(pieces ...[]byte) error {
-	header := x.w.Header()
-	header.Set("Content-Type", "text/event-stream")
-	header.Set("Cache-Control", "no-cache")
-	header.Set("X-Accel-Buffering", "no")
+	sse.SetHeaders(x.w.Header())
 	if err := writeAll(x.w, append(pieces, []byte("\n"))); err != nil {
 		return err
 	}
@@ -240,23 +239,10 @@ const keepAliveInterval = 15 * time.Second
 
 // keepAlive sends a comment now and then, until stop has returned.
 func (x *exchange) keepAlive() (stop func()) {
-	done := make(chan struct{})
-	var sending sync.WaitGroup
-	sending.Go(func() {
-		for ticks := time.Tick(keepAliveInterval); ; {
-			select {
-			case <-done:
-				return
-			case <-ticks:
-			}
-			x.mu.Lock()
-			x.stream = true
-			_ = x.sendEvent([]byte(": keep-alive\n")) // a client that has gone ends the request's context
-			x.mu.Unlock()
-		}
+	return wait.Every(keepAliveInterval, func() {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.stream = true
+		_ = x.sendEvent([]byte(": keep-alive\n")) // a client that has gone ends the request's context
 	})
-	return func() {
-		close(done)
-		sending.Wait()
-	}
 }

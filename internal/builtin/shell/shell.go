@@ -4,7 +4,6 @@ package shell
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/toolmux/toolmux/internal/sys/proc"
@@ -64,9 +63,10 @@ func (e *ends) Write(data []byte) (int, error) {
 }
 
 func (e *ends) String() string {
+	kept := string(e.head) + string(e.tail)
 	if e.total <= 2*half {
-		return string(e.head) + string(e.tail)
+		return kept
 	}
-	return fmt.Sprintf("%s\n\n[Cut %d bytes here. For all of the output, redirect it to a file and read that.]\n\n%s",
-		strings.ToValidUTF8(string(e.head), ""), e.total-2*half, strings.ToValidUTF8(string(e.tail[len(e.tail)-half:]), ""))
+	first, last := textfile.Ends(kept, half, half)
+	return fmt.Sprintf("%s\n\n[Cut %d bytes here. For all of the output, redirect it to a file and read that.]\n\n%s", first, e.total-2*half, last)
 }

@@ -1,4 +1,4 @@
-// Package sse reads server-sent events, as the HTML standard defines them.
+// Package sse has server-sent events, as the HTML standard defines them.
 package sse
 
 import (
@@ -7,10 +7,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 	"strconv"
 	"time"
 )
+
+// SetHeaders marks a response as a stream of events, which no proxy may hold back.
+func SetHeaders(header http.Header) {
+	header.Set("Content-Type", "text/event-stream")
+	header.Set("Cache-Control", "no-cache, no-transform")
+	header.Set("X-Accel-Buffering", "no")
+}
 
 // ErrTooLarge says that an event is past the reader's limit.
 var ErrTooLarge = errors.New("an event is too large")

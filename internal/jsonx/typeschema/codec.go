@@ -13,6 +13,7 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // The rules of encoding/json, except that the encoding of a nil slice or map fits
@@ -132,5 +133,6 @@ func shorten(message string) string {
 	if len(message) <= 2*keep {
 		return message
 	}
-	return strings.ToValidUTF8(message[:keep]+" … "+message[len(message)-keep:], "")
+	first, last := textfile.Ends(message, keep, keep)
+	return first + " … " + last
 }

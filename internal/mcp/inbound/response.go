@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/httpx/sse"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/budget"
 )
@@ -73,9 +74,7 @@ func (r *response) stream(write func()) {
 	}
 	if !r.streaming {
 		r.streaming = true
-		r.w.Header().Set("Content-Type", "text/event-stream")
-		r.w.Header().Set("Cache-Control", "no-cache, no-transform")
-		r.w.Header().Set("X-Accel-Buffering", "no")
+		sse.SetHeaders(r.w.Header())
 	}
 	write()
 	_ = http.NewResponseController(r.w).Flush()

@@ -17,6 +17,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/sys/budget"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 const (
@@ -202,7 +203,7 @@ func (c *conn) excerpt(text []byte) string {
 	const most = 1000
 	s := c.cfg.Secrets.Replace(string(bytes.TrimSpace(text[:min(len(text), maxErrorBody)])))
 	if len(s) > most {
-		return s[:most] + "..."
+		return textfile.Head(s, most) + "..."
 	}
 	return s
 }

@@ -56,6 +56,12 @@ func Response(id json.RawMessage, result rawjson.Object, err error) Message {
 	return Message{id: id, field: "error", body: body}
 }
 
+// AroundResult returns the line of a response before and after its result, for one that is encoded elsewhere.
+func AroundResult(id json.RawMessage) (before, after string) {
+	empty := Message{id: id}.encode(nil, nil)
+	return string(empty[:len(empty)-1]) + `,"result":`, "}\n"
+}
+
 // Parse is [rawjson.ParseMessage], at a caller's pace.
 func Parse(data []byte, pace budget.Pace) (rawjson.Message, error) {
 	const step = 2 * budget.Step // to scan takes less time than to move

@@ -19,7 +19,26 @@ const (
 )
 
 // Tokens estimates the tokens in so many bytes of text.
-func Tokens(bytes int) int { return (bytes + bytesPerToken - 1) / bytesPerToken }
+func Tokens(bytes int) int { return Cautious.tokens(bytes) }
+
+// A Rate estimates what the definition of a tool costs a model.
+type Rate struct {
+	bytesPerToken int
+	framing       int // the bytes around a tool's name, description and schema
+}
+
+// Cautious is for fitting a request, and Usual for telling a person.
+var (
+	Cautious = Rate{bytesPerToken, 60}
+	Usual    = Rate{4, len(`{"name":"","description":"","parameters":}`)}
+)
+
+// Tool returns the tokens of one definition.
+func (r Rate) Tool(name, description string, schema []byte) int {
+	return r.tokens(r.framing + len(name) + len(description) + len(schema))
+}
+
+func (r Rate) tokens(bytes int) int { return (bytes + r.bytesPerToken - 1) / r.bytesPerToken }
 
 func (m *Message) tokens() int {
 	size := len(m.Text)

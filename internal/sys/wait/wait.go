@@ -33,6 +33,26 @@ func AtMost(ctx context.Context, d time.Duration, until <-chan struct{}) bool {
 	return ctx.Err() == nil
 }
 
+// Every calls f at each interval, on a goroutine of its own, until stop has returned.
+func Every(interval time.Duration, f func()) (stop func()) {
+	done := make(chan struct{})
+	var ticking sync.WaitGroup
+	ticking.Go(func() {
+		for ticks := time.Tick(interval); ; {
+			select {
+			case <-done:
+				return
+			case <-ticks:
+				f()
+			}
+		}
+	})
+	return func() {
+		close(done)
+		ticking.Wait()
+	}
+}
+
 // IsOver reports whether done is closed.
 func IsOver(done <-chan struct{}) bool {
 	select {

@@ -2,6 +2,11 @@ package textfile
 
 import "strings"
 
+// Ends returns the first head and the last tail bytes of text, less what is not UTF-8, such as a character cut in two.
+func Ends(text string, head, tail int) (first, last string) {
+	return strings.ToValidUTF8(text[:head], ""), strings.ToValidUTF8(text[len(text)-tail:], "")
+}
+
 // Brief returns text if it has at most limit bytes. Otherwise it returns a start that fits, and
 // that ends with a sentence, or else with a word and three dots.
 func Brief(text string, limit int) string {
