@@ -403,3 +403,22 @@ func (c *LimitsConfig) apply(budgets budget.Set) {
 	c = cmp.Or(c, &LimitsConfig{})
 	budgets.SetLimits(c.Calls, c.Bytes)
 }
+
+// AuditConfig is the audit section of a config: a file that gets a line of JSON for each
+// [Event] but a question. While the file can't be written, calls are refused.
+type AuditConfig struct {
+	File string `json:"file" config:"path"` // created with mode 0600; it may be rotated at any time
+
+	// Arguments and Results add those to the lines, each cut at MaxBytes; default 4,096.
+	// Arguments also adds the text of errors and questions, which may quote them.
+	Arguments bool `json:"arguments"`
+	Results   bool `json:"results"`
+	MaxBytes  int  `json:"maxBytes"`
+}
+
+func (c *AuditConfig) check() error {
+	if c != nil && (c.File == "" || c.MaxBytes < 0) {
+		return errors.New(`audit: it needs a "file", and no "maxBytes" below 0`)
+	}
+	return nil
+}

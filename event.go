@@ -6,11 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
@@ -85,7 +81,7 @@ func (tk *Toolkit) emit(ctx context.Context, e *Event) {
 		e.Time = time.Now()
 	}
 	if audit := tk.state.Load().audit; audit != nil {
-		audit.write(tk.log, e)
+		audit.Write(e.entry())
 	}
 	if tk.opts.OnEvent == nil {
 		return
@@ -235,122 +231,26 @@ func (o *questionObserver) answeredBy(by, method string, params, reply json.RawM
 
 var outcomeOfAction = map[Action]Outcome{Accept: OutcomeOK, Decline: OutcomeDenied, Cancel: OutcomeCanceled}
 
-// AuditConfig is the audit section of a config: a file that gets a line of JSON for each
-// [Event] but a question. While the file can't be written, calls are refused.
-type AuditConfig struct {
-	File string `json:"file" config:"path"` // created with mode 0600; it may be rotated at any time
-
-	// Arguments and Results add those to the lines, each cut at MaxBytes; default 4,096.
-	// Arguments also adds the text of errors and questions, which may quote them.
-	Arguments bool `json:"arguments"`
-	Results   bool `json:"results"`
-	MaxBytes  int  `json:"maxBytes"`
+// entry returns the event as the audit log takes it.
+func (e *Event) entry() *auditlog.Entry {
+	entry := &auditlog.Entry{
+		Time: e.Time, Duration: e.Duration, Method: e.Method, Target: e.Target, Outcome: string(e.Outcome), Err: e.Err,
+		ID: e.Call.ID, Caller: e.Call.Caller.Name, Client: e.Client, By: e.By, Args: e.Call.Args,
+		Tool: e.Call.Tool.Name, Server: e.Call.Tool.Server, OriginalName: e.Call.Tool.OriginalName,
+	}
+	if e.Request != nil {
+		entry.Kind, entry.Message = string(e.Request.Kind), e.Request.Message
+	}
+	if e.Result != nil {
+		entry.Result = e.Result.object()
+	}
+	return entry
 }
 
-func (c *AuditConfig) check() error {
-	if c != nil && (c.File == "" || c.MaxBytes < 0) {
-		return errors.New(`audit: it needs a "file", and no "maxBytes" below 0`)
-	}
-	return nil
-}
-
-const defaultAuditBytes = 4096
-
-// An audit is an audit section, ready for use.
-type audit struct {
-	*AuditConfig
-	log *auditlog.Log
-
-	// Anyone can cause a line for a refused token, and a full disk would stop all calls.
-	refusedTokens *rate.Limiter
-	skipped       atomic.Int64 // such lines since the last one that was written
-	failing       atomic.Bool  // the failure to write has been logged
-}
-
-// openAudit returns nil for no section. It keeps the file of previous if the path is the same.
-func openAudit(c *AuditConfig, previous *audit) (*audit, error) {
-	if err := c.check(); c == nil || err != nil {
-		return nil, err
-	}
-	a := &audit{AuditConfig: c, refusedTokens: rate.NewLimiter(10, 1000)}
-	if previous != nil && previous.File == c.File {
-		a.log = previous.log
-		return a, nil
-	}
-	var err error
-	a.log, err = auditlog.Open(c.File)
-	if err != nil {
-		return nil, fmt.Errorf("audit: %w", err)
-	}
-	return a, nil
-}
-
-// checkAudit returns the refusal of a call that could not be recorded, or nil.
+// checkAudit returns the refusal of a call whose event could not be recorded, or nil.
 func (tk *Toolkit) checkAudit(callID string) error {
-	a := tk.state.Load().audit
-	if a == nil {
-		return nil
-	}
-	err := a.log.Ready()
-	a.note(tk.log, err)
-	if err != nil {
+	if audit := tk.state.Load().audit; audit != nil && !audit.Ready() {
 		return &refusal{fmt.Errorf("%w: the audit log can't be written, so nothing ran; see the server's log", ErrDenied), callID}
 	}
 	return nil
-}
-
-// note logs the first of a run of failures.
-func (a *audit) note(log *slog.Logger, err error) {
-	if failing := err != nil; a.failing.Load() != failing {
-		a.failing.Store(failing)
-		if failing {
-			log.Error("refusing calls until the audit log can be written", "error", err)
-		}
-	}
-}
-
-func (a *audit) close(log *slog.Logger) {
-	if err := a.log.Close(); err != nil {
-		log.Error("closing the audit log", "error", err)
-	}
-}
-
-func (a *audit) write(log *slog.Logger, e *Event) {
-	if e.Method == "question" { // its answer has a line, and so has a call that stops for one
-		return
-	}
-	if e.Method == "auth" && !a.refusedTokens.Allow() {
-		a.skipped.Add(1)
-		return
-	}
-	tool := &e.Call.Tool
-	line := auditlog.Start(make([]byte, 0, 320), e.Time).Text("id", e.Call.ID).Text("caller", e.Call.Caller.Name).Text("client", e.Client).
-		Text("method", e.Method).Text("tool", tool.Name).Text("outcome", string(e.Outcome)).Number("ms", float64(e.Duration.Microseconds())/1000).
-		Optional("server", tool.Server).Optional("originalName", tool.OriginalName).Optional("target", e.Target).Optional("by", e.By)
-	if e.Request != nil {
-		line = line.Text("kind", string(e.Request.Kind))
-	}
-	if e.Method == "auth" && a.skipped.Load() > 0 {
-		line = line.Number("skipped", float64(a.skipped.Swap(0)))
-	}
-	a.note(log, a.log.Write(a.addContents(line, e).End()))
-}
-
-// addContents adds what callers and tools have said, as far as the config asks for it.
-func (a *audit) addContents(line auditlog.Line, e *Event) auditlog.Line {
-	limit := cmp.Or(a.MaxBytes, defaultAuditBytes)
-	ownWords := e.Outcome == OutcomeDenied || e.Call.ID == ""
-	if e.Err != nil && e.Outcome != OutcomePending && (ownWords || a.Arguments || a.Results) {
-		line = line.Text("error", e.Err.Error())
-	}
-	if a.Arguments && e.Call.Args != nil {
-		line = line.JSON("arguments", e.Call.Args, limit)
-	}
-	if a.Arguments && e.Request != nil {
-		line = line.Text("message", e.Request.Message)
-	}
-	if a.Results && e.Result != nil && e.Outcome != OutcomePending {
-		line = line.JSON("result", e.Result.object().JSON(), limit)
-	}
-	return line
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
+	"github.com/toolmux/toolmux/internal/sys/auditlog"
 	"github.com/toolmux/toolmux/internal/sys/budget"
 )
 
@@ -126,9 +127,9 @@ type state struct {
 	own        []*funcTool
 	mounts     []*mount // in order of precedence
 	callers    *callers
-	rules      *ruleSet  // nil for none
-	audit      *audit    // nil for none
-	exposure   *exposure // of the config's mcpServer section
+	rules      *ruleSet        // nil for none
+	audit      *auditlog.Trail // nil for none
+	exposure   *exposure       // of the config's mcpServer section
 }
 
 // A watcher is something that serves a toolkit, and so follows it.
@@ -316,9 +317,9 @@ func (tk *Toolkit) reload(ctx context.Context, next func(current *Config) (*Conf
 	if before.configured && !tk.closed() {
 		tk.finish(ctx, &e, err)
 	}
-	if old, now := before.audit, tk.state.Load().audit; old != nil && (now == nil || now.log != old.log) {
-		old.write(tk.log, &e) // so the old log says why it ends
-		old.close(tk.log)
+	if old := before.audit; old != nil && !old.SharesFile(tk.state.Load().audit) {
+		old.Write(e.entry()) // so the old log says why it ends
+		old.Close()
 	}
 	return mounts, err
 }
@@ -328,7 +329,7 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 	if tk.closed() {
 		return nil, ErrClosed
 	}
-	if err := cmp.Or(ctx.Err(), config.Auth.check(), config.Limits.check(), config.checkOverrides(), config.MCPServer.check(config)); err != nil {
+	if err := cmp.Or(ctx.Err(), config.Auth.check(), config.Limits.check(), config.checkOverrides(), config.MCPServer.check(config), config.Audit.check()); err != nil {
 		return nil, err
 	}
 	specs, err := tk.sourcesOf(config)
@@ -340,7 +341,7 @@ func (tk *Toolkit) apply(ctx context.Context, config *Config) ([]*mount, error) 
 		return nil, err
 	}
 	before := tk.state.Load()
-	audit, err := openAudit(config.Audit, before.audit)
+	audit, err := auditlog.NewTrail((*auditlog.Config)(config.Audit), before.audit, tk.log)
 	if err != nil {
 		return nil, err
 	}
@@ -408,7 +409,7 @@ func (tk *Toolkit) close(grace time.Duration) {
 	}
 	releaseAll(last.own)
 	if last.audit != nil {
-		last.audit.close(tk.log)
+		last.audit.Close()
 	}
 }
 
