@@ -10,8 +10,6 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -60,45 +58,6 @@ func WithCaller(ctx context.Context, c Caller) context.Context {
 // CallerFrom returns the caller that the calls of ctx are made for.
 func CallerFrom(ctx context.Context) Caller { return recordFrom(ctx).call.Caller }
 
-// callerValues returns what the caller of ctx has for the variables that differ by caller.
-func callerValues(ctx context.Context, opts *LoadOptions) *percaller.Values {
-	caller := &recordFrom(ctx).call.Caller
-	return &percaller.Values{
-		Caller: caller.Name, Vars: caller.Vars, Header: percaller.HeaderFrom(ctx),
-		Dir: func() (string, error) { return callerDir(opts.CallerDir, caller.Name) },
-	}
-}
-
-// valuesOfCall is [callerValues] for a tool that may run in any toolkit, or in none.
-func valuesOfCall(ctx context.Context) *percaller.Values {
-	if e := recordFrom(ctx).entry; e != nil {
-		return callerValues(ctx, &e.tk.opts.Load)
-	}
-	return callerValues(ctx, &LoadOptions{})
-}
-
-// callerFolder returns the name of a folder for a caller. Their name may hold anything, so a hash keeps two apart.
-func callerFolder(name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return fmt.Sprintf("%.32s-%x", names.Clean(name), sum[:16])
-}
-
-// callerDir makes a caller's private folder.
-func callerDir(parent, name string) (string, error) {
-	if parent == "" {
-		dir, err := os.UserConfigDir()
-		if err != nil {
-			return "", fmt.Errorf("there is no place for ${callerDir}; set LoadOptions.CallerDir: %w", err)
-		}
-		parent = filepath.Join(dir, "toolmux", "callers")
-	}
-	dir, err := filepath.Abs(filepath.Join(parent, callerFolder(name)))
-	if err != nil {
-		return "", err
-	}
-	return dir, os.MkdirAll(dir, 0o700)
-}
-
 func (c *Caller) isZero() bool {
 	return c.Name == "" && c.Groups == nil && c.Tools == nil && c.RateLimit == 0 && c.Vars == nil
 }
@@ -126,6 +85,11 @@ func (c *Caller) nameAfter(r *http.Request) {
 
 func (c *Caller) mayUse(tool *ToolInfo) bool {
 	return c.unrestricted() || slices.ContainsFunc(c.Tools, tool.matches)
+}
+
+// mayUseSome reports whether the caller may use any tool that the server could have.
+func (c *Caller) mayUseSome(server string) bool {
+	return c.unrestricted() || slices.ContainsFunc(c.Tools, func(pattern string) bool { return pattern == "*" || names.MatchServer(pattern, server) })
 }
 
 // matches reports whether one of a [Caller]'s patterns matches the tool.

@@ -14,7 +14,22 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/auditlog"
 )
+
+// A state is all that a toolkit has been given, at one moment. It never changes, so a
+// reload takes effect all at once: the sources, who may call, and what is served.
+type state struct {
+	version    uint64
+	config     *Config // the toolkit's own copy
+	configured bool    // it has had its first config
+	own        []*funcTool
+	mounts     []*mount // in order of precedence
+	callers    *callers
+	rules      *ruleSet        // nil for none
+	audit      *auditlog.Trail // nil for none
+	exposure   *exposure       // of the config's mcpServer section
+}
 
 // A snapshot is a toolkit at one moment: its state, and what its sources had then, under
 // the exposed names. It never changes.
@@ -100,6 +115,38 @@ func asTools(entries []*entry) []Tool {
 	}
 	return tools
 }
+
+// update replaces the state by an edited copy, unless edit fails, and tells the watchers.
+func (tk *Toolkit) update(edit func(next *state) error) error {
+	tk.mu.Lock()
+	next := *tk.state.Load()
+	next.version++
+	err := edit(&next)
+	if err == nil {
+		tk.state.Store(&next)
+	}
+	tk.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	for _, w := range tk.watching() {
+		if w.changed != nil {
+			w.changed()
+		}
+	}
+	return nil
+}
+
+// swap is update for an edit that can't fail.
+func (tk *Toolkit) swap(edit func(next *state)) {
+	_ = tk.update(func(next *state) error {
+		edit(next)
+		return nil
+	})
+}
+
+// changed says that a source has other tools, which outdates the snapshot.
+func (tk *Toolkit) changed() { tk.swap(func(*state) {}) }
 
 // snapshot returns the toolkit as it is now, for a client with no lists of its own. A change only outdates the last snapshot,
 // so that many changes in a row cost one build. Those who need it meanwhile share that build.

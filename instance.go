@@ -3,10 +3,12 @@ package toolmux
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -85,11 +87,6 @@ func endRevoked(before, after *state) {
 	}
 }
 
-// mayUseSome reports whether the caller may use any tool that the server could have.
-func (c *Caller) mayUseSome(server string) bool {
-	return c.unrestricted() || slices.ContainsFunc(c.Tools, func(pattern string) bool { return pattern == "*" || names.MatchServer(pattern, server) })
-}
-
 func (c *ServerConfig) checkInstance() error {
 	switch mode := fleet.Mode(c.Instance); {
 	case !slices.Contains([]fleet.Mode{"", fleet.Auto, fleet.PerSession, fleet.PerCaller, fleet.Shared}, mode):
@@ -156,6 +153,45 @@ func (c *ServerConfig) expand(values *percaller.Values) (ServerConfig, error) {
 		}
 	}
 	return own, failure
+}
+
+// callerValues returns what the caller of ctx has for the variables that differ by caller.
+func callerValues(ctx context.Context, opts *LoadOptions) *percaller.Values {
+	caller := &recordFrom(ctx).call.Caller
+	return &percaller.Values{
+		Caller: caller.Name, Vars: caller.Vars, Header: percaller.HeaderFrom(ctx),
+		Dir: func() (string, error) { return callerDir(opts.CallerDir, caller.Name) },
+	}
+}
+
+// valuesOfCall is [callerValues] for a tool that may run in any toolkit, or in none.
+func valuesOfCall(ctx context.Context) *percaller.Values {
+	if e := recordFrom(ctx).entry; e != nil {
+		return callerValues(ctx, &e.tk.opts.Load)
+	}
+	return callerValues(ctx, &LoadOptions{})
+}
+
+// callerFolder returns the name of a folder for a caller. Their name may hold anything, so a hash keeps two apart.
+func callerFolder(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("%.32s-%x", names.Clean(name), sum[:16])
+}
+
+// callerDir makes a caller's private folder.
+func callerDir(parent, name string) (string, error) {
+	if parent == "" {
+		dir, err := os.UserConfigDir()
+		if err != nil {
+			return "", fmt.Errorf("there is no place for ${callerDir}; set LoadOptions.CallerDir: %w", err)
+		}
+		parent = filepath.Join(dir, "toolmux", "callers")
+	}
+	dir, err := filepath.Abs(filepath.Join(parent, callerFolder(name)))
+	if err != nil {
+		return "", err
+	}
+	return dir, os.MkdirAll(dir, 0o700)
 }
 
 // settingsFor returns what the instance for the caller of ctx starts with.

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/toolmux/toolmux/internal/ask/seal"
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx/guard"
+	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/gateway"
 	"github.com/toolmux/toolmux/internal/mcp/inbound"
@@ -116,20 +118,6 @@ type Toolkit struct {
 	ownNames map[string]bool
 	retiring map[source]bool
 	watchers map[*watcher]bool
-}
-
-// A state is all that a toolkit has been given, at one moment. It never changes, so a
-// reload takes effect all at once: the sources, who may call, and what is served.
-type state struct {
-	version    uint64
-	config     *Config // the toolkit's own copy
-	configured bool    // it has had its first config
-	own        []*funcTool
-	mounts     []*mount // in order of precedence
-	callers    *callers
-	rules      *ruleSet        // nil for none
-	audit      *auditlog.Trail // nil for none
-	exposure   *exposure       // of the config's mcpServer section
 }
 
 // A watcher is something that serves a toolkit, and so follows it.
@@ -287,6 +275,52 @@ func (tk *Toolkit) execute(ctx context.Context, x *exposure, name string, args j
 	return tk.run(ctx, from, x, e, args)
 }
 
+// Resources returns the resources of the MCP servers, as an MCP client of the context's [Caller] would list them.
+func (tk *Toolkit) Resources(ctx context.Context) ([]*mcp.Resource, error) {
+	list, err := request[mcp.ListResourcesResult](ctx, tk, "resources/list", nil)
+	return list.Resources, err
+}
+
+// ResourceTemplates is [Toolkit.Resources] for templates.
+func (tk *Toolkit) ResourceTemplates(ctx context.Context) ([]*mcp.ResourceTemplate, error) {
+	list, err := request[mcp.ListResourceTemplatesResult](ctx, tk, "resources/templates/list", nil)
+	return list.ResourceTemplates, err
+}
+
+// ReadResource reads a resource by a URI from [Toolkit.Resources], a template or a tool's result.
+func (tk *Toolkit) ReadResource(ctx context.Context, uri string) ([]*mcp.ResourceContents, error) {
+	result, err := request[mcp.ReadResourceResult](ctx, tk, "resources/read", &mcp.ReadResourceParams{URI: uri})
+	return result.Contents, err
+}
+
+// Prompts is [Toolkit.Resources] for prompts, which are named as tools are.
+func (tk *Toolkit) Prompts(ctx context.Context) ([]*mcp.Prompt, error) {
+	list, err := request[mcp.ListPromptsResult](ctx, tk, "prompts/list", nil)
+	return list.Prompts, err
+}
+
+// GetPrompt returns the messages of one of [Toolkit.Prompts].
+func (tk *Toolkit) GetPrompt(ctx context.Context, name string, args map[string]string) ([]*mcp.PromptMessage, error) {
+	result, err := request[mcp.GetPromptResult](ctx, tk, "prompts/get", &mcp.GetPromptParams{Name: name, Arguments: args})
+	return result.Messages, err
+}
+
+// request makes an MCP request of the toolkit from Go, on the way that a client's takes.
+func request[Out any](ctx context.Context, tk *Toolkit, method string, in any) (out Out, err error) {
+	if tk.closed() {
+		return out, ErrClosed
+	}
+	data, _ := json.Marshal(in) // it holds only strings
+	params, _ := rawjson.ParseObject(data)
+	client := recordFrom(ctx).client
+	client.Fallback = tk.opts.Load.WaitFor.waiter()
+	result, err := tk.gateway().Do(ctx, client, method, params)
+	if err == nil {
+		err = json.Unmarshal(result.JSON(), &out)
+	}
+	return out, cmp.Or(err, ctx.Err())
+}
+
 // Reload makes a copy of config the source of the toolkit's configured tools, and of its
 // callers. What has not changed is kept, with its tools. An MCP server whose settings have
 // changed restarts, after its calls finish.
@@ -414,38 +448,6 @@ func (tk *Toolkit) close(grace time.Duration) {
 }
 
 func (tk *Toolkit) closed() bool { return tk.life.Err() != nil }
-
-// update replaces the state by an edited copy, unless edit fails, and tells the watchers.
-func (tk *Toolkit) update(edit func(next *state) error) error {
-	tk.mu.Lock()
-	next := *tk.state.Load()
-	next.version++
-	err := edit(&next)
-	if err == nil {
-		tk.state.Store(&next)
-	}
-	tk.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	for _, w := range tk.watching() {
-		if w.changed != nil {
-			w.changed()
-		}
-	}
-	return nil
-}
-
-// swap is update for an edit that can't fail.
-func (tk *Toolkit) swap(edit func(next *state)) {
-	_ = tk.update(func(next *state) error {
-		edit(next)
-		return nil
-	})
-}
-
-// changed says that a source has other tools, which outdates the snapshot.
-func (tk *Toolkit) changed() { tk.swap(func(*state) {}) }
 
 // changedFor says that one instance of a server has other lists.
 func (tk *Toolkit) changedFor(change fleet.ListChange) {
