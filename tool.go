@@ -16,6 +16,7 @@ import (
 	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/names"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // A Tool is something that a model can call. Its methods may be called concurrently.
@@ -226,7 +227,7 @@ func (r *Result) Text() string {
 		if block.Type == "text" || block.Text != "" {
 			parts = append(parts, block.Text)
 		} else {
-			parts = append(parts, "["+strings.Join(strings.Fields(block.Type+" "+block.MIMEType+" "+block.Name+" "+block.URI), " ")+"]")
+			parts = append(parts, "["+textfile.OneLine(block.Type+" "+block.MIMEType+" "+block.Name+" "+block.URI)+"]")
 		}
 	}
 	if structured := r.Structured(); !hasText && structured != nil {

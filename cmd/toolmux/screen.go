@@ -13,6 +13,8 @@ import (
 	"golang.org/x/text/width"
 
 	"github.com/toolmux/toolmux"
+
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // A screen is stdout or stderr. Text from a server, a model or a file goes through
@@ -89,7 +91,7 @@ func clean(text string) string {
 	return b.String()
 }
 
-func oneLine(text string) string { return clean(strings.Join(strings.Fields(text), " ")) }
+func oneLine(text string) string { return clean(textfile.OneLine(text)) }
 
 // json prints v. Numbers and key order in raw JSON stay as they are.
 func (s *screen) json(v any) error {

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 )
 
@@ -264,7 +264,7 @@ func (r *serverReader) settle() error {
 	}
 	if remote {
 		r.Command, r.Args, r.Dir = "", nil, ""
-		if u, err := url.Parse(r.URL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		if _, err := httpx.ParseURL(r.URL); err != nil {
 			return errors.New(`a remote server needs a "url" that starts with http:// or https://`)
 		}
 		return nil

@@ -15,7 +15,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -208,7 +207,7 @@ func statusError(status int, body io.Reader) *Error {
 	if e.Code == strconv.Itoa(status) {
 		e.Code = ""
 	}
-	e.Status, e.Message = status, cmp.Or(e.Message, strings.Join(strings.Fields(string(data)), " "))
+	e.Status, e.Message = status, cmp.Or(e.Message, textfile.OneLine(string(data)))
 	return e
 }
 
