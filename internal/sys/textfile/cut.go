@@ -1,6 +1,10 @@
 package textfile
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
 
 // Ends returns the first head and the last tail bytes of text, less what is not UTF-8, such as a character cut in two.
 func Ends(text string, head, tail int) (first, last string) {
@@ -30,4 +34,31 @@ func Cut[T ~string | ~[]byte](text T, limit int) string {
 		return string(text)
 	}
 	return Head(string(text[:limit+1]), limit) + "…"
+}
+
+// MaxOutput is the most bytes of text that a tool gives in one result, notes aside.
+const MaxOutput = 50_000
+
+// Head returns at most the first n bytes of text, with no character cut in two.
+func Head[T string | []byte](text T, n int) T {
+	if n >= len(text) {
+		return text
+	}
+	for back := 0; back < utf8.UTFMax-1 && n > 0 && !utf8.RuneStart(text[n]); back++ {
+		n--
+	}
+	return text[:n]
+}
+
+// Page returns as much of text from a byte offset as fits a result, and says how to go on.
+func Page(text string, offset int) (string, error) {
+	if offset < 0 || offset > len(text) {
+		return "", fmt.Errorf("offset %d is outside the text, which has %d bytes", offset, len(text))
+	}
+	offset = len(Head(text, offset))
+	page := Head(text[offset:], MaxOutput)
+	if end := offset + len(page); end < len(text) {
+		page += fmt.Sprintf("\n\n[Cut at byte %d of %d. Call again with offset=%[1]d for the rest.]", end, len(text))
+	}
+	return page, nil
 }

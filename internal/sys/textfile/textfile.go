@@ -4,19 +4,14 @@ package textfile
 
 import (
 	"bytes"
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
-
-// MaxOutput is the most bytes of text that a tool gives in one result, notes aside.
-const MaxOutput = 50_000
 
 // Sniff is how much of a file's start [IsBinary] looks at. Git looks as far.
 const Sniff = 8000
@@ -84,30 +79,6 @@ func LineEnd(text string) string {
 
 // WithLineEnd returns text with each line ending in end.
 func WithLineEnd(text, end string) string { return strings.ReplaceAll(LF(text), "\n", end) }
-
-// Head returns at most the first n bytes of text, with no character cut in two.
-func Head[T string | []byte](text T, n int) T {
-	if n >= len(text) {
-		return text
-	}
-	for back := 0; back < utf8.UTFMax-1 && n > 0 && !utf8.RuneStart(text[n]); back++ {
-		n--
-	}
-	return text[:n]
-}
-
-// Page returns as much of text from a byte offset as fits a result, and says how to go on.
-func Page(text string, offset int) (string, error) {
-	if offset < 0 || offset > len(text) {
-		return "", fmt.Errorf("offset %d is outside the text, which has %d bytes", offset, len(text))
-	}
-	offset = len(Head(text, offset))
-	page := Head(text[offset:], MaxOutput)
-	if end := offset + len(page); end < len(text) {
-		page += fmt.Sprintf("\n\n[Cut at byte %d of %d. Call again with offset=%[1]d for the rest.]", end, len(text))
-	}
-	return page, nil
-}
 
 // ImageType returns the media type of an image of a kind that models take, or "".
 func ImageType(data []byte) string {
