@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/ask/seal"
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/httpx"
 	"github.com/toolmux/toolmux/internal/httpx/guard"
@@ -306,8 +307,8 @@ func (s *routes) openLedger(ctx context.Context, url string) (Ledger, error) {
 func checkStateKey(key string, ledger Ledger) error {
 	switch {
 	case key == "":
-	case len(key) < 16:
-		return errors.New("the stateKey is shorter than 16 characters; make one with `openssl rand -hex 32`")
+	case len(key) < seal.MinSecret:
+		return fmt.Errorf("the stateKey is shorter than %d characters; %s", seal.MinSecret, seal.HowToMakeSecret)
 	case ledger == nil:
 		return errors.New("a stateKey needs a ledger that the replicas share (ServeOptions.Ledger, or a postgres:// URL in mcpServer.ledger or a2a.store); without one, an approval would work once on each")
 	}

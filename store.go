@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 	"time"
 
+	"github.com/toolmux/toolmux/internal/ask/seal"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/task"
 )
@@ -284,8 +284,8 @@ func SQLTokenStore(ctx context.Context, db *sql.DB, key string) (TokenStore, err
 }
 
 func sqlTokenStore(key string, open func() (task.Shared, error)) (TokenStore, error) {
-	if len(key) < 16 {
-		return nil, errors.New("tokens in PostgreSQL need a key of at least 16 characters; make one with `openssl rand -hex 32`")
+	if len(key) < seal.MinSecret {
+		return nil, fmt.Errorf("tokens in PostgreSQL need a key of at least %d characters; %s", seal.MinSecret, seal.HowToMakeSecret)
 	}
 	store, err := open()
 	if err != nil {

@@ -92,12 +92,7 @@ func (t *tracer) inject(ctx context.Context, req *http.Request) *http.Request {
 }
 
 func addressOf(req *http.Request) []attribute.KeyValue {
-	port, err := strconv.Atoi(req.URL.Port())
-	if err != nil && req.URL.Scheme == "https" {
-		port = 443
-	} else if err != nil {
-		port = 80
-	}
+	port, _ := strconv.Atoi(httpx.Port(req.URL))
 	return []attribute.KeyValue{attribute.String("server.address", req.URL.Hostname()), attribute.Int("server.port", port)}
 }
 

@@ -47,9 +47,12 @@ type pastCall struct {
 	Result    string          `json:"-"`
 }
 
-func (c *pastCall) Failed() bool {
-	return c.Outcome == toolmux.OutcomeError || c.Outcome == toolmux.OutcomeDenied
+// isFailure reports whether an outcome counts as a failure, in the history and in the counts.
+func isFailure(o toolmux.Outcome) bool {
+	return o == toolmux.OutcomeError || o == toolmux.OutcomeDenied
 }
+
+func (c *pastCall) Failed() bool { return isFailure(c.Outcome) }
 
 func (h *history) add(e *toolmux.Event) {
 	call := pastCall{

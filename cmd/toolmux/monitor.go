@@ -49,8 +49,13 @@ type tally struct {
 	total, slowest time.Duration
 }
 
-func (t *tally) failures() uint64 {
-	return t.outcomes[slices.Index(outcomes[:], toolmux.OutcomeError)] + t.outcomes[slices.Index(outcomes[:], toolmux.OutcomeDenied)]
+func (t *tally) failures() (n uint64) {
+	for i, outcome := range outcomes {
+		if isFailure(outcome) {
+			n += t.outcomes[i]
+		}
+	}
+	return n
 }
 
 // countRunning is a toolmux.Middleware, since an event comes only at the end of a call.

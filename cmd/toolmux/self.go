@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/toolmux/toolmux"
+	"github.com/toolmux/toolmux/internal/httpx"
 )
 
 // A client's file often lists the gateway beside the servers that the gateway is to
@@ -71,7 +72,7 @@ func (g *gateway) leaveOutSelf(config *toolmux.Config) {
 		if err != nil || server.URL == "" || server.Disabled {
 			continue
 		}
-		if cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]) == port && slices.Contains(own, strings.ToLower(u.Hostname())) {
+		if httpx.Port(u) == port && slices.Contains(own, strings.ToLower(u.Hostname())) {
 			server.Disabled = true
 			config.MCPServers[name] = server
 			config.Warnings = append(config.Warnings, fmt.Sprintf("the server %q is this gateway itself, so it is left out", name))

@@ -11,15 +11,16 @@ import (
 // SameOrigin reports whether a key set for from may go to to: they have one
 // scheme, host and port, or to is the same host's move from port 80 to HTTPS.
 func SameOrigin(from, to *url.URL) bool {
-	a, b := schemeAndPort(from), schemeAndPort(to)
+	a, b := from.Scheme+":"+Port(from), to.Scheme+":"+Port(to)
 	return strings.EqualFold(from.Hostname(), to.Hostname()) && (a == b || a == "http:80" && b == "https:443")
 }
 
-func schemeAndPort(u *url.URL) string {
+// Port returns the port of an http or https URL, which may be its scheme's.
+func Port(u *url.URL) string {
 	if u.Scheme == "https" {
-		return "https:" + cmp.Or(u.Port(), "443")
+		return cmp.Or(u.Port(), "443")
 	}
-	return u.Scheme + ":" + cmp.Or(u.Port(), "80")
+	return cmp.Or(u.Port(), "80")
 }
 
 // ParseURL parses an absolute http or https URL. Its error shows no part of it.

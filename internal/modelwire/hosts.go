@@ -1,10 +1,11 @@
 package modelwire
 
 import (
-	"cmp"
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/toolmux/toolmux/internal/httpx"
 )
 
 // isOpenAI reports whether host is OpenAI's own, or that of one of its regions.
@@ -29,7 +30,7 @@ func openAIHeader(host string) func(key string) map[string]string {
 // keyVariable returns the environment variable whose key belongs to the host of u.
 func keyVariable(u *url.URL) string {
 	switch host := strings.ToLower(u.Hostname()); {
-	case u.Scheme != "https" || cmp.Or(u.Port(), "443") != "443":
+	case u.Scheme != "https" || httpx.Port(u) != "443":
 		return ""
 	case isOpenAI(host):
 		return "OPENAI_API_KEY"

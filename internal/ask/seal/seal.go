@@ -42,6 +42,12 @@ func New(secret string, spend Spend) *Box {
 	return &Box{Cipher("toolmux state", secret), spend}
 }
 
+// MinSecret is the least length of a secret that an operator gives, and HowToMakeSecret the advice for a shorter one.
+const (
+	MinSecret       = 16
+	HowToMakeSecret = "make one with `openssl rand -hex 32`"
+)
+
 // Cipher returns AES-GCM with random nonces, under a key that is derived from a secret for one use.
 func Cipher(use, secret string) cipher.AEAD {
 	key := sha256.Sum256([]byte(use + "\x00" + secret))

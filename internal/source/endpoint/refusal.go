@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
 
 // refusal describes a failure, less any key that the server repeats in it.
@@ -19,7 +20,7 @@ func (c *Client) refusal(r *Response, e *Endpoint, retryAfter string) error {
 	}
 	body = c.secrets(e).SparingRedactor().Replace(body)
 	if len(body) > maxErrorBody {
-		body = body[:maxErrorBody] + "\n[cut]"
+		body = textfile.Head(body, maxErrorBody) + "\n[cut]"
 	}
 	return errors.New(strings.TrimSpace(r.Status + "\n" + strings.TrimSpace(strings.ToValidUTF8(body, "\uFFFD"))))
 }
