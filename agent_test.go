@@ -540,3 +540,14 @@ func TestSubAgentHasItsCallersToolsButNotItself(t *testing.T) {
 	check.Same(t, kittest.Call(ctx, tk, "helper", `{"task":"Go."}`), `unknown tool: "helper"|unknown tool: "add"`)
 	check.Same(t, reports, "[Calling helper Calling add]")
 }
+
+func ExampleClient_AsTool() {
+	shouter := &toolmux.Client{Model: toolmux.ModelFunc(func(_ context.Context, req *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
+		return &toolmux.ModelReply{Message: toolmux.Message{Text: strings.ToUpper(req.Messages[0].Text)}}, nil
+	})}
+	tk, _ := toolmux.New(context.Background(), toolmux.Options{Tools: []toolmux.Tool{shouter.AsTool("shout", "Says a thing loudly.")}})
+	defer tk.Close()
+	result, _ := tk.Execute(context.Background(), "shout", []byte(`{"task": "hello"}`))
+	fmt.Println(result.Text())
+	// Output: HELLO
+}

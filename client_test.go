@@ -443,17 +443,6 @@ func ExampleRunAs() {
 	// Output: {Urgent:true Team:billing} <nil>
 }
 
-func ExampleClient_AsTool() {
-	shouter := &toolmux.Client{Model: toolmux.ModelFunc(func(_ context.Context, req *toolmux.ModelRequest) (*toolmux.ModelReply, error) {
-		return &toolmux.ModelReply{Message: toolmux.Message{Text: strings.ToUpper(req.Messages[0].Text)}}, nil
-	})}
-	tk, _ := toolmux.New(context.Background(), toolmux.Options{Tools: []toolmux.Tool{shouter.AsTool("shout", "Says a thing loudly.")}})
-	defer tk.Close()
-	result, _ := tk.Execute(context.Background(), "shout", []byte(`{"task": "hello"}`))
-	fmt.Println(result.Text())
-	// Output: HELLO
-}
-
 // loopStrictStore refuses to save under an ended context, as a database would.
 type loopStrictStore struct{ toolmux.ConversationStore }
 
