@@ -149,6 +149,10 @@ func (tk *Toolkit) MCPServer(cfg *MCPServeConfig) *mcp.Server {
 			ifAlive(func(g *gateway.Gateway) { clients = g.Server.Clients() })()
 			return clients
 		},
+		drain: func(ctx context.Context) (err error) {
+			ifAlive(func(g *gateway.Gateway) { err = g.Server.AwaitSDK(ctx) })()
+			return err
+		},
 	})
 	runtime.AddCleanup(g, func(unwatch func()) { unwatch() }, unwatch)
 	g.Follow()

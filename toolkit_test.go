@@ -297,6 +297,16 @@ func TestAddingAServerLeavesTheRestAlone(t *testing.T) {
 	check.Same(t, fmt.Sprint(kittest.Names(tk.Tools()), kittest.Call(t.Context(), tk, "a_pid", "")), "[a_pid]"+pid)
 }
 
+// slowResult gives the SDK a tool's result only after a pause, as on a busy machine.
+func slowResult(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		if method == "tools/call" {
+			defer time.Sleep(50 * time.Millisecond)
+		}
+		return next(ctx, method, req)
+	}
+}
+
 func TestShutdownAnswersTheCallsOfEveryRoute(t *testing.T) {
 	var tk *toolmux.Toolkit
 	started, release := make(chan bool), make(chan bool)
@@ -318,7 +328,9 @@ func TestShutdownAnswersTheCallsOfEveryRoute(t *testing.T) {
 			sessions = append(sessions, connectMCP(t, &mcp.StreamableClientTransport{Endpoint: url + "/mcp", HTTPClient: web}, era, nil))
 		}
 		near, far := mcp.NewInMemoryTransports()
-		check.Must(tk.MCPServer(nil).Connect(ctx, far, nil))(t)
+		server := tk.MCPServer(nil)
+		server.AddReceivingMiddleware(slowResult)
+		check.Must(server.Connect(ctx, far, nil))(t)
 		sessions = append(sessions, connectMCP(t, near, era, nil))
 	}
 	stdio, stdioEnded := dialStdio(t, func() error { return tk.ServeStdio(ctx, nil) })

@@ -63,6 +63,10 @@ func capabilities(beyondTools bool) *mcp.ServerCapabilities {
 func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 		ss := req.GetSession().(*mcp.ServerSession)
+		if s.backend.Handles(method) {
+			s.unanswered.Enter()
+			context.AfterFunc(ctx, s.unanswered.Leave) // the SDK ends it once it has written the response
+		}
 		if extra := req.GetExtra(); extra != nil && req.GetID().IsValid() && ctx.Value(httpKey{}) != nil {
 			current, ok := s.requests.Load(extra.Header.Get(ticketHeader))
 			if !ok {
@@ -120,6 +124,9 @@ func (s *Server) receive(next mcp.MethodHandler) mcp.MethodHandler {
 		return result, nil
 	}
 }
+
+// AwaitSDK waits until the SDK has written the responses to the backend's requests in flight, or ctx ends.
+func (s *Server) AwaitSDK(ctx context.Context) error { return s.unanswered.Drain(ctx) }
 
 // withOldTasks adds the old era's capability for tasks, which the SDK has no field for.
 func withOldTasks(result *mcp.InitializeResult) (mcp.Result, error) {

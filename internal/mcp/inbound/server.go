@@ -16,6 +16,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolmux/toolmux/internal/httpx/guard"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/repair"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
@@ -66,6 +67,7 @@ type Server struct {
 	meta       json.RawMessage   // of a result that has none of its own
 	send       mcp.MethodHandler // the SDK's way to send any message to a session
 	requests   sync.Map          // the contexts of the HTTP requests inside the SDK, by ticket
+	unanswered guard.Traffic     // the backend's requests inside the SDK
 	validTexts validTexts
 	roster     roster
 	pipe       atomic.Pointer[pipe] // the one that ServePipe serves, or nil
