@@ -426,7 +426,7 @@ func newCallers(c *AuthConfig, log *slog.Logger) *callers {
 		name := bySubject[token.Subject]
 		own := c.Callers[name]
 		own.Tools, own.Groups = slices.Concat(own.Tools, o.Tools), slices.Concat(own.Groups, token.List(cmp.Or(o.GroupsClaim, "groups")))
-		caller := c.caller(cmp.Or(name, o.Issuer+"#"+token.Subject), own)
+		caller := c.caller(cmp.Or(name, bearer.CallerName(o.Issuer, token.Subject)), own)
 		caller.RateLimit = cmp.Or(caller.RateLimit, o.RateLimit)
 		return caller
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/toolmux/toolmux/internal/ask"
 	"github.com/toolmux/toolmux/internal/configfile"
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
+	"github.com/toolmux/toolmux/internal/httpx/bearer"
 	"github.com/toolmux/toolmux/internal/mcp/fleet"
 	"github.com/toolmux/toolmux/internal/mcp/upstream"
 	"github.com/toolmux/toolmux/internal/names"
@@ -67,7 +68,7 @@ func endRevoked(before, after *state) {
 				return barred || own.Subject != was.Callers[name].Subject
 			}
 			_, dropped := was.Callers[name]
-			return dropped || was.OIDC != nil && strings.HasPrefix(name, was.OIDC.Issuer+"#") && (now.OIDC == nil || now.OIDC.Issuer != was.OIDC.Issuer)
+			return dropped || was.OIDC != nil && bearer.IsFrom(was.OIDC.Issuer, name) && (now.OIDC == nil || now.OIDC.Issuer != was.OIDC.Issuer)
 		})
 		if server.Personal() {
 			server.Renew(hasNewVars)

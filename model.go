@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 	"github.com/toolmux/toolmux/internal/jsonx/toolschema"
 	"github.com/toolmux/toolmux/internal/mcp/wire"
 	"github.com/toolmux/toolmux/internal/modelwire"
+	"github.com/toolmux/toolmux/internal/modelwire/window"
 	"github.com/toolmux/toolmux/internal/names"
 	"github.com/toolmux/toolmux/internal/sys/textfile"
 )
@@ -301,13 +301,6 @@ func (image Image) check() error {
 	return nil
 }
 
-// tooLong reports whether image is a PNG with a side past the limit, as a screenshot
-// of a whole page can be in few bytes.
-func (image Image) tooLong() bool {
-	return len(image) >= 24 && string(image[12:16]) == "IHDR" &&
-		max(binary.BigEndian.Uint32(image[16:]), binary.BigEndian.Uint32(image[20:])) > maxImageSide
-}
-
 // ToOpenAI returns the "tools" of a request to OpenAI's Chat Completions API, which
 // takes at most 128.
 //
@@ -409,7 +402,7 @@ func (r *Result) ForModel(maxBytes int) (text string, images []Image) {
 	for _, block := range r.Content() {
 		switch image := Image(block.Data); {
 		case block.Type != "image" && !strings.HasPrefix(block.MIMEType, "image/") || len(image) == 0:
-		case len(image) > room || len(images) == maxResultImages || image.check() != nil || image.tooLong():
+		case len(image) > room || len(images) == maxResultImages || image.check() != nil || window.LongerSide(image) > maxImageSide:
 			left++
 		default:
 			images, room = append(images, image), room-len(image)
@@ -425,6 +418,6 @@ func (r *Result) ForModel(maxBytes int) (text string, images []Image) {
 // so these are the limits of the strictest.
 const (
 	maxImageBytes   = (5 << 20) / 4 * 3 // 5 MiB in base64; also for those of one result together
-	maxImageSide    = 8000
+	maxImageSide    = 8000              // a screenshot of a whole page can pass it in few bytes
 	maxResultImages = 20
 )

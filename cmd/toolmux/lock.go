@@ -17,6 +17,7 @@ import (
 	"github.com/toolmux/toolmux"
 	"github.com/toolmux/toolmux/internal/configfile/percaller"
 	"github.com/toolmux/toolmux/internal/httpx"
+	"github.com/toolmux/toolmux/internal/httpx/bearer"
 	"github.com/toolmux/toolmux/internal/jsonx/rawjson"
 	"github.com/toolmux/toolmux/internal/mcp/signin"
 	"github.com/toolmux/toolmux/internal/sys/cmdline"
@@ -66,7 +67,7 @@ func (c lockCaller) context(ctx context.Context, auth *toolmux.AuthConfig) (cont
 	}
 	auth = cmp.Or(auth, &toolmux.AuthConfig{})
 	configured, known := auth.Callers[c.name]
-	if !known && (auth.OIDC == nil || !strings.HasPrefix(c.name, auth.OIDC.Issuer+"#")) {
+	if !known && (auth.OIDC == nil || !bearer.IsFrom(auth.OIDC.Issuer, c.name)) {
 		return nil, fmt.Errorf("--caller: %q is not in auth.callers, nor is it ISSUER#SUBJECT for auth.oidc", c.name)
 	}
 	if configured.Token == "" { // a fixed token is the gateway's secret, and never goes to an issuer

@@ -47,6 +47,12 @@ type keys struct {
 	expires time.Time
 }
 
+// CallerName returns the name of the caller who is a subject at an issuer.
+func CallerName(issuer, subject string) string { return issuer + "#" + subject }
+
+// IsFrom reports whether a caller's name is that of a subject at the issuer.
+func IsFrom(issuer, name string) bool { return strings.HasPrefix(name, CallerName(issuer, "")) }
+
 // A Token is what a valid token says.
 type Token struct {
 	Subject string

@@ -81,12 +81,18 @@ func (l *load) tooManyImages(times int) bool {
 
 // isLarge reports whether an image has a side over largeSide, or may have.
 func isLarge(data []byte) bool {
+	side := LongerSide(data)
+	return side == 0 || side > largeSide
+}
+
+// LongerSide returns the longer side of a PNG or JPEG image in pixels, and 0 for any other data.
+func LongerSide(data []byte) int {
 	for _, decode := range []func(io.Reader) (image.Config, error){png.DecodeConfig, jpeg.DecodeConfig} {
 		if config, err := decode(bytes.NewReader(data)); err == nil {
-			return max(config.Width, config.Height) > largeSide
+			return max(config.Width, config.Height)
 		}
 	}
-	return true
+	return 0
 }
 
 // A Limit works out the room for messages, in this package's tokens. It learns from what the provider counts and refuses.
