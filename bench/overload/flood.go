@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"os"
@@ -35,12 +36,22 @@ type flood struct {
 
 // floodUntilStopped prints how the load's requests have fared, and keeps their connections until its input ends.
 func (l overload) floodUntilStopped(url string) {
-	transport := &http.Transport{ExpectContinueTimeout: time.Minute, DisableCompression: true}
+	transport := &http.Transport{DialContext: dialWithSmallBuffer, ExpectContinueTimeout: time.Minute, DisableCompression: true}
 	f := &flood{url: url, client: &http.Client{Transport: transport}, outcomes: map[string]int{}}
 	l.flood(f)
 	time.Sleep(2 * time.Second) // the second caller is timed beside what is left, too
 	fmt.Println(f.tally())
 	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+// dialWithSmallBuffer bounds what waits in the greedy caller's own sockets. Left to itself, the kernel takes
+// a gigabyte for 400 of them, whatever their niceness, and that delays every program on the machine.
+func dialWithSmallBuffer(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return conn, conn.(*net.TCPConn).SetWriteBuffer(128 << 10)
 }
 
 func (f *flood) note(outcome string) {
