@@ -375,9 +375,9 @@ func serve(t *testing.T, config string, flags ...string) (p *process, url string
 	return p, p.says(`serving\W+url\W+([^\s"]+)`)
 }
 
-type bearer string
+type bearerToken string
 
-func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
+func (b bearerToken) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
 	r.Header.Set("Authorization", "Bearer "+string(b))
 	return http.DefaultTransport.RoundTrip(r)
@@ -398,7 +398,7 @@ func connect(t *testing.T, transport mcp.Transport) session {
 	return session{s, t}
 }
 
-func connectAs(t *testing.T, url string, token bearer) session {
+func connectAs(t *testing.T, url string, token bearerToken) session {
 	return connect(t, &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: &http.Client{Transport: token}, MaxRetries: -1})
 }
 
