@@ -47,7 +47,12 @@ func TestOldKeysServeWhileTheIssuerIsDown(t *testing.T) {
 		published.Store(nil)
 		anHourPasses()
 		check.Equal(t, verify(first), nil)
-		check.Equal(t, errors.Is(verify(second), errUnavailable), true)
+		// For an instant after a fetch has ended, go-oidc gives its keys in place of fetching again.
+		check.Eventually(t, func() bool {
+			err := verify(second)
+			check.Equal(t, err != nil, true)
+			return errors.Is(err, errUnavailable)
+		})
 
 		// Once it is back, a key that it has withdrawn serves no more.
 		published.Store(second)
